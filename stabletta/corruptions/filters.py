@@ -1,0 +1,96 @@
+"""Batched filters on `[B, C, H, W]` float32, shared by the corruptions.
+
+A change in the last bit can move a pixel a whole level at truncation. So these filters, and the corruptions, keep to
+operations whose rounding does not depend on the batch size or the thread count: no matrix products, no float
+reductions, and no fused multiply-add (`lerp`, `addcmul`, `alpha=`), whose vector and scalar loops can differ.
+"""
+
+import math
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional as F
+
+# Larger than float32 error at 255, so that a flat area of 100 does not blur to 99.99999 and truncate to 99.
+TRUNCATION_SLACK = 1e-3
+
+
+def truncate(levels: Tensor) -> Tensor:
+    """Clip to 0..255 and drop the fraction, like a cast to uint8."""
+    return (levels + TRUNCATION_SLACK).clamp_(0, 255).floor_()
+
+
+def colour(rgb: tuple[float, float, float], like: Tensor) -> Tensor:
+    return like.new_tensor(rgb).view(3, 1, 1)
+
+
+def gaussian_taps(sigma: float, radius: int) -> NDArray[np.float64]:
+    taps = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
+    return taps / taps.sum()
+
+
+def gaussian(images: Tensor, sigma: float) -> Tensor:
+    """A Gaussian blur that stops at 4 sigma and replicates edges."""
+    radius = int(4 * sigma + 0.5)
+    taps = gaussian_taps(sigma, radius)
+    padded = F.pad(images, [radius] * 4, mode="replicate")
+    return correlate(correlate(padded, taps[:, None]), taps[None, :])
+
+
+def correlate(padded: Tensor, kernel: NDArray[np.float64]) -> Tensor:
+    """Slide a 2-D kernel over every channel, without padding."""
+    # As the channels of one image, the planes take the depthwise path at any batch size and fill its vector lanes.
+    planes = padded.flatten(0, 1)[None]
+    count = planes.shape[1]
+    weight = torch.from_numpy(kernel.astype(np.float32)).to(padded.device).repeat(count, 1, 1, 1)
+    return F.conv2d(planes, weight, groups=count)[0].unflatten(0, padded.shape[:2])
+
+
+def pad_mirrored(images: Tensor, margin: int) -> Tensor:
+    """Reflect-101 padding. Unlike `F.pad`, it takes a margin wider than the image."""
+    if margin < min(images.shape[2:]):
+        return F.pad(images, [margin] * 4, mode="reflect")
+    for axis in (2, 3):
+        indices = np.pad(np.arange(images.shape[axis]), margin, mode="reflect")
+        images = images.index_select(axis, torch.from_numpy(indices).to(images.device))
+    return images
+
+
+def streak(images: Tensor, radius: int, sigma: float, angles: NDArray[np.float64]) -> Tensor:
+    """A one-sided Gaussian blur of 2·radius+1 taps along one angle (radians) per image. Edges are replicated."""
+    reach = 2 * radius
+    weights = gaussian_taps(sigma, reach)[reach:]
+    steps = np.arange(reach + 1)[:, None]
+    offsets = np.rint([steps * np.sin(angles), steps * np.cos(angles)]).astype(np.int64)
+    tops, lefts = torch.from_numpy(offsets + reach).to(images.device)
+
+    count, _, height, width = images.shape
+    windows = F.pad(images, [reach] * 4, mode="replicate").unfold(2, height, 1).unfold(3, width, 1)
+    each = torch.arange(count, device=images.device)
+    total = torch.zeros_like(images)
+    for weight, top, left in zip(weights / weights.sum(), tops, lefts, strict=True):
+        total += windows[each, :, top, left].mul_(float(weight))
+    return total
+
+
+def resize(images: Tensor, height: int, width: int) -> Tensor:
+    """Bilinear, with the corner pixels aligned as in `scipy.ndimage.zoom`."""
+    # With three channels, the CPU picks its kernel by thread count.
+    planes = images.flatten(0, 1)[:, None]
+    resized = F.interpolate(planes, (height, width), mode="bilinear", align_corners=True)
+    return resized.reshape(*images.shape[:2], height, width)
+
+
+def centre(images: Tensor, height: int, width: int) -> Tensor:
+    top, left = (images.shape[2] - height) // 2, (images.shape[3] - width) // 2
+    return images[:, :, top : top + height, left : left + width]
+
+
+def zoom(images: Tensor, factor: float) -> Tensor:
+    """Enlarge the middle by a factor of at least 1, keeping the size."""
+    height, width = images.shape[2:]
+    rows, columns = math.ceil(height / factor), math.ceil(width / factor)
+    enlarged = resize(centre(images, rows, columns), round(rows * factor), round(columns * factor))
+    return centre(enlarged, height, width)

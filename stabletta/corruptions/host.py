@@ -1,0 +1,64 @@
+"""Per-image work on the CPU: random draws, and the steps that only OpenCV or Pillow can do."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+Item = TypeVar("Item")
+
+# Threads hold the GIL between calls, so a pool cannot keep many more than this busy.
+MAX_THREADS = 16
+
+
+@dataclass(frozen=True)
+class Draws:
+    """One generator per image. They run on the CPU, so that every device sees the same numbers."""
+
+    generators: Sequence[np.random.Generator]
+    device: torch.device
+
+    def each(self, draw: Callable[[np.random.Generator], NDArray]) -> Tensor:
+        """One `draw` per image, stacked on the device."""
+        return _stack_in_threads(draw, self.generators).to(self.device)
+
+    def normal(self, *shape: int) -> Tensor:
+        return self.each(lambda generator: generator.standard_normal(shape, dtype=np.float32))
+
+    def uniform(self, *shape: int) -> Tensor:
+        return self.each(lambda generator: generator.random(shape, dtype=np.float32))
+
+    def integers(self, low: int, high: int, *shape: int) -> Tensor:
+        """int16 values from `low` up to but not including `high`."""
+        return self.each(lambda generator: generator.integers(low, high, shape, dtype=np.int16))
+
+    def angles(self, low: float, high: float) -> NDArray[np.float64]:
+        """One angle per image in radians, between limits in degrees."""
+        return np.radians([generator.uniform(low, high) for generator in self.generators])
+
+
+def map_images(edit: Callable[[NDArray], NDArray], levels: Tensor) -> Tensor:
+    """Apply `edit`, from and to `[H, W, 3]` uint8, to each image of `[B, 3, H, W]` whole levels."""
+    images = levels.to(torch.uint8).permute(0, 2, 3, 1).contiguous().cpu().numpy()
+    edited = _stack_in_threads(edit, list(images)).to(levels.device)
+    return edited.permute(0, 3, 1, 2).to(levels.dtype, memory_format=torch.contiguous_format)
+
+
+def thread_count() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, MAX_THREADS)
+
+
+def _stack_in_threads(work: Callable[[Item], NDArray], items: Sequence[Item]) -> Tensor:
+    threads = min(thread_count(), len(items))
+    if threads == 1:
+        return torch.from_numpy(np.stack([work(item) for item in items]))
+    # A pool per call: a shared one would hang in a forked worker, which inherits the pool but not its threads.
+    with ThreadPoolExecutor(threads) as pool:
+        return torch.from_numpy(np.stack(list(pool.map(work, items))))
