@@ -1,0 +1,102 @@
+"""Cutting model inputs out of pictures, and batches of such inputs."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from PIL import Image, ImageOps
+from torchvision.transforms.v2 import functional as transforms
+
+from stabletta.images import to_tensor
+from stabletta.seeds import identify
+
+# A strip is trimmed to this shape first: 20,000 x 1 pixels, resized by the short side, would fill gigabytes.
+_MAX_ASPECT = 12
+
+
+@dataclass(frozen=True)
+class Framing:
+    """Resize, crop, and perhaps mirror."""
+
+    size: tuple[int, int]
+    """Height and width of the result."""
+    resize: int | tuple[int, int]
+    """The short side, or an exact height and width, before the crop."""
+    interpolation: str = "bilinear"
+    anchor: tuple[float, float] = (0.5, 0.5)
+    """Where the crop lies, from (0, 0) at the top left to (1, 1) at the bottom right."""
+    flip: bool = False
+    border: tuple[int, int, int] | None = None
+    """If set, the picture is first padded to a square with this colour."""
+    recrop: bool = False
+    """Also crop inputs that are crops already, as ImageNet-C's are."""
+
+    def cut(self, image: Image.Image) -> torch.Tensor:
+        """uint8 `[3, H, W]`."""
+        resample = Image.Resampling[self.interpolation.upper()]
+        if isinstance(self.resize, int):
+            if self.border:
+                image = ImageOps.pad(image, (self.resize, self.resize), resample, self.border)
+            image = _trim(image)
+            short = min(image.size)
+            height, width = int(self.resize * image.height / short), int(self.resize * image.width / short)
+        else:
+            height, width = self.resize
+        return self._crop(to_tensor(image.resize((width, height), resample)))
+
+    def fit(self, crops: torch.Tensor) -> torch.Tensor:
+        """Bring uint8 `[B, 3, H, W]` crops to this size. A second resize and crop would change published scores."""
+        size = self.resize if self.recrop else self.size
+        return self._crop(transforms.resize(crops, [size] if isinstance(size, int) else list(size)))
+
+    def _crop(self, pixels: torch.Tensor) -> torch.Tensor:
+        top = round((pixels.shape[-2] - self.size[0]) * self.anchor[0])
+        left = round((pixels.shape[-1] - self.size[1]) * self.anchor[1])
+        pixels = transforms.crop(pixels, top, left, *self.size)
+        return pixels.flip(-1) if self.flip else pixels
+
+
+IMAGENET_C_FRAMING = Framing((224, 224), 256)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some images, each cut in every way that the methods at hand need."""
+
+    crops: Mapping[Framing, torch.Tensor]
+    """uint8 `[B, 3, H, W]` for each framing."""
+    identities: Sequence[int]
+
+    @classmethod
+    def cut(cls, images: Iterable[Image.Image], framings: Iterable[Framing]) -> "Batch":
+        """Identities come from the first framing. `images` may be lazy: one full picture is held at a time."""
+        distinct = list(dict.fromkeys(framings))
+        rows = [[framing.cut(image) for framing in distinct] for image in images]
+        crops = {framing: torch.stack([row[column] for row in rows]) for column, framing in enumerate(distinct)}
+        return cls(crops, identify(crops[distinct[0]]))
+
+    @classmethod
+    def fit(cls, pixels: torch.Tensor, framings: Iterable[Framing], identities: Sequence[int] | None = None) -> "Batch":
+        """From `[B, 3, H, W]` images, uint8 or in 0..1, that are cropped already."""
+        if pixels.is_floating_point():
+            pixels = pixels.mul(255).round().clamp(0, 255).to(torch.uint8)
+        return cls({framing: framing.fit(pixels) for framing in dict.fromkeys(framings)}, identities or identify(pixels))
+
+    def __len__(self) -> int:
+        return len(self.identities)
+
+    def pixels(self, framing: Framing, device: torch.device | None = None) -> torch.Tensor:
+        """float32 `[B, 3, H, W]` in 0..1."""
+        return self.crops[framing].to(device, non_blocking=device is not None and device.type == "cuda") / 255
+
+    def pin_memory(self) -> "Batch":
+        """DataLoader calls this, so that copies to a GPU overlap with its work."""
+        return Batch({framing: crop.pin_memory() for framing, crop in self.crops.items()}, self.identities)
+
+
+def _trim(image: Image.Image) -> Image.Image:
+    longest = min(image.size) * _MAX_ASPECT
+    if max(image.size) <= longest:
+        return image
+    left, top = max(0, image.width - longest) // 2, max(0, image.height - longest) // 2
+    return image.crop((left, top, image.width - left, image.height - top))

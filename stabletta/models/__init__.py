@@ -1,0 +1,1 @@
+"""From a name to a classifier, on the right device and engine."""

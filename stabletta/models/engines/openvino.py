@@ -1,0 +1,127 @@
+"""The OpenVINO engine for CPUs, with its cache of compiled models."""
+
+import contextlib
+import hashlib
+import io
+import logging
+import sys
+import threading
+import warnings
+from collections.abc import Callable
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from stabletta.errors import StablettaError, warn
+from stabletta.models.engines.base import EngineError, probe_pixels, require_agreement
+from stabletta.models.network import Network, twin
+from stabletta.paths import cache_folder
+from stabletta.storage import write_bytes
+
+# OpenVINO and NNCF send usage data unless this package is missing, so it is made to look missing.
+sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+
+import openvino as ov  # noqa: E402
+
+_HINTS = {"fp32": "f32", "int8": "f32", "bf16": "bf16", "fp16": "f16"}
+# Tracing and quantising change process-wide state.
+_BUILD_LOCK = threading.Lock()
+
+
+class OpenVinoEngine:
+    """One input size, run as single-image requests on all cores at once, which beats any batch on a CPU."""
+
+    def __init__(
+        self,
+        network: Network,
+        weights: str,
+        size: tuple[int, int],
+        precision: str,
+        calibration: Callable[[tuple[int, int]], torch.Tensor],
+    ) -> None:
+        self.name = f"openvino-{precision}"
+        core = ov.Core()
+        abilities = core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        if precision.upper() not in abilities:
+            raise EngineError(f"this CPU has no native {precision}")
+        config = {
+            "PERFORMANCE_HINT": "THROUGHPUT",
+            "INFERENCE_PRECISION_HINT": _HINTS[precision],
+            "INFERENCE_NUM_THREADS": torch.get_num_threads(),
+            "NUM_STREAMS": str(min(torch.get_num_threads(), 8)),
+            # Pinned threads of several processes would all crowd onto the first cores.
+            "ENABLE_CPU_PINNING": False,
+        }
+        samples = calibration(size) if precision == "int8" else None
+        key = hashlib.sha256(b"" if samples is None else samples.contiguous().numpy().data)
+        versions = [version(package) for package in ("openvino", "nncf", "torch")]
+        processor = (core.get_property("CPU", "FULL_DEVICE_NAME"), torch.backends.cpu.get_cpu_capability(), abilities)
+        key.update(repr((weights, repr(network), versions, size, precision, config, processor)).encode())
+        path = cache_folder("compiled") / f"{key.hexdigest()[:32]}.blob"
+
+        self._lock = threading.Lock()
+        probe = probe_pixels(size)
+        with torch.no_grad():
+            reference = network(probe)
+        # A cached model that is missing, damaged, or made from other code with the same weights is built again.
+        with contextlib.suppress(OSError, RuntimeError):
+            self._start(core.import_model(_unsealed(path.read_bytes()), "CPU", config))
+            require_agreement(self(probe), reference, precision)
+            return
+        compiled = core.compile_model(_convert(network, probe[:1], samples), "CPU", config)
+        self._start(compiled)
+        require_agreement(self(probe), reference, precision)
+        try:
+            write_bytes(path, _sealed(compiled.export_model().getvalue()))
+        except StablettaError as error:
+            warn(f"The compiled model is not cached. {error}")
+
+    def __call__(self, pixels: torch.Tensor) -> torch.Tensor:
+        images = pixels.detach().contiguous().numpy()
+        logits = np.empty((len(images), self._classes), dtype=np.float32)
+        with self._lock:
+            for row in range(len(images)):
+                self._queue.start_async({0: images[row : row + 1]}, logits[row], share_inputs=True)
+            self._queue.wait_all()
+        return torch.from_numpy(logits)
+
+    def _start(self, compiled: Any) -> None:
+        self._classes = compiled.output(0).shape[1]
+        self._queue = ov.AsyncInferQueue(compiled)
+        self._queue.set_callback(lambda request, row: np.copyto(row, request.get_output_tensor(0).data[0]))
+
+
+def _convert(network: Network, example: torch.Tensor, samples: torch.Tensor | None) -> Any:
+    with _BUILD_LOCK, warnings.catch_warnings(action="ignore"), torch.no_grad():
+        traced = torch.jit.trace(twin(network), example, check_trace=False)
+        model = ov.convert_model(traced, example_input=example, input=[list(example.shape)])
+        if samples is None:
+            return model
+        import nncf
+
+        nncf.set_log_level(logging.ERROR)
+        is_transformer = any(isinstance(layer, nn.LayerNorm) for layer in network.modules())
+        # NNCF draws its progress on standard output, which is for results.
+        with contextlib.redirect_stdout(sys.stderr):
+            return nncf.quantize(
+                model,
+                nncf.Dataset([sample[None].contiguous().numpy() / np.float32(255) for sample in samples]),
+                subset_size=len(samples),
+                preset=nncf.QuantizationPreset.MIXED,
+                model_type=nncf.ModelType.TRANSFORMER if is_transformer else None,
+            )
+
+
+def _sealed(blob: bytes) -> bytes:
+    return hashlib.sha256(blob).digest() + blob
+
+
+def _unsealed(data: bytes) -> io.BytesIO:
+    """OpenVINO may crash on a damaged file instead of raising, so it never sees one."""
+    blob = memoryview(data)[32:]
+    if hashlib.sha256(blob).digest() != data[:32]:
+        raise EngineError("the cached model is damaged")
+    return io.BytesIO(blob)

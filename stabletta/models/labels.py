@@ -1,0 +1,102 @@
+"""A model's classes: their names, and the other ways in which people write them."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+from stabletta.errors import StablettaError
+
+WNID = re.compile(r"n\d{8}")
+# Checkpoints spell a few of ImageNet's names differently.
+_SHARE_THAT_MEANS_IMAGENET = 0.95
+
+
+@dataclass(frozen=True)
+class Labels:
+    names: tuple[str, ...]
+    synonyms: tuple[tuple[str, ...], ...] = ()
+    """For each class, its wnid and its other names."""
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __getitem__(self, index: int) -> str:
+        return self.names[index]
+
+    def subset(self, indices: Sequence[int]) -> "Labels":
+        return Labels(tuple(self.names[index] for index in indices))
+
+    def find(self, text: str) -> int:
+        """The index that a wnid, a number or a class name stands for."""
+        key = _normalise(text)
+        matches = self._by_name.get(key) or self._by_synonym.get(key, [])
+        if len(matches) == 1:
+            return matches[0]
+        if matches:
+            options = " or ".join(f"{index} ({self._describe(index)})" for index in matches)
+            raise StablettaError(f"The class {text!r} is ambiguous: it could be {options}. Use the number.")
+        # Spreadsheets turn 7 into 7.0.
+        if number := re.fullmatch(r"(\d{1,9})(?:[.,]0+)?", text.strip()):
+            if int(number[1]) < len(self):
+                return int(number[1])
+            raise StablettaError(f"The class number {text} is outside the model's range, 0 to {len(self) - 1}.")
+        raise StablettaError(f"The model has no class {text!r}. Use a wnid, an index or a name like {self[0]!r}.")
+
+    def _describe(self, index: int) -> str:
+        return self.synonyms[index][0] if self.synonyms else self.names[index]
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[int]]:
+        return _index([(name,) for name in self.names])
+
+    @cached_property
+    def _by_synonym(self) -> dict[str, list[int]]:
+        return _index(self.synonyms)
+
+
+@cache
+def imagenet_labels(subset: str = "imagenet-1k") -> Labels:
+    from timm.data import ImageNetInfo
+
+    info = ImageNetInfo(subset)
+    wnids = info.label_names()
+    return described_labels(wnids, [info.label_name_to_description(wnid) for wnid in wnids])
+
+
+def described_labels(codes: Sequence[str], descriptions: Sequence[str]) -> Labels:
+    """Classes that have a code, and a description that lists their names."""
+    lemmas = [[lemma.strip() for lemma in description.split(",")] for description in descriptions]
+    synonyms = [(code, text, *names) for code, text, names in zip(codes, descriptions, lemmas, strict=True)]
+    return Labels(tuple(names[0] for names in lemmas), tuple(synonyms))
+
+
+def named_labels(names: Sequence[str]) -> Labels:
+    """A model's own class names. ImageNet's are recognised, so that they gain their wnids."""
+    if len(names) == 1000:
+        known = imagenet_labels()
+        hits = sum(index in known._by_synonym.get(_normalise(name), []) for index, name in enumerate(names))
+        if hits >= _SHARE_THAT_MEANS_IMAGENET * len(names):
+            return known
+    return Labels(tuple(str(name) for name in names))
+
+
+def unnamed_labels(count: int) -> Labels:
+    """For a model that names no classes: ImageNet's if it has 1,000, else numbers."""
+    return imagenet_labels() if count == 1000 else Labels(tuple(f"class {index}" for index in range(count)))
+
+
+def _index(spellings: Sequence[Sequence[str]]) -> dict[str, list[int]]:
+    found = defaultdict(list)
+    for index, names in enumerate(spellings):
+        for key in {_normalise(name) for name in names}:
+            found[key].append(index)
+    return dict(found)
+
+
+def _normalise(name: str) -> str:
+    text = unicodedata.normalize("NFKC", str(name)).casefold().replace("’", "'")
+    # A leading minus stays, so that the label -1 is not taken for a class named 1.
+    return re.sub(r"(?:[\s_]|(?<=\w)-)+", " ", text).strip()

@@ -1,0 +1,74 @@
+"""Files that are whole or absent, and that carry a format number."""
+
+import json
+import os
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+
+from stabletta.errors import StablettaError, first_line
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch file that takes the place of `path` only if the block succeeds."""
+    scratch = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield scratch
+            with scratch.open("rb+") as written:
+                os.fsync(written.fileno())
+            scratch.replace(path)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise StablettaError(f"Cannot write {path}: {error.strerror}. Finished files are intact.") from error
+
+
+def write_bytes(path: Path, data: bytes) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(data)
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    write_bytes(path, (json.dumps(content, indent=1, allow_nan=False) + "\n").encode())
+
+
+def read_json(path: Path, kind: str, newest_format: int) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise StablettaError(f"Cannot read {path} as {kind}: {first_line(error)}") from error
+    return _checked(content, path, kind, newest_format)
+
+
+def write_tensors(path: Path, tensors: Mapping[str, torch.Tensor], header: Mapping[str, Any]) -> None:
+    # Copies, because safetensors refuses tensors that share memory.
+    own = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    write_bytes(path, safetensors.torch.save(own, {"stabletta": json.dumps(header)}))
+
+
+def read_tensors(path: Path, kind: str, newest_format: int) -> tuple[dict[str, torch.Tensor], dict[str, Any]]:
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            header = json.loads((file.metadata() or {}).get("stabletta", "null"))
+            # Copies, so that nothing keeps the file mapped.
+            tensors = {name: file.get_tensor(name).clone() for name in file.offset_keys()}
+    except (OSError, ValueError, safetensors.SafetensorError) as error:
+        raise StablettaError(f"Cannot read {path} as {kind}: {first_line(error)}") from error
+    return tensors, _checked(header, path, kind, newest_format)
+
+
+def _checked(content: object, path: Path, kind: str, newest_format: int) -> dict[str, Any]:
+    if not isinstance(content, dict) or not isinstance(content.get("format"), int):
+        raise StablettaError(f"{path} is not {kind}: it has no format number.")
+    if content["format"] > newest_format:
+        raise StablettaError(f"{path} has format {content['format']}, from a newer stabletta. Upgrade to read it.")
+    return content

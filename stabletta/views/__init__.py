@@ -1,0 +1,1 @@
+"""Views of an image: random ones (`sampling`, `rendering`) and fixed ones (`crops`)."""

@@ -1,0 +1,60 @@
+"""Ways to merge the logits of N views into one prediction. Pure functions of `[N, ..., C]` logits."""
+
+import torch
+from scipy.special import stdtrit
+
+from stabletta.choices import VOTES
+from stabletta.errors import require_choice, require_range
+
+# Two-sided 1%: at a looser level, early stopping began to change answers.
+_SETTLED_QUANTILE = 0.995
+
+
+def kept_by_nss(logits: torch.Tensor, k: int) -> torch.Tensor:
+    """True for the K largest logits of each view."""
+    require_range("K", k, 1)
+    top = logits.topk(min(k, logits.shape[-1]), dim=-1, sorted=False).indices
+    return torch.zeros_like(logits, dtype=torch.bool).scatter_(-1, top, True)
+
+
+def suppress(logits: torch.Tensor, k: int) -> torch.Tensor:
+    """Non-significant suppression: keep each view's K largest logits and set the rest to its minimum."""
+    return torch.where(kept_by_nss(logits, k), logits, logits.amin(-1, keepdim=True))
+
+
+def vote(logits: torch.Tensor, rule: str = "nss", k: int = 10) -> torch.Tensor:
+    """Log-probabilities `[..., C]` from the logits `[N, ..., C]` of N views."""
+    return running_vote(logits, rule, k)[-1]
+
+
+def running_vote(logits: torch.Tensor, rule: str = "nss", k: int = 10) -> torch.Tensor:
+    """The vote after 1, 2, ... N views, as log-probabilities `[N, ..., C]`."""
+    require_choice("vote", rule, VOTES)
+    counts = _counts(logits)
+    if rule in ("logit", "nss"):
+        return ((suppress(logits, k) if rule == "nss" else logits).cumsum(0) / counts).log_softmax(-1)
+    soft = logits.log_softmax(-1).logcumsumexp(0) - counts.log()
+    if rule == "soft":
+        return soft
+    wins = torch.zeros_like(logits).scatter_(-1, logits.argmax(-1, keepdim=True), 1.0).cumsum(0)
+    # The mean probability is one more ballot. It cannot outweigh a whole vote, so it only breaks ties, ranks the
+    # classes without votes, and keeps the NLL finite.
+    return torch.logaddexp(wins.log(), soft) - (counts + 1).log()
+
+
+def is_settled(logits: torch.Tensor, rule: str, k: int, total: int) -> torch.Tensor:
+    """For each image of `[n, B, C]`, whether the rest of `total` views is unlikely to change the winner.
+
+    A t-test of the leader's margin over the runner-up, with the correction for sampling n of `total`.
+    """
+    seen = len(logits)
+    ballots = {"nss": suppress(logits, k), "logit": logits}.get(rule, logits.softmax(-1))
+    pair = ballots.gather(-1, vote(logits, rule, k).topk(2).indices.expand(seen, -1, -1))
+    margins = pair[..., 0] - pair[..., 1]
+    doubt = float(stdtrit(seen - 1, _SETTLED_QUANTILE)) * (1 / seen - 1 / total) ** 0.5
+    return margins.mean(0) >= doubt * margins.std(0)
+
+
+def _counts(logits: torch.Tensor) -> torch.Tensor:
+    counts = torch.arange(1, len(logits) + 1, device=logits.device, dtype=logits.dtype)
+    return counts.view(-1, *[1] * (logits.ndim - 1))
