@@ -62,17 +62,31 @@ def streak(images: Tensor, radius: int, sigma: float, angles: NDArray[np.float64
     """A one-sided Gaussian blur of 2·radius+1 taps along one angle (radians) per image. Edges are replicated."""
     reach = 2 * radius
     weights = gaussian_taps(sigma, reach)[reach:]
-    steps = np.arange(reach + 1)[:, None]
-    offsets = np.rint([steps * np.sin(angles), steps * np.cos(angles)]).astype(np.int64)
-    tops, lefts = torch.from_numpy(offsets + reach).to(images.device)
-
-    count, _, height, width = images.shape
+    directions = np.column_stack([np.sin(angles), np.cos(angles)])
+    corners = reach + np.rint(directions[:, None] * np.arange(reach + 1)[:, None]).astype(np.int64)
+    height, width = images.shape[2:]
     windows = F.pad(images, [reach] * 4, mode="replicate").unfold(2, height, 1).unfold(3, width, 1)
-    each = torch.arange(count, device=images.device)
-    total = torch.zeros_like(images)
-    for weight, top, left in zip(weights / weights.sum(), tops, lefts, strict=True):
-        total += windows[each, :, top, left].mul_(float(weight))
-    return total
+    # One image at a time stays in a CPU's cache. A GPU would spend the time launching kernels.
+    blend = blend_each if images.device.type == "cpu" else blend_together
+    return blend(windows, corners, (weights / weights.sum()).tolist())
+
+
+def blend_each(windows: Tensor, corners: NDArray[np.int64], weights: list[float]) -> Tensor:
+    """A weighted sum of `[B, C, tops, lefts, H, W]` windows, picked by `[B, len(weights), 2]` corners."""
+    totals = torch.zeros_like(windows[:, :, 0, 0])
+    for total, own_windows, own_corners in zip(totals, windows, corners.tolist(), strict=True):
+        for weight, (top, left) in zip(weights, own_corners, strict=True):
+            total += own_windows[:, top, left] * weight
+    return totals
+
+
+def blend_together(windows: Tensor, corners: NDArray[np.int64], weights: list[float]) -> Tensor:
+    """`blend_each`, with one step per weight for the whole batch."""
+    totals = torch.zeros_like(windows[:, :, 0, 0])
+    each = torch.arange(len(windows), device=windows.device)
+    for weight, (tops, lefts) in zip(weights, torch.from_numpy(corners).to(each.device).permute(1, 2, 0), strict=True):
+        totals += windows[each, :, tops, lefts].mul_(weight)
+    return totals
 
 
 def resize(images: Tensor, height: int, width: int) -> Tensor:

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
 
+import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -45,9 +46,13 @@ class Draws:
 
 def map_images(edit: Callable[[NDArray], NDArray], levels: Tensor) -> Tensor:
     """Apply `edit`, from and to `[H, W, 3]` uint8, to each image of `[B, 3, H, W]` whole levels."""
-    images = levels.to(torch.uint8).permute(0, 2, 3, 1).contiguous().cpu().numpy()
-    edited = _stack_in_threads(edit, list(images)).to(levels.device)
-    return edited.permute(0, 3, 1, 2).to(levels.dtype, memory_format=torch.contiguous_format)
+
+    # OpenCV interleaves the channels several times faster than a permuted copy does.
+    def edit_planes(planes: NDArray) -> NDArray:
+        return np.stack(cv2.split(edit(cv2.merge(list(planes)))))
+
+    images = levels.to(torch.uint8).cpu().numpy()
+    return _stack_in_threads(edit_planes, list(images)).to(levels.device).to(levels.dtype)
 
 
 def thread_count() -> int:

@@ -100,8 +100,8 @@ def _require_images(pixels: Tensor, identities: Sequence[int] | None) -> None:
 
 
 def _chunk_size(pixels: Tensor) -> int:
-    """How many images to corrupt at once: few enough to stay in the CPU's cache, or to bound a device's memory."""
-    at_224 = 4 * thread_count() if pixels.device.type == "cpu" else 256
+    """How many images to corrupt at once: enough to keep the threads busy, and few enough to bound the memory."""
+    at_224 = 8 * thread_count() if pixels.device.type == "cpu" else 256
     # Fog draws a 256 × 256 map for even the smallest image.
     area = max(pixels.shape[2] * pixels.shape[3], 224**2)
     return max(at_224 * 224**2 // area, 1)
