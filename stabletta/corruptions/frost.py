@@ -34,7 +34,7 @@ def frost(levels: Tensor, severity: int, draws: Draws, textures: Sequence[NDArra
     image_share, frost_share = ((1, 0.4), (0.8, 0.6), (0.7, 0.7), (0.65, 0.7), (0.6, 0.75))[severity - 1]
     choices = textures or generated_textures()
     height, width = levels.shape[2:]
-    crops = draws.each(lambda generator: _crop(choices[generator.integers(len(choices))], height, width, generator))
+    crops = draws.each(lambda generator: _crop(choices, height, width, generator))
     return (levels * image_share).add_(crops.float().mul_(frost_share))
 
 
@@ -65,8 +65,9 @@ def _decode(versions: tuple[tuple[Path, int], ...]) -> tuple[NDArray, ...]:
     return tuple(np.asarray(load_image(path)) for path, _ in versions)
 
 
-def _crop(texture: NDArray, height: int, width: int, generator: np.random.Generator) -> NDArray:
-    """A `[3, height, width]` crop. From a texture that is too small, it is a smaller crop, enlarged."""
+def _crop(textures: Sequence[NDArray], height: int, width: int, generator: np.random.Generator) -> NDArray:
+    """A `[3, height, width]` crop of one texture. If that is too small, it is a smaller crop, enlarged."""
+    texture = textures[int(generator.integers(len(textures)))]
     scale = min(1, texture.shape[0] / height, texture.shape[1] / width)
     rows, columns = max(int(height * scale), 1), max(int(width * scale), 1)
     top, left = generator.integers(texture.shape[0] - rows + 1), generator.integers(texture.shape[1] - columns + 1)
