@@ -14,7 +14,7 @@ from stabletta.models.engines.base import Engine
 from stabletta.models.engines.selection import EngineChoice, build_engine
 from stabletta.models.feature_crop import FeatureCrop
 from stabletta.models.labels import Labels
-from stabletta.models.network import FeatureTap, Network, fingerprint, twin
+from stabletta.models.network import FeatureTap, Network, batch_norms, fingerprint, twin, use_batch_statistics
 
 _MICRO_BATCH = {"cpu": 16, "mps": 32, "cuda": 256}
 
@@ -65,6 +65,12 @@ class Classifier:
             both = self._in_pieces(self._feature_tap, pixels)
         return both[:, : len(self.labels)], both[:, len(self.labels) :]
 
+    @torch.no_grad()
+    def with_batch_statistics(self, pixels: torch.Tensor) -> torch.Tensor:
+        """Logits with BatchNorm on the statistics of these very pixels, which therefore go through in one piece."""
+        with self._lock:  # The layers' modes are set on the way through.
+            return self._batch_statistics(pixels.to(self.device))
+
     def window_logits(self, pixels: Pixels) -> torch.Tensor:
         """Logits `[windows, B, C]` for `feature-crop`, from one PyTorch pass."""
         return self._in_pieces(self._feature_crop, pixels).transpose(0, 1)
@@ -96,6 +102,10 @@ class Classifier:
         return logits.shape == (1, len(self.labels))
 
     @cached_property
+    def has_batch_norm(self) -> bool:
+        return bool(batch_norms(self.network))
+
+    @cached_property
     def parameter_count(self) -> int:
         return sum(weight.numel() for weight in self.network.parameters())
 
@@ -115,6 +125,10 @@ class Classifier:
     @cached_property
     def _feature_crop(self) -> FeatureCrop:
         return FeatureCrop(self.network, self._blank())
+
+    @cached_property
+    def _batch_statistics(self) -> Network:
+        return use_batch_statistics(twin(self.network))
 
     def _blank(self) -> torch.Tensor:
         return torch.zeros(1, 3, *self.framing.size, device=self.device)

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import torch
 from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from stabletta.errors import StablettaError
 from stabletta.framing import Framing
@@ -64,12 +65,27 @@ def twin(module: Module) -> Module:
 
 
 def fingerprint(module: nn.Module) -> str:
-    """A hash of the weights, in their order but without their names, which change between library versions."""
-    digest = hashlib.sha256()
-    for tensor in module.state_dict().values():
-        if isinstance(tensor, torch.Tensor):
-            digest.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
-    return digest.hexdigest()[:16]
+    """A hash of the weights without their names or order, which change between library versions."""
+    tensors = [value for value in module.state_dict().values() if isinstance(value, torch.Tensor)]
+    raw = (tensor.cpu().reshape(-1).view(torch.uint8).numpy().data for tensor in tensors if tensor.is_floating_point())
+    return hashlib.sha256(b"".join(sorted(hashlib.sha256(data).digest() for data in raw))).hexdigest()[:16]
+
+
+def use_batch_statistics(network: Module) -> Module:
+    """Make a twin's BatchNorm layers normalise by the batch in hand, leaving their stored statistics alone."""
+
+    def choose(layer: nn.Module, inputs: tuple[torch.Tensor]) -> None:
+        # One value per channel has no variance.
+        layer.training = inputs[0].numel() > inputs[0].shape[1]
+
+    for layer in batch_norms(network):
+        layer.track_running_stats = False
+        layer.register_forward_pre_hook(choose)
+    return network
+
+
+def batch_norms(network: nn.Module) -> list[_BatchNorm]:
+    return [layer for layer in network.modules() if isinstance(layer, _BatchNorm)]
 
 
 def last_called(network: nn.Module, kinds: tuple[type[nn.Module], ...], pixels: torch.Tensor) -> str | None:

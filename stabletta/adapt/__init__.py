@@ -1,0 +1,1 @@
+"""TENT for one model or a duo, with a guard against collapse."""

@@ -1,0 +1,1 @@
+"""Dynamic Duos: a large and a small model, joined by two temperatures."""

@@ -1,0 +1,1 @@
+"""Bursts and video: reading frames, and `coherent` smoothing of their logits."""

@@ -1,0 +1,84 @@
+"""Run a classifier on the random views of a batch. An expert is one forward pass on one view."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+
+from stabletta.framing import Framing
+from stabletta.images import load_image
+from stabletta.models.classifier import Classifier
+from stabletta.paths import REFERENCE_PARTNER
+from stabletta.views.rendering import ViewRenderer
+from stabletta.views.sampling import ViewPlan, plan_views
+from stabletta.votes import is_settled, vote
+
+_ROUND = 4
+
+
+@dataclass(frozen=True)
+class Views:
+    """Which random views. Methods with equal `Views` can share their forward passes."""
+
+    policy: str = "stable"
+    partner: str = "reference"
+    weights: tuple[float, float] | None = None
+    seed: int = 0
+
+    def plan(self, identities: Sequence[int], views: range, size: tuple[int, int]) -> ViewPlan:
+        return plan_views(
+            self.policy, identities, views, size, seed=self.seed, partner=self.partner, weights=self.weights
+        )
+
+
+class Experts:
+    """The views of some images under one policy, made and classified on demand."""
+
+    def __init__(
+        self,
+        classifier: Classifier,
+        pixels: torch.Tensor,
+        identities: Sequence[int],
+        views: Views,
+        reference: Image.Image | None = None,
+    ) -> None:
+        self._classifier, self._pixels, self._identities, self._views = classifier, pixels, identities, views
+        if views.policy == "erasing":
+            # Training erases after normalising, which leaves the mean colour.
+            self._filler = classifier.network.mean[0].to(pixels.device)
+        elif reference is None:
+            self._filler = _bundled_partner(classifier.framing, pixels.device)
+        else:
+            self._filler = classifier.framing.cut(reference).to(pixels.device) / 255
+
+    def render(self, views: range, only: NDArray[np.int64] | None = None) -> ViewRenderer:
+        plan = self._views.plan(self._identities, views, self._classifier.framing.size)
+        return ViewRenderer(self._pixels, self._filler, plan, only)
+
+    def logits(self, views: range, only: NDArray[np.int64] | None = None) -> torch.Tensor:
+        """`[len(views), B, C]`."""
+        return self._classifier(self.render(views, only)).unflatten(0, (len(views), -1))
+
+    def vote_until_settled(self, n: int, rule: str, k: int) -> tuple[torch.Tensor, NDArray[np.int64]]:
+        """Log-probabilities `[B, C]`, and how many of the `n` views each image took."""
+        logits = self.logits(range(min(_ROUND, n)))
+        result = vote(logits, rule, k)
+        used = np.full(len(self._pixels), len(logits))
+        undecided = np.arange(len(self._pixels))
+        while len(logits) < n:
+            still = ~is_settled(logits, rule, k, n)
+            if not (undecided := undecided[still.cpu().numpy()]).size:
+                break
+            more = self.logits(range(len(logits), min(len(logits) + _ROUND, n)), undecided)
+            logits = torch.cat([logits[:, still], more])
+            result[undecided], used[undecided] = vote(logits, rule, k), len(logits)
+        return result, used
+
+
+@lru_cache(maxsize=8)
+def _bundled_partner(framing: Framing, device: torch.device) -> torch.Tensor:
+    return framing.cut(load_image(REFERENCE_PARTNER)).to(device) / 255
