@@ -80,7 +80,9 @@ class Batch:
         """From `[B, 3, H, W]` images, uint8 or in 0..1, that are cropped already."""
         if pixels.is_floating_point():
             pixels = pixels.mul(255).round().clamp(0, 255).to(torch.uint8)
-        return cls({framing: framing.fit(pixels) for framing in dict.fromkeys(framings)}, identities or identify(pixels))
+        return cls(
+            {framing: framing.fit(pixels) for framing in dict.fromkeys(framings)}, identities or identify(pixels)
+        )
 
     def __len__(self) -> int:
         return len(self.identities)

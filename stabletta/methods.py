@@ -1,6 +1,7 @@
 """The methods that need no memory of earlier batches, each written once for the library, the terminal and the app."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -8,6 +9,7 @@ from stabletta import choices
 from stabletta.duo.pair import Duo, Model, members
 from stabletta.errors import StablettaError, require_choice, require_range
 from stabletta.framing import Framing
+from stabletta.models.engines.pytorch import EagerEngine
 from stabletta.passes import Passes
 from stabletta.views import crops
 from stabletta.views.experts import Views
@@ -65,6 +67,16 @@ class Method:
         return cls(name, chosen, int(n), kept, rule, early_stop)
 
     @property
+    def settings(self) -> dict[str, Any]:
+        """Those that play a part, under the names that `named` takes."""
+        settings: dict[str, Any] = {"n": self.n, "k": self.k, "vote": self.vote, "early_stop": self.early_stop}
+        if self.views is not None:
+            mixes = self.views.policy in choices.MIXING_POLICIES
+            settings |= {"views": self.views.policy, "partner": mixes and self.views.partner}
+            settings["weights"] = list(self.views.weights or ())
+        return {name: value for name, value in settings.items() if value}
+
+    @property
     def mixes_batch_mates(self) -> bool:
         return self.views is not None and self.views.partner != "reference"
 
@@ -106,3 +118,11 @@ class Method:
             return model.logits(passes)
         logits = passes.plain(classifier)
         return logits + logits.mean(0) if self.name == "batch-mean" else logits
+
+
+def engine_name(method: Method, model: Model) -> str:
+    """The path that a method's forward passes take. What needs a model's insides stays on PyTorch."""
+    reads_features = isinstance(model, Duo) and model.fit == "network" and method.name in ("duo", "coherent")
+    if reads_features or method.name in ("feature-crop", "batch-stats", "tent"):
+        return EagerEngine.name
+    return " + ".join(dict.fromkeys(member.engine().name for member in members(model)))

@@ -81,7 +81,9 @@ class Passes:
 
     def settled_vote(self, classifier: Classifier, views: Views, n: int, rule: str, k: int) -> torch.Tensor:
         key = (views, n, rule, k)
-        result, used = self.run(classifier, key, lambda: self._experts(classifier, views).vote_until_settled(n, rule, k))
+        result, used = self.run(
+            classifier, key, lambda: self._experts(classifier, views).vote_until_settled(n, rule, k)
+        )
         return self.run(classifier, key, lambda: (result, used), float(used.mean()))[0]
 
     def _experts(self, classifier: Classifier, views: Views) -> Experts:

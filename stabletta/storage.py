@@ -8,10 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import safetensors
-import safetensors.torch
-import torch
-
 from stabletta.errors import StablettaError, first_line
 
 
@@ -46,27 +42,10 @@ def read_json(path: Path, kind: str, newest_format: int) -> dict[str, Any]:
         content = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
         raise StablettaError(f"Cannot read {path} as {kind}: {first_line(error)}") from error
-    return _checked(content, path, kind, newest_format)
+    return checked_format(content, path, kind, newest_format)
 
 
-def write_tensors(path: Path, tensors: Mapping[str, torch.Tensor], header: Mapping[str, Any]) -> None:
-    # Copies, because safetensors refuses tensors that share memory.
-    own = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
-    write_bytes(path, safetensors.torch.save(own, {"stabletta": json.dumps(header)}))
-
-
-def read_tensors(path: Path, kind: str, newest_format: int) -> tuple[dict[str, torch.Tensor], dict[str, Any]]:
-    try:
-        with safetensors.safe_open(path, "pt") as file:
-            header = json.loads((file.metadata() or {}).get("stabletta", "null"))
-            # Copies, so that nothing keeps the file mapped.
-            tensors = {name: file.get_tensor(name).clone() for name in file.offset_keys()}
-    except (OSError, ValueError, safetensors.SafetensorError) as error:
-        raise StablettaError(f"Cannot read {path} as {kind}: {first_line(error)}") from error
-    return tensors, _checked(header, path, kind, newest_format)
-
-
-def _checked(content: object, path: Path, kind: str, newest_format: int) -> dict[str, Any]:
+def checked_format(content: object, path: Path, kind: str, newest_format: int) -> dict[str, Any]:
     if not isinstance(content, dict) or not isinstance(content.get("format"), int):
         raise StablettaError(f"{path} is not {kind}: it has no format number.")
     if content["format"] > newest_format:

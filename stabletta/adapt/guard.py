@@ -21,7 +21,9 @@ class Alarm:
 def check_size(count: int) -> Alarm | None:
     if count >= SMALLEST_BATCH:
         return None
-    return Alarm("small-batch", f"A batch of {count} is too small for BatchNorm statistics (they need {SMALLEST_BATCH}).")
+    return Alarm(
+        "small-batch", f"A batch of {count} is too small for BatchNorm statistics (they need {SMALLEST_BATCH})."
+    )
 
 
 def check_variety(source: torch.Tensor, control: torch.Tensor) -> Alarm | None:

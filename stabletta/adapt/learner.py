@@ -32,7 +32,9 @@ class Learner:
                 groups.append({"params": parameters, "lr": settings.member_rate(position, classifier.has_batch_norm)})
                 self._values |= owned
         self._rates = [group["lr"] for group in groups]
-        self._optimizer = torch.optim.Adam(groups) if settings.optimizer == "adam" else torch.optim.SGD(groups, momentum=0.9)
+        self._optimizer = (
+            torch.optim.Adam(groups) if settings.optimizer == "adam" else torch.optim.SGD(groups, momentum=0.9)
+        )
         self._values["batches"] = torch.tensor(0)
         # ETA's running means, one for each entropy signal.
         self.recent = self._values["recent"] = torch.zeros(2, len(classifiers[0].labels), device=classifiers[0].device)
@@ -91,7 +93,9 @@ def _own_norms(network: Network, prefix: str) -> dict[str, torch.Tensor]:
     owned = {}
     for number, layer in enumerate(layer for layer in network.modules() if isinstance(layer, _NORMS)):
         copies: dict[str, torch.Tensor] = {name: buffer.clone() for name, buffer in layer.named_buffers(recurse=False)}
-        copies |= {name: nn.Parameter(weight.detach().clone()) for name, weight in layer.named_parameters(recurse=False)}
+        copies |= {
+            name: nn.Parameter(weight.detach().clone()) for name, weight in layer.named_parameters(recurse=False)
+        }
         for name, value in copies.items():
             setattr(layer, name, value)
             owned[f"{prefix}.{number}.{name}"] = value

@@ -10,7 +10,7 @@ import torch
 from stabletta.adapt.settings import TentSettings
 from stabletta.duo.calibration import ModelStamp
 from stabletta.errors import StablettaError
-from stabletta.storage import read_tensors, write_tensors
+from stabletta.tensor_files import read_tensors, write_tensors
 
 FORMAT = 1
 
@@ -31,6 +31,8 @@ class AdaptationState:
     def load(cls, path: str | os.PathLike[str]) -> "AdaptationState":
         tensors, header = read_tensors(Path(path), "an adaptation state", FORMAT)
         try:
-            return cls(tuple(ModelStamp(**model) for model in header["models"]), TentSettings(**header["settings"]), tensors)
+            return cls(
+                tuple(ModelStamp(**model) for model in header["models"]), TentSettings(**header["settings"]), tensors
+            )
         except (KeyError, TypeError) as error:
             raise StablettaError(f"{path} is not an adaptation state.") from error

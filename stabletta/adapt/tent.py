@@ -176,10 +176,17 @@ class Tent:
     def _restore(self, state: AdaptationState) -> None:
         if len(state.models) != len(self._members) or not all(map(ModelStamp.matches, state.models, self._members)):
             made_for = " + ".join(model.name for model in state.models)
-            raise StablettaError(f"This adaptation state was made for the weights of {made_for}, not {self.model.name}.")
+            raise StablettaError(
+                f"This adaptation state was made for the weights of {made_for}, not {self.model.name}."
+            )
         count = len(self._members)
-        if state.settings.adapts(count) != self.settings.adapts(count) or state.settings.optimizer != self.settings.optimizer:
-            raise StablettaError(f"This state continues only with {state.settings.optimizer} and the same adapting models.")
+        if (
+            state.settings.adapts(count) != self.settings.adapts(count)
+            or state.settings.optimizer != self.settings.optimizer
+        ):
+            raise StablettaError(
+                f"This state continues only with {state.settings.optimizer} and the same adapting models."
+            )
         tensors = dict(state.tensors)
         self._drift, self._brake = tensors.pop("guard").tolist()
         self._last_good = {name.removeprefix("good:"): tensors.pop(name) for name in state.tensors if "good:" in name}

@@ -11,7 +11,8 @@ from stabletta.errors import StablettaError, first_line
 from stabletta.models.classifier import Classifier
 from stabletta.models.network import fingerprint
 from stabletta.paths import ASSETS
-from stabletta.storage import read_json, read_tensors, write_json, write_tensors
+from stabletta.storage import read_json, write_json
+from stabletta.tensor_files import read_tensors, write_tensors
 
 FORMAT = 1
 
@@ -30,7 +31,9 @@ class ModelStamp:
     def matches(self, classifier: Classifier) -> bool:
         """The same weights under any name. A published name is enough, but a local folder's weights can change."""
         published = "/" in self.name and not Path(self.name).expanduser().exists()
-        return self.fingerprint == classifier.fingerprint or (published and self.name.lower() == classifier.name.lower())
+        return self.fingerprint == classifier.fingerprint or (
+            published and self.name.lower() == classifier.name.lower()
+        )
 
 
 @dataclass(frozen=True)

@@ -30,3 +30,13 @@ def upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
 def synchronize(device: torch.device) -> None:
     if device.type != "cpu":
         torch.accelerator.synchronize(device)
+
+
+def device_name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return (
+        f"CPU, {torch.get_num_threads()} threads, {torch.backends.cpu.get_cpu_capability()}"
+        if device.type == "cpu"
+        else "MPS"
+    )

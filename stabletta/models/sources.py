@@ -52,7 +52,9 @@ def from_torchvision(name: str) -> Source:
         # torchvision publishes .pth files only. This reads tensors alone and checks the download's hash.
         weights.get_state_dict(progress=True, check_hash=True, weights_only=True)
     except OSError as error:
-        raise StablettaError(f"Cannot download {name} ({first_line(error)}). Save {weights.url} as {cached}.") from error
+        raise StablettaError(
+            f"Cannot download {name} ({first_line(error)}). Save {weights.url} as {cached}."
+        ) from error
     return Source(models.get_model(architecture, weights=weights), _torchvision_recipe(weights), imagenet_labels())
 
 
@@ -159,4 +161,6 @@ def _torchvision_weights(name: str) -> tuple[str, Any]:
 
 def _torchvision_recipe(weights: Any) -> Preprocessing:
     recipe = weights.transforms()
-    return Preprocessing(recipe.crop_size[0], recipe.resize_size[0], recipe.interpolation.value, recipe.mean, recipe.std)
+    return Preprocessing(
+        recipe.crop_size[0], recipe.resize_size[0], recipe.interpolation.value, recipe.mean, recipe.std
+    )

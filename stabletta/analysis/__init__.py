@@ -1,0 +1,1 @@
+"""The StableTTA paper's analyses of why votes differ."""

@@ -1,0 +1,53 @@
+"""The `stabletta` command. Its modules import torch only once a command runs, so that `--help` is quick."""
+
+import sys
+import warnings
+
+import typer
+
+import stabletta
+from stabletta.cli import audit, bench, calibrate, corrupt, evaluate, paper, predict, serve, sweep
+from stabletta.cli.terminal import say, show_warning
+from stabletta.errors import StablettaError
+
+app = typer.Typer(
+    help=stabletta.__doc__,
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+app.command("serve")(serve.serve)
+app.command("predict")(predict.predict)
+app.command("eval")(evaluate.evaluate)
+app.command("audit")(audit.audit)
+app.command("paper")(paper.paper)
+app.command("corrupt")(corrupt.corrupt)
+app.command("calibrate")(calibrate.calibrate)
+app.add_typer(sweep.app, name="sweep")
+app.command("bench")(bench.bench)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(stabletta.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(_: bool = typer.Option(False, "--version", callback=_print_version, help="Show the version.")) -> None:
+    warnings.showwarning = show_warning
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        status = app(arguments, prog_name="stabletta", standalone_mode=False)
+    except StablettaError as error:
+        say(f"Error: {error}")
+        status = 1
+    except typer.TyperException as error:
+        message = error.format_message()
+        say(message if message.startswith("Usage:") else f"Error: {' '.join(message.split())}")
+        status = 2
+    sys.exit(status)

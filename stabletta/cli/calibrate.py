@@ -1,0 +1,73 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from stabletta import choices
+from stabletta.cli import options
+from stabletta.cli.options import listed
+from stabletta.cli.terminal import print_tables, progress_bar, say
+from stabletta.errors import StablettaError
+
+
+def calibrate(
+    data: options.Data,
+    out: Annotated[Path, Option(help="The temperature file to write.")],
+    model: Annotated[str, Option(help="The large model.")] = choices.VIT,
+    small: Annotated[str, Option(help="The small model.")] = choices.RESNET50,
+    labels: options.Labels = None,
+    fit: Annotated[
+        str | None, Option(help=f"{', '.join(choices.FITS)}. Default: clean; with --corruption, mixed.")
+    ] = None,
+    corruption: Annotated[
+        str | None, Option(help="What mixed and network see beside clean data. Default: held-out.")
+    ] = None,
+    severity: Annotated[str, Option(help="Their severities. Oracles and the report use the highest.")] = "1-5",
+    test_corruption: Annotated[str | None, Option(help="More corruptions to report on and fit oracles for.")] = None,
+    imagenet_c: options.ImagenetC = None,
+    hidden: options.Hidden = 256,
+    limit: options.Limit = None,
+    seed: options.Seed = 0,
+    source: Annotated[str | None, Option(help="How the file names the data. Default: its folder's name.")] = None,
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+    workers: options.Workers = None,
+) -> None:
+    """Fit a duo's temperatures on 80% of the photos, and report on the rest."""
+    from stabletta import load
+    from stabletta.data.conditions import Data, conditions
+    from stabletta.duo import fitting
+    from stabletta.duo.calibration import ModelStamp
+    from stabletta.duo.pair import require_compatible
+    from stabletta.duo.split import Photos
+    from stabletta.duo.tables import calibration_tables
+    from stabletta.evaluation.evaluate import versions
+
+    if out.is_dir():
+        raise StablettaError(f"{out} is a folder; --out names the temperature file, such as {out / 'duo.json'}.")
+    fits, severities = listed(fit) or ["mixed" if corruption else "clean"], options.integers(severity)
+    seen = listed(corruption) or ([] if fits == ["clean"] else ["held-out"])
+    reported = conditions(listed(test_corruption) + seen, [max(severities)])
+    recipe = fitting.Recipe(fits, conditions(seen, severities), reported, hidden, seed)
+    clean, tree = Data(data, labels), imagenet_c and Data(imagenet_c)
+    count = min(len(clean.dataset()), limit or len(clean.dataset())) if not clean.is_tree else 0
+    pair = [load(name, device=device, precision=precision) for name in (model, small)]
+    require_compatible(*pair)
+    with progress_bar("Running both models", count * len(recipe.conditions)) as bar:
+        photos = Photos.extract(
+            pair,
+            clean,
+            recipe.conditions,
+            bar.update,
+            tree=tree,
+            limit=limit,
+            seed=seed,
+            features="network" in fits,
+            workers=workers,
+        )
+    provenance = {"data": source or data.resolve().name, "digest": clean.dataset().digest, "versions": versions()}
+    provenance["corruptions"] = "official files" if tree else "generated"
+    calibration = fitting.calibrate(photos, [ModelStamp.of(member) for member in pair], recipe, provenance)
+    calibration.save(out)
+    print_tables(calibration_tables(calibration))
+    say(f"Wrote {out}. Its default is {calibration.default}; use it with --temperatures.")

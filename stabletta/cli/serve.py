@@ -1,0 +1,24 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from stabletta.cli import options
+
+
+def serve(
+    model: Annotated[
+        str | None, Option(help="The models to offer, with commas between; the first is the default.")
+    ] = None,
+    host: Annotated[str | None, Option(help="The address to listen on. Default: this machine only.")] = None,
+    port: Annotated[int | None, Option(min=1, max=65535, help="Default: 7860, or the next free one.")] = None,
+    stream: Annotated[Path | None, Option(help="A labelled folder for the Adapt tab to offer.")] = None,
+    browser: Annotated[bool, Option("--open", help="Open the app in a browser.")] = False,
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+) -> None:
+    """Run the app."""
+    from stabletta.ui.app import launch
+    from stabletta.ui.host import Host
+
+    launch(Host.configured(options.listed(model), stream, device, precision), host, port, browser)

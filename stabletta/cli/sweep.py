@@ -1,0 +1,104 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from stabletta import choices
+from stabletta.cli import options
+from stabletta.cli.options import integers, listed
+from stabletta.cli.terminal import print_tables, progress_bar, say
+from stabletta.errors import StablettaError
+
+app = typer.Typer(help="Rank pairs of models, or vary JointTempNet's training set.", no_args_is_help=True)
+
+Out = Annotated[Path, Option(help="A folder for the figures, as JSON and as a page.")]
+
+
+@app.command()
+def pairs(
+    data: options.Data,
+    out: Out,
+    model: options.Models = f"{choices.VIT},{choices.RESNET50},{choices.RESNET18}",
+    labels: options.Labels = None,
+    limit: options.Limit = None,
+    seed: options.Seed = 0,
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+    workers: options.Workers = None,
+) -> None:
+    """Rank every pair of M models, from M passes over the data."""
+    from stabletta import load
+    from stabletta.data.conditions import CLEAN, Data
+    from stabletta.duo.pair import require_compatible
+    from stabletta.duo.split import Photos
+    from stabletta.duo.sweeps import Candidate, rank_pairs
+    from stabletta.duo.tables import pairs_table
+    from stabletta.evaluation.report import write_study
+
+    if len(names := listed(model)) < 2:
+        raise StablettaError("A pair sweep needs at least two models.")
+    clean, candidates, first = Data(data, labels), [], None
+    with progress_bar("Running each model", len(names)) as bar:
+        for name in names:
+            classifier = load(name, device=device, precision=precision)
+            require_compatible(first := first or classifier, classifier)
+            photos = Photos.extract(
+                [classifier], clean, [CLEAN], lambda _: None, limit=limit, seed=seed, workers=workers
+            )
+            candidates.append(Candidate(name, classifier.gflops, photos))
+            bar.update(1)
+    rows = rank_pairs(candidates, seed)
+    print_tables([table := pairs_table(rows)])
+    say(f"The figure is in {write_study(out, 'pairs', rows, [table])}.")
+
+
+@app.command()
+def composition(
+    data: options.Data,
+    out: Out,
+    model: Annotated[str, Option(help="The large model.")] = choices.VIT,
+    small: Annotated[str, Option(help="The small model.")] = choices.RESNET50,
+    labels: options.Labels = None,
+    sizes: Annotated[
+        str, Option(help="Training images per test corruption; -1 is clean only.")
+    ] = "-1,0,100,1000,10000",
+    seeds: Annotated[str, Option(help="Each seed splits the photos and trains afresh.")] = "0-4",
+    corruption: Annotated[str, Option(help="The corruptions that are trained on in full.")] = "held-out",
+    severity: Annotated[str, Option(help="Their severities. The test corruptions use the highest.")] = "1-5",
+    test_corruption: Annotated[str, Option(help="The corruptions that are scored.")] = "test",
+    imagenet_c: options.ImagenetC = None,
+    hidden: options.Hidden = 256,
+    limit: options.Limit = None,
+    device: options.Device = "auto",
+    workers: options.Workers = None,
+) -> None:
+    """JointTempNet against fixed temperatures as its training set grows: the poster's Figure 1."""
+    from stabletta import load
+    from stabletta.data.conditions import CLEAN, Data, conditions
+    from stabletta.duo.pair import require_compatible
+    from stabletta.duo.split import Photos
+    from stabletta.duo.sweeps import sweep_composition
+    from stabletta.duo.tables import composition_table
+    from stabletta.evaluation.report import write_study
+
+    severities, all_sizes, all_seeds = integers(severity), integers(sizes), integers(seeds)
+    held_out, test = conditions(listed(corruption), severities), conditions(listed(test_corruption), [max(severities)])
+    needed, clean, tree = (
+        list(dict.fromkeys([CLEAN, *held_out, *test])),
+        Data(data, labels),
+        imagenet_c and Data(imagenet_c),
+    )
+    count = min(len(clean.dataset()), limit or len(clean.dataset())) if not clean.is_tree else 0
+    pair = [load(name, device=device) for name in (model, small)]
+    require_compatible(*pair)
+    with progress_bar("Running both models", count * len(needed)) as bar:
+        photos = Photos.extract(pair, clean, needed, bar.update, tree=tree, limit=limit, features=True, workers=workers)
+    rows = []
+    with progress_bar("Training", 2 * len(all_sizes) * len(all_seeds)) as bar:
+        for seed in all_seeds:
+            for row in sweep_composition(photos, held_out, test, all_sizes, seed, hidden):
+                rows.append(row)
+                bar.update(1)
+    print_tables([table := composition_table(rows, f"{model} + {small}", len(test), photos.count)])
+    say(f"The figure is in {write_study(out, 'composition', rows, [table])}.")

@@ -1,0 +1,60 @@
+"""Results go to standard output; notices and progress go to standard error."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from stabletta.errors import StablettaWarning
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
+
+    from stabletta.evaluation.tables import TextTable
+
+_WIDEST = 400
+
+
+def say(message: str) -> None:
+    from tqdm import tqdm
+
+    tqdm.write(message, file=sys.stderr)
+
+
+def show_warning(message: Warning | str, category: type[Warning], *_: object, **__: object) -> None:
+    """Libraries' warnings are for their programmers; PYTHONWARNINGS brings them back."""
+    if issubclass(category, StablettaWarning) or sys.warnoptions:
+        say(f"Note: {message}")
+
+
+@contextmanager
+def progress_bar(description: str, total: float) -> Iterator["tqdm"]:
+    """A log file gets an update every half minute. Under torchrun, only the first process draws."""
+    from tqdm import tqdm
+
+    shape = "{desc} {percentage:3.0f}% |{bar:30}| {elapsed} gone, {remaining} left"
+    quiet, interval = os.environ.get("RANK", "0") != "0", 0.2 if sys.stderr.isatty() else 30
+    # The margin keeps sums of fractions from overshooting.
+    with tqdm(
+        None, description, total * 1.000001, bar_format=shape, disable=quiet, mininterval=interval, smoothing=0
+    ) as bar:
+        bar.maxinterval = max(bar.maxinterval, interval)
+        yield bar
+
+
+def print_tables(tables: Iterable["TextTable"]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    # Wider than any table: a narrow terminal would otherwise cut figures short.
+    console = Console(markup=False, emoji=False, highlight=False, width=_WIDEST)
+    for text in tables:
+        table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
+        for column, heading in enumerate(text.headings):
+            table.add_column(heading, justify="left" if column < text.text_columns else "right")
+        for row in text.rows:
+            table.add_row(*row)
+        console.print(f"\n{text.title}", style="bold")
+        console.print(table)

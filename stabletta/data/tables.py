@@ -1,0 +1,179 @@
+"""Tables that give each file a label or a burst, as people and spreadsheets save them."""
+
+import csv
+import io
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from stabletta.errors import StablettaError, first_line, warn
+from stabletta.images import IMAGE_SUFFIXES, natural_order
+
+LABEL_HEADINGS = ("label", "labels", "wnid", "synset", "class", "classname", "classid", "category", "target", "cls")
+GROUP_HEADINGS = ("group", "burst", "sequence", "groupid", "burstid", "sequenceid", "seqid")
+_KAGGLE_HEADING = "predictionstring"
+
+Row = tuple[int, list[str]]
+"""A line number and its cells."""
+
+
+class Table:
+    """A text table, matched to the images called `names`."""
+
+    def __init__(self, path: Path, names: Sequence[str]) -> None:
+        self._path, self._files = path, _Files(names)
+        text = read_text(path)
+        readings = [(rows, self._matches(rows)) for rows in (_split(path, text, mark) for mark in ",;\t| ")]
+        self._rows, matches = max(readings, key=lambda reading: max(reading[1].values(), default=0))
+        if not matches:
+            raise StablettaError(f"No row of {path} names one of the images, such as {names[0]}.")
+        self._file_column = matches.most_common(1)[0][0]
+        self._headings: list[str] = []
+        for position, (_, cells) in enumerate(self._rows):
+            if self._named(cells):
+                break
+            headings = [re.sub(r"[\W_]", "", cell.casefold()) for cell in cells]
+            if sum(map(bool, cells)) > 1 and set(headings) & {*LABEL_HEADINGS, *GROUP_HEADINGS, _KAGGLE_HEADING}:
+                self._headings, self._rows = headings, self._rows[position + 1 :]
+                break
+
+    @property
+    def is_kaggle(self) -> bool:
+        return _KAGGLE_HEADING in self._headings
+
+    @property
+    def has_groups(self) -> bool:
+        return bool(set(GROUP_HEADINGS) & set(self._headings))
+
+    def labels(self) -> dict[str, str]:
+        if self.is_kaggle:
+            return {name: boxes.split()[0] for name, boxes in self._column([_KAGGLE_HEADING]).items()}
+        absent = [cells[self._file_column] for _, cells in self._rows if self._names_absent_file(cells)]
+        if absent:
+            warn(f"{self._path} lists {len(absent)} images that are not there, such as {absent[0]}.")
+        return self._column(LABEL_HEADINGS)
+
+    def groups(self) -> dict[str, str]:
+        return self._column(GROUP_HEADINGS)
+
+    def _column(self, headings: Sequence[str]) -> dict[str, str]:
+        column = self._find_column(headings)
+        values: dict[str, str] = {}
+        for line, cells in self._rows:
+            if not (names := self._named(cells)):
+                continue
+            where = f"{self._path}, line {line}"
+            if len(names) > 1:
+                raise StablettaError(f"{where} could mean {names[0]} or {names[1]}. Give the file's whole path.")
+            if not (value := cells[column] if column < len(cells) else ""):
+                raise StablettaError(f"{where}: {names[0]} has no {headings[0]}.")
+            if (earlier := values.setdefault(names[0], value)) != value:
+                raise StablettaError(f"{where}: {names[0]} is {value!r} here but {earlier!r} above.")
+        return values
+
+    def _find_column(self, headings: Sequence[str]) -> int:
+        for heading in headings:
+            if self._headings.count(heading) > 1:
+                raise StablettaError(f"{self._path} has more than one column headed {heading}. Keep one.")
+            if heading in self._headings:
+                return self._headings.index(heading)
+        filled = {column for _, cells in self._rows if self._named(cells) for column, cell in enumerate(cells) if cell}
+        if len(filled) != 2 or self._headings:
+            raise StablettaError(f"{self._path} needs a column headed {headings[0]} beside the file names.")
+        return (filled - {self._file_column}).pop()
+
+    def _matches(self, rows: Sequence[Row]) -> Counter[int]:
+        # A row that this separator does not split says nothing for it.
+        split = (cells for _, cells in rows if len(cells) > 1)
+        return Counter(column for cells in split for column, cell in enumerate(cells) if self._files.find(cell))
+
+    def _named(self, cells: Sequence[str]) -> list[str]:
+        return self._files.find(cells[self._file_column]) if self._file_column < len(cells) else []
+
+    def _names_absent_file(self, cells: Sequence[str]) -> bool:
+        cell = cells[self._file_column] if self._file_column < len(cells) else ""
+        return f".{cell.rpartition('.')[2].lower()}" in IMAGE_SUFFIXES and not self._named(cells)
+
+
+class _Files:
+    """Finds an image by its path, by a longer or shorter path to it, or without its suffix."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._exact = set(names)
+        self._whole: dict[str, list[str]] = defaultdict(list)
+        self._tails: dict[str, list[str]] = defaultdict(list)
+        for name in names:
+            self._whole[_fold(name)].append(name)
+            for tail in _tails(_fold(name)):
+                self._tails[tail].append(name)
+                self._tails[tail.rpartition(".")[0]].append(name)
+
+    def find(self, cell: str) -> list[str]:
+        if cell in self._exact:
+            return [cell]
+        key = _fold(cell)
+        longer = (self._whole[tail] for tail in _tails(key) if tail in self._whole)
+        return self._whole.get(key) or self._tails.get(key) or next(longer, [])
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise StablettaError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from error
+    except OSError as error:
+        raise StablettaError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def labels_by_line(path: Path, names: Sequence[str]) -> dict[str, str] | None:
+    """For a list in which line n labels image n: the devkit's ground truth, or wnids. None for any other file."""
+    lines = read_text(path).split()
+    if not lines or not all(re.fullmatch(r"\d+|n\d{8}", line) for line in lines):
+        return None
+    if len(lines) != len([line for line in read_text(path).splitlines() if line.strip()]):
+        return None
+    if lines[0].isdecimal():
+        wnids = _devkit_wnids(path)
+        if stray := next((line for line in lines if line not in wnids), None):
+            raise StablettaError(f"{path} holds {stray}, which is not one of the devkit's class ids.")
+        lines = [wnids[line] for line in lines]
+    numbers = {name: re.search(r"ILSVRC2012_val_(\d{8})", name, re.IGNORECASE) for name in names}
+    if any(numbers.values()):
+        return {name: lines[int(at[1]) - 1] for name, at in numbers.items() if at and 0 < int(at[1]) <= len(lines)}
+    if len(names) != len(lines):
+        raise StablettaError(f"{path} has {len(lines)} lines for {len(names)} images, whose names have no numbers.")
+    return dict(zip(natural_order(list(names)), lines, strict=True))
+
+
+def _devkit_wnids(ground_truth: Path) -> dict[str, str]:
+    from scipy.io import loadmat
+
+    meta = ground_truth.with_name("meta.mat")
+    if not meta.is_file():
+        raise StablettaError(
+            f"{ground_truth} holds the devkit's class ids, which are not model indices. "
+            "Put the devkit's meta.mat beside it."
+        )
+    try:
+        return {str(row["ILSVRC2012_ID"]): str(row["WNID"]) for row in loadmat(meta, squeeze_me=True)["synsets"]}
+    except Exception as error:  # SciPy reports damage with several kinds of exception.
+        raise StablettaError(f"{meta} is not the devkit's meta.mat: {first_line(error)}") from error
+
+
+def _split(path: Path, text: str, separator: str) -> list[Row]:
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    try:
+        return [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader if any(map(str.strip, cells))]
+    except csv.Error as error:
+        raise StablettaError(f"{path}, line {reader.line_num}: {error}. Look for an unclosed quote.") from error
+
+
+def _fold(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold().replace("\\", "/")
+
+
+def _tails(path: str) -> list[str]:
+    parts = path.split("/")
+    return ["/".join(parts[start:]) for start in range(len(parts))]

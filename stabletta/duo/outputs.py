@@ -1,0 +1,103 @@
+"""Models' logits and features on a dataset, computed once and cached on disk."""
+
+import hashlib
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+import stabletta
+from stabletta.data.conditions import Condition
+from stabletta.data.dataset import Dataset, Indices
+from stabletta.data.loader import Delivery, Loader, Request
+from stabletta.errors import StablettaError, warn
+from stabletta.models.classifier import Classifier
+from stabletta.passes import Passes
+from stabletta.paths import cache_folder
+from stabletta.storage import replacing
+
+Advance = Callable[[int], None]
+"""Told how many more images are done."""
+
+_BATCH = 64
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """For each model, a file-backed array with a row per image: its logits, then its features if asked for."""
+
+    arrays: Sequence[NDArray[np.float32]]
+    targets: Indices
+    readable: NDArray[np.bool_]
+    classes: int
+
+    def logits(self, model: int, rows: Indices) -> torch.Tensor:
+        return torch.from_numpy(self.arrays[model][rows, : self.classes])
+
+    def features(self, model: int, rows: Indices) -> torch.Tensor:
+        return torch.from_numpy(self.arrays[model][rows, self.classes :])
+
+
+@dataclass(frozen=True)
+class Extraction:
+    classifiers: Sequence[Classifier]
+    dataset: Dataset
+    indices: Indices
+    seed: int = 0
+    features: bool = False
+    workers: int | None = None
+
+    def outputs(self, conditions: Sequence[Condition], advance: Advance) -> dict[Condition, Outputs]:
+        """An interrupted call loses only the condition that it was working on."""
+        stamp = self._stamp()
+        paths = {condition: [self._path(stamp, one, condition) for one in self.classifiers] for condition in conditions}
+        missing = [condition for condition in conditions if not all(path.is_file() for path in paths[condition])]
+        advance((len(conditions) - len(missing)) * len(self.indices))
+        if missing:
+            batches = [part.tolist() for part in np.split(self.indices, range(_BATCH, len(self.indices), _BATCH))]
+            requests = (Request(batch, condition, self.seed) for condition in missing for batch in batches)
+            loader = Loader(self.dataset, [classifier.framing for classifier in self.classifiers])
+            deliveries = loader.deliver(requests, self.classifiers[0].device, self.workers)
+            for condition in missing:
+                self._store(itertools.islice(deliveries, len(batches)), paths[condition], advance)
+        return {condition: self._open(paths[condition]) for condition in conditions}
+
+    def _store(self, deliveries: Iterator[Delivery], paths: Sequence[Path], advance: Advance) -> None:
+        row_of = {index: row for row, index in enumerate(self.indices.tolist())}
+        wanted = [(one, path) for one, path in zip(self.classifiers, paths, strict=True) if not path.is_file()]
+        arrays: dict[Path, NDArray[np.float32]] = {}
+        for delivery in deliveries:
+            for failure in delivery.failures:
+                warn(f"Left out {failure['file']}: {failure['cause']}")
+            for classifier, path in wanted if delivery.batch else ():
+                passes = Passes(delivery.batch)  # type: ignore[arg-type]
+                values = torch.cat(passes.with_features(classifier), 1) if self.features else passes.plain(classifier)
+                if path not in arrays:
+                    arrays[path] = np.full((len(row_of), values.shape[1]), np.nan, np.float32)
+                arrays[path][[row_of[index] for index in delivery.indices]] = values.cpu().numpy()
+            advance(len(delivery.indices) + len(delivery.failures))
+        if not arrays:
+            raise StablettaError("No image could be read.")
+        for path, array in arrays.items():
+            with replacing(path) as scratch, scratch.open("wb") as file:
+                np.save(file, array)
+
+    def _open(self, paths: Sequence[Path]) -> Outputs:
+        arrays = [np.load(path, mmap_mode="r") for path in paths]
+        labels = self.classifiers[0].labels
+        return Outputs(arrays, self.dataset.targets(labels)[self.indices], np.isfinite(arrays[0][:, 0]), len(labels))
+
+    def _stamp(self) -> str:
+        # Names alone would not notice other pictures under the same names.
+        files = [(path.stat().st_size, path.stat().st_mtime_ns) for path in self.dataset.store.files() if path.exists()]
+        return repr((stabletta.__version__, self.dataset.digest, files, self.indices.tolist(), self.seed))
+
+    def _path(self, stamp: str, classifier: Classifier, condition: Condition) -> Path:
+        engine = "features" if self.features else classifier.engine().name
+        normalisation = classifier.network.mean.tolist(), classifier.network.std.tolist()
+        key = repr((stamp, classifier.fingerprint, classifier.framing, normalisation, engine, condition))
+        return cache_folder("outputs") / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.npy"

@@ -1,0 +1,57 @@
+"""Thumbnails of images that a method fixed or broke."""
+
+import base64
+import io
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from stabletta.data.loader import Loader, Request
+from stabletta.evaluation.collect import Outcome
+from stabletta.evaluation.plan import Plan
+from stabletta.framing import Framing
+from stabletta.images import to_image
+
+_EACH = 8
+_THUMBNAIL = Framing((160, 160), 160)
+
+
+@dataclass(frozen=True)
+class Case:
+    file: str
+    source: str
+    """A data URI."""
+    truth: str
+    plain: str
+    method: str
+
+
+@dataclass(frozen=True)
+class Gallery:
+    title: str
+    fixed: list[Case]
+    broken: list[Case]
+
+
+def gallery(plan: Plan, outcome: Outcome, number: int, title: str) -> Gallery:
+    stream, plain, scores = outcome.stream, outcome.scores[0], outcome.scores[number]
+    loader = Loader(stream.dataset, [_THUMBNAIL], plan.upright, plan.frost_textures)
+
+    def cases(rows: np.ndarray) -> list[Case]:
+        found = []
+        # Spread over the stream, so that a sorted one does not show a single class.
+        for row in rows[:: max(1, len(rows) // _EACH)][:_EACH]:
+            index = int(outcome.indices[row])
+            if batch := loader[Request([index], stream.condition, stream.seed)].batch:
+                names = map(outcome.class_name, (outcome.targets[row], plain.predicted[row], scores.predicted[row]))
+                found.append(Case(stream.dataset.names[index], data_uri(batch.crops[_THUMBNAIL][0]), *names))
+        return found
+
+    fixed, broken = scores.correct & ~plain.correct, plain.correct & ~scores.correct
+    return Gallery(title, cases(np.flatnonzero(fixed)), cases(np.flatnonzero(broken)))
+
+
+def data_uri(pixels: torch.Tensor) -> str:
+    to_image(pixels).save(file := io.BytesIO(), "JPEG", quality=88)
+    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -1,0 +1,102 @@
+"""Figures of an evaluation's runs."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import plotly.graph_objects as go
+
+from stabletta.evaluation.tables import Entry, condition_label, run_label
+from stabletta.figures.style import COLOURS, DASHES, GREY, Trace, figure, line, text
+
+_TOP1 = {"title": "Top-1", "tickformat": ".1~%"}
+_MOST_LINES = 8
+
+
+def accuracy_against(runs: Sequence[Entry], setting: str) -> go.Figure | None:
+    """Top-1 against `n` or `k` for one stream's runs, if that setting varies."""
+    series = defaultdict(list)
+    for run in runs:
+        if setting in run:
+            series[run_label(run, [setting])].append(run)
+    if not (varying := {name: group for name, group in series.items() if len(group) > 1}):
+        return None
+    values = sorted({run[setting] for group in varying.values() for run in group})
+    traces = [line("plain", [values[0], values[-1]], [runs[0]["top1"]] * 2, COLOURS["plain"], "dot")]
+    for name, group in varying.items():
+        points = sorted((run[setting], run["top1"]) for run in group)
+        traces.append(_method_line(name, group[0], *zip(*points, strict=True), earlier=traces))
+    title = "Views (N)" if setting == "n" else "Logits kept (K)"
+    return figure(traces, {"title": title, "type": "log", "tickvals": values}, _TOP1, 320 + 20 * len(traces))
+
+
+def reliability(runs: Sequence[Entry]) -> go.Figure:
+    """For plain and the most accurate of the others."""
+    traces = [line("perfect", [0, 1], [0, 1], GREY, "dot", showlegend=False, opacity=0.5)]
+    for run in [runs[0], *sorted(runs[1:], key=lambda run: -run["top1"])[:3]]:
+        bins = run["reliability"]
+        trace = _method_line(
+            run_label(run), run, *([one[key] for one in bins] for key in ("confidence", "accuracy")), earlier=traces
+        )
+        trace["marker"]["size"] = [4 + 18 * (one["images"] / run["images"]) ** 0.5 for one in bins]
+        traces.append(trace | {"text": [f"{one['images']} images" for one in bins]})
+    unit = {"range": [-0.02, 1.04], "tickformat": ".0%"}
+    return figure(traces, {"title": "Confidence", **unit}, {"title": "Accuracy", **unit}, 400)
+
+
+def accuracy_against_cost(runs: Sequence[Entry], cost: str) -> go.Figure:
+    """One point per model and method. `cost` is `parameters` or `gflops`."""
+    series = defaultdict(list)
+    for run in runs:
+        series[run_label(run)].append(run)
+    best = sorted(series, key=lambda name: (name != "plain", -max(run["top1"] for run in series[name])))[:_MOST_LINES]
+    traces: list[Trace] = []
+    for name in best:
+        group = series[name]
+        # A duo's GFLOPs are already those of its two passes.
+        each = [run["gflops"] * run["passes"] / (2 if run["on"] == "duo" else 1) for run in group]
+        x = each if cost == "gflops" else [run["parameters"] / 1e6 for run in group]
+        trace = _method_line(name, group[0], x, [run["top1"] for run in group], earlier=traces)
+        trace["marker"] |= {"size": 11, "symbol": DASHES.index(trace["line"]["dash"])}
+        traces.append(trace | {"mode": "markers", "text": [text(run["model"]) for run in group]})
+    title = "GFLOPs per image, forward passes only" if cost == "gflops" else "Parameters, millions"
+    x_axis = {"title": title, "type": "log", "dtick": "D2", "minorloglabels": "complete"}
+    return figure(traces, x_axis if cost == "gflops" else {"title": title, "rangemode": "tozero"}, _TOP1, 400)
+
+
+def accuracy_by_corruption(runs: Sequence[Entry]) -> go.Figure:
+    series = defaultdict(list)
+    for run in runs:
+        series[run_label(run)].append(run)
+    traces: list[Trace] = []
+    for name, group in list(series.items())[:_MOST_LINES]:
+        conditions = [condition_label(run).removesuffix(" (generated)") for run in group]
+        trace = _method_line(name, group[0], conditions, [run["top1"] for run in group], earlier=traces)
+        trace["marker"] |= {"size": 9, "symbol": DASHES.index(trace["line"]["dash"])}
+        traces.append(trace | {"mode": "markers"})
+    return figure(traces, {"type": "category"}, _TOP1, 440)
+
+
+def audit_bars(runs: Sequence[Entry]) -> go.Figure:
+    """Each method's change against plain, in each order, with its 95% interval."""
+    traces = []
+    for name in dict.fromkeys(run_label(run, ["n", "k"]) for run in runs if run["leakage"]):
+        group = [run for run in runs if run_label(run, ["n", "k"]) == name]
+        gains = [100 * run["vs_plain"]["difference"] for run in group]
+        lows, highs = ([100 * run["vs_plain"]["interval"][end] for run in group] for end in (0, 1))
+        errors = {
+            "array": [high - gain for gain, high in zip(gains, highs, strict=True)],
+            "arrayminus": [gain - low for gain, low in zip(gains, lows, strict=True)],
+        }
+        traces.append(
+            {"type": "bar", "name": name, "x": [run["order"] for run in group], "y": gains}
+            | {"marker": {"color": COLOURS[group[0]["method"]]}, "error_y": errors | {"color": GREY, "thickness": 1}}
+        )
+    y_axis = {"title": "Top-1 against plain, points", "zeroline": True, "zerolinecolor": GREY}
+    return figure(traces, {"title": "Order of the images"}, y_axis, 340)
+
+
+def _method_line(name: str, run: Entry, x: Sequence[object], y: Sequence[float], earlier: Sequence[Trace]) -> Trace:
+    """A method keeps its colour, so its variants differ by dash."""
+    colour = COLOURS["small" if run["on"] == "small" else run["method"]]
+    alike = sum(trace["line"]["color"] == colour for trace in earlier)
+    return line(name, x, y, colour, DASHES[alike % len(DASHES)], mode="lines+markers")

@@ -1,0 +1,23 @@
+"""HTML from templates. Every value is escaped, so users' text stays text."""
+
+from typing import Any
+
+import jinja2
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("stabletta"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+
+
+def render(template: str, **values: Any) -> str:
+    return _TEMPLATES.get_template(template).render(values)
+
+
+def part(macro: str, *arguments: Any, **named: Any) -> str:
+    """One macro of parts.html."""
+    return str(getattr(_TEMPLATES.get_template("parts.html").module, macro)(*arguments, **named))
