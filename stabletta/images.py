@@ -15,6 +15,8 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from stabletta.errors import StablettaError, first_line
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image
+ONE_IMAGE = (str, os.PathLike, bytes, Image.Image)
+"""`ImageSource` for `isinstance`, to tell one image from a list of them."""
 
 MAX_PIXELS = 256_000_000
 IMAGE_SUFFIXES = frozenset(

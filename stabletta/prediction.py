@@ -18,7 +18,7 @@ from stabletta.choices import DEFAULT_MODEL
 from stabletta.duo.pair import Duo, Model, members
 from stabletta.errors import StablettaError, require_range, warn
 from stabletta.framing import Batch
-from stabletta.images import ImageSource, load_image
+from stabletta.images import ONE_IMAGE, ImageSource, load_image
 from stabletta.methods import Method, engine_name
 from stabletta.models.classifier import Classifier
 from stabletta.models.labels import Labels
@@ -89,7 +89,7 @@ class Predictor:
     def __post_init__(self) -> None:
         require_range("The batch size", self.batch_size, 1)
         if self.method.name in ("tent", "batch-stats") and self.tent is None:
-            self.tent = Tent(self.model, **({"steps": 0, "guard": False} if self.method.name == "batch-stats" else {}))
+            self.tent = Tent(self.model) if self.method.name == "tent" else Tent(self.model, steps=0, guard=False)
         self.engine = engine_name(self.method, self.model)
 
     def __call__(
@@ -159,7 +159,7 @@ def predict(
     partner = None if partner_image is None else load_image(partner_image)
     tent = None if state is None else Tent(model, state=state)
     predictor = Predictor(model, chosen, batch_size, partner, lookahead, tent, learn=state is None)
-    if isinstance(images, ImageSource):
+    if isinstance(images, ONE_IMAGE):
         return next(predictor([load_image(images)]))
     return list(predictor(map(load_image, images), groups))
 

@@ -1,6 +1,7 @@
 """The part of TENT that holds parameters: twins of the adapting models, and their optimiser."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import nn
@@ -21,7 +22,7 @@ class Learner:
         self.networks: dict[int, Network] = {}
         """The adapting members, by position in the duo."""
         self._values: dict[str, torch.Tensor] = {}
-        groups = []
+        groups: list[dict[str, Any]] = []
         for position, adapts in enumerate(settings.adapts(len(classifiers))):
             if adapts:
                 classifier = classifiers[position]

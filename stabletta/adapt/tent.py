@@ -18,7 +18,7 @@ from stabletta.duo.pair import Duo, Model, members
 from stabletta.duo.temperatures import duo_logits
 from stabletta.errors import StablettaError, warn
 from stabletta.framing import Batch
-from stabletta.images import ImageSource, load_image
+from stabletta.images import ONE_IMAGE, ImageSource, load_image
 from stabletta.passes import Passes
 
 Images = Iterable[ImageSource] | torch.Tensor | Passes
@@ -86,13 +86,16 @@ class Tent:
     def predict(self, images: Images) -> Step:
         """Predict without learning, on the statistics of the stream so far. One image is enough."""
         passes = self._passes(images)
-        networks = self._learner.networks
-        return self._combine(
-            passes.run(member, (id(self), "predict"), lambda at=at, member=member: networks[at](passes.pixels(member)))
-            if at in networks
-            else passes.plain(member)
-            for at, member in enumerate(self._members)
-        )
+
+        def logits(at: int) -> torch.Tensor:
+            member, network = self._members[at], self._learner.networks.get(at)
+            if network is None:
+                return passes.plain(member)
+            return passes.run(
+                member, (id(self), "predict", self._learner.batches), lambda: network(passes.pixels(member))
+            )
+
+        return self._combine(map(logits, range(len(self._members))))
 
     def _learn(self, passes: Passes, turn: int) -> Step:
         before = self._learner.snapshot()
@@ -171,7 +174,7 @@ class Tent:
         framings = [member.framing for member in self._members]
         if isinstance(images, torch.Tensor):
             return Passes(Batch.fit(images, framings))
-        return Passes(Batch.cut(map(load_image, [images] if isinstance(images, ImageSource) else images), framings))
+        return Passes(Batch.cut(map(load_image, [images] if isinstance(images, ONE_IMAGE) else images), framings))
 
     def _restore(self, state: AdaptationState) -> None:
         if len(state.models) != len(self._members) or not all(map(ModelStamp.matches, state.models, self._members)):

@@ -49,7 +49,7 @@ def calibrate(
     seen = listed(corruption) or ([] if fits == ["clean"] else ["held-out"])
     reported = conditions(listed(test_corruption) + seen, [max(severities)])
     recipe = fitting.Recipe(fits, conditions(seen, severities), reported, hidden, seed)
-    clean, tree = Data(data, labels), imagenet_c and Data(imagenet_c)
+    clean, tree = Data(data, labels), Data(imagenet_c) if imagenet_c else None
     count = min(len(clean.dataset()), limit or len(clean.dataset())) if not clean.is_tree else 0
     pair = [load(name, device=device, precision=precision) for name in (model, small)]
     require_compatible(*pair)

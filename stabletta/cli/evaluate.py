@@ -72,7 +72,7 @@ def evaluate(
     for switch in listed(guard) + listed(eta):
         require_choice("switch", switch, ("on", "off"))
     modes = list(choices.MODES) if mode == "all" else listed(mode)
-    variants = itertools.product(modes, listed(rate_scale, float, "numbers"), listed(eta), listed(guard))
+    variants = itertools.product(modes, options.read_each(rate_scale, float, "numbers"), listed(eta), listed(guard))
     tents = [
         TentSettings(
             name,

@@ -45,13 +45,18 @@ SmallRate = Annotated[float | None, Option(help="TENT's learning rate for the sm
 Steps = Annotated[int, Option(min=1, help="TENT's updates per batch.")]
 
 
-def listed(text: str | None, read: Callable[[str], Value] = str, what: str = "") -> list[Value]:  # type: ignore[assignment]
+def listed(text: str | None) -> list[str]:
     """The distinct values of `a, b,c`."""
     parts = [part.strip() for part in (text or "").split(",") if part.strip()]
     if text is not None and not parts:
         raise StablettaError(f"An option was given {text!r}, which holds no value.")
+    return list(dict.fromkeys(parts))
+
+
+def read_each(text: str | None, read: Callable[[str], Value], what: str) -> list[Value]:
+    parts = listed(text)
     try:
-        return list(dict.fromkeys(map(read, parts)))
+        return [read(part) for part in parts]
     except ValueError as error:
         raise StablettaError(f"Cannot read {text!r} as {what}, with commas between.") from error
 
@@ -66,7 +71,7 @@ def integers(text: str | None) -> list[int]:
             raise ValueError
         return values
 
-    return list(dict.fromkeys(value for values in listed(text, span, "whole numbers") for value in values))
+    return list(dict.fromkeys(value for values in read_each(text, span, "whole numbers") for value in values))
 
 
 def weight_ranges(text: str | None) -> list[tuple[float, float]]:
@@ -74,7 +79,7 @@ def weight_ranges(text: str | None) -> list[tuple[float, float]]:
         low, high = part.split("-")
         return float(low), float(high)
 
-    return listed(text, weight_range, "ranges like 0.7-1")
+    return read_each(text, weight_range, "ranges like 0.7-1")
 
 
 def temperature_source(text: str | None) -> str | tuple[float, float] | None:

@@ -87,7 +87,7 @@ def composition(
     needed, clean, tree = (
         list(dict.fromkeys([CLEAN, *held_out, *test])),
         Data(data, labels),
-        imagenet_c and Data(imagenet_c),
+        Data(imagenet_c) if imagenet_c else None,
     )
     count = min(len(clean.dataset()), limit or len(clean.dataset())) if not clean.is_tree else 0
     pair = [load(name, device=device) for name in (model, small)]

@@ -57,6 +57,6 @@ def sweep_composition(
         network = train_network(sides["train"], sides["stop"], fixed, hidden, seed)
         used = sum(len(parts[-1].rows) for parts in sides.values() if len(parts) > len(whole))
         for name, fit in (("fixed", fixed), ("network", network)):
-            figures = [duo_figures(part, fit) for part in report]  # type: ignore[arg-type]
+            figures = [duo_figures(part, fit) for part in report]
             means = {metric: fmean(entry[metric] for entry in figures) for metric in figures[0]}
             yield {"size": size, "used": used, "seed": seed, "fit": name, **means}

@@ -41,10 +41,10 @@ def gallery(plan: Plan, outcome: Outcome, number: int, title: str) -> Gallery:
     def cases(rows: np.ndarray) -> list[Case]:
         found = []
         # Spread over the stream, so that a sorted one does not show a single class.
-        for row in rows[:: max(1, len(rows) // _EACH)][:_EACH]:
+        for row in rows[:: max(1, len(rows) // _EACH)][:_EACH].tolist():
             index = int(outcome.indices[row])
             if batch := loader[Request([index], stream.condition, stream.seed)].batch:
-                names = map(outcome.class_name, (outcome.targets[row], plain.predicted[row], scores.predicted[row]))
+                names = (outcome.class_name(of[row]) for of in (outcome.targets, plain.predicted, scores.predicted))
                 found.append(Case(stream.dataset.names[index], data_uri(batch.crops[_THUMBNAIL][0]), *names))
         return found
 

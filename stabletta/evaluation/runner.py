@@ -5,6 +5,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from itertools import islice
 
 import torch
@@ -66,7 +67,7 @@ class Runner:
                 for chunk in chunks:
                     count = len(stream.requests(chunk))
                     share = 1 / count / len(stream.chunks)
-                    batches = _reporting(islice(deliveries, count), lambda share=share: advance(share, False))
+                    batches = _reporting(islice(deliveries, count), partial(advance, share, False))
                     saving.append(saver.submit(self._compute(stream, chunk, batches, tents)))
                     # A continued state is read back from the folder, so a learning stream ends fully saved.
                     while len(saving) > (0 if stream.learns and chunk == chunks[-1] else _UNSAVED_CHUNKS):

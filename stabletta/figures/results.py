@@ -23,8 +23,8 @@ def accuracy_against(runs: Sequence[Entry], setting: str) -> go.Figure | None:
     values = sorted({run[setting] for group in varying.values() for run in group})
     traces = [line("plain", [values[0], values[-1]], [runs[0]["top1"]] * 2, COLOURS["plain"], "dot")]
     for name, group in varying.items():
-        points = sorted((run[setting], run["top1"]) for run in group)
-        traces.append(_method_line(name, group[0], *zip(*points, strict=True), earlier=traces))
+        points = dict(sorted((run[setting], run["top1"]) for run in group))
+        traces.append(_method_line(name, group[0], list(points), list(points.values()), earlier=traces))
     title = "Views (N)" if setting == "n" else "Logits kept (K)"
     return figure(traces, {"title": title, "type": "log", "tickvals": values}, _TOP1, 320 + 20 * len(traces))
 
@@ -34,9 +34,8 @@ def reliability(runs: Sequence[Entry]) -> go.Figure:
     traces = [line("perfect", [0, 1], [0, 1], GREY, "dot", showlegend=False, opacity=0.5)]
     for run in [runs[0], *sorted(runs[1:], key=lambda run: -run["top1"])[:3]]:
         bins = run["reliability"]
-        trace = _method_line(
-            run_label(run), run, *([one[key] for one in bins] for key in ("confidence", "accuracy")), earlier=traces
-        )
+        confidence, accuracy = ([one[key] for one in bins] for key in ("confidence", "accuracy"))
+        trace = _method_line(run_label(run), run, confidence, accuracy, earlier=traces)
         trace["marker"]["size"] = [4 + 18 * (one["images"] / run["images"]) ** 0.5 for one in bins]
         traces.append(trace | {"text": [f"{one['images']} images" for one in bins]})
     unit = {"range": [-0.02, 1.04], "tickformat": ".0%"}

@@ -107,4 +107,4 @@ def _warp(policy: str, size: tuple[int, int], coin: Floats, draws: Sequence[Floa
         cos, sin = (1 + 0.1 * zoom) * np.cos(angle), (1 + 0.1 * zoom) * np.sin(angle)
         forward[..., 0, :] = np.stack([cos, -cos * slant - sin, np.round(0.1 * size[1] * right)], -1)
         forward[..., 1, :] = np.stack([sin, -sin * slant + cos, np.round(0.1 * size[0] * down)], -1)
-    return np.linalg.inv(forward)[..., :2, :]
+    return np.linalg.inv(forward)[..., :2, :].astype(np.float64)
