@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
 
@@ -80,7 +80,9 @@ def capture_time(path: Path) -> str | None:
     with suppress(StablettaError), open_image(path) as image:
         exif = image.getexif()
         details = exif.get_ifd(ExifTags.IFD.Exif)
-        if taken := details.get(ExifTags.Base.DateTimeOriginal) or exif.get(ExifTags.Base.DateTime):
+        taken = str(details.get(ExifTags.Base.DateTimeOriginal) or exif.get(ExifTags.Base.DateTime))
+        # A camera whose clock was never set writes zeros or blanks.
+        if taken.startswith(("1", "2")):
             return f"{taken}.{str(details.get(ExifTags.Base.SubsecTimeOriginal, '')).strip():0<6}"
     return None
 
@@ -96,14 +98,18 @@ def is_image_name(relative: PurePath) -> bool:
 
 def list_images(folder: Path) -> list[str]:
     """The images at any depth below `folder`, as relative POSIX paths in natural order."""
+    return list_files(folder, IMAGE_SUFFIXES)
+
+
+def list_files(folder: Path, suffixes: Collection[str]) -> list[str]:
     found = []
-    visited = set()
     for parent, folders, files in os.walk(folder, followlinks=True):
-        # Linked class folders are common; a link back to an ancestor must not loop.
-        visited.add(os.path.realpath(parent))
-        folders[:] = sorted(name for name in folders if os.path.realpath(Path(parent, name)) not in visited)
         below = PurePath(parent).relative_to(folder)
-        found += [(below / name).as_posix() for name in files if is_image_name(below / name)]
+        # Linked class folders are common; a link back to an ancestor must not loop.
+        ancestors = {os.path.realpath(folder / step) for step in (below, *below.parents)}
+        folders[:] = [name for name in folders if os.path.realpath(Path(parent, name)) not in ancestors]
+        paths = (below / name for name in files)
+        found += [path.as_posix() for path in paths if path.suffix.lower() in suffixes and not is_clutter(path)]
     return natural_order(found)
 
 
@@ -151,7 +157,8 @@ def _to_rgb(image: Image.Image) -> Image.Image:
 
 def _to_eight_bits(image: Image.Image) -> Image.Image:
     values = np.asarray(image)
-    full_scale = 65535 if image.mode != "F" or values.max() > 255 else 255 if values.max() > 1 else 1
+    brightest = values.max(initial=0, where=np.isfinite(values))
+    full_scale = 65535 if image.mode != "F" or brightest > 255 else 255 if brightest > 1 else 1
     grey = np.nan_to_num(values * np.float32(255 / full_scale)).round().clip(0, 255).astype(np.uint8)
     if "transparency" in image.info:
         grey[values == image.info["transparency"]] = 255

@@ -20,7 +20,7 @@ def write_records(path: Path, records: Iterable[Record]) -> None:
     suffix = path.suffix.lower()
     # Excel needs the byte order mark to read accents.
     encoding = "utf-8-sig" if suffix == ".csv" else "utf-8"
-    with replacing(path) as scratch, scratch.open("w", encoding=encoding, errors="replace", newline="") as file:
+    with replacing(path) as scratch, scratch.open("w", encoding=encoding, newline="") as file:
         {".csv": write_csv, ".json": _write_array, ".jsonl": write_json_lines}[suffix](file, records)
 
 
@@ -53,4 +53,7 @@ def _write_array(file: TextIO, records: Iterable[Record]) -> None:
 
 
 def _as_text(value: Any) -> Any:
-    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
+    if not isinstance(value, str):
+        return value
+    # A file's name need not be valid Unicode.
+    return "'" * value.startswith(_FORMULA_STARTS) + value.encode(errors="replace").decode()

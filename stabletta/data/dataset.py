@@ -1,6 +1,8 @@
 """From a path to labelled images, whatever the layout."""
 
 import hashlib
+import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -18,6 +20,7 @@ from stabletta.models.labels import Labels
 Indices = NDArray[np.int64]
 
 _USUAL_TABLES = ("labels.csv", "labels.tsv", "metadata.csv", "LOC_val_solution.csv")
+_SPLITS = ({"validation", "valid", "val"}, {"test"}, {"train"})
 
 
 @dataclass(frozen=True)
@@ -88,16 +91,29 @@ def open_store(path: Path) -> Store:
     if shards := [file for file in files if file.suffix.lower() == ".parquet"]:
         from stabletta.data.parquet import ParquetStore
 
-        store = ParquetStore(shards)
+        store = ParquetStore(_one_split(shards, path))
     elif shards := [file for file in files if {".tar", ".tgz"} & set(map(str.lower, file.suffixes))]:
-        store = TarStore(shards)
+        store = TarStore(_one_split(shards, path))
     elif path.suffix.lower() == ".zip" and path.is_file():
         store = ZipStore(path)
     else:
         raise StablettaError(f"{path} is not a folder of images, a zip, or tar or parquet shards.")
     if not store.names:
         raise StablettaError(f"{path.name} holds no images.")
+    name, copies = Counter(store.names).most_common(1)[0]
+    if copies > 1:
+        raise StablettaError(f"{path} holds {copies} images called {name}. Give each its own name.")
     return store
+
+
+def _one_split(shards: list[Path], root: Path) -> list[Path]:
+    """A downloaded dataset keeps its splits side by side, and a score on training images means nothing."""
+    words = {shard: set(re.split(r"[^a-z]+", shard.relative_to(root).as_posix().lower())) for shard in shards}
+    splits = [found for names in _SPLITS if (found := [shard for shard in shards if words[shard] & names])]
+    if not splits or len(splits[0]) == len(shards) or len(splits) == 1:
+        return shards
+    warn(f"{root} holds several splits. Only the one with {splits[0][0].relative_to(root)} is read.")
+    return splits[0]
 
 
 def usual_table(path: Path) -> Path | None:
@@ -118,7 +134,9 @@ def label(store: Store, table: Path | None, below: str = "", cropped: bool = Fal
     else:
         parsed = Table(table, names)
         classes, layout = parsed.labels(), f"the table {table.name}"
-        groups = parsed.groups() if parsed.has_groups else {name: name.rpartition("/")[0] for name in names}
+        folders = {name: name.rpartition("/")[0] for name in names}
+        # One folder around all the images is no burst.
+        groups = parsed.groups() if parsed.has_groups else folders if len(set(folders.values())) > 1 else None
     unlabelled = [name for name in names if name not in classes]
     if not (names := [name for name in names if name in classes]):
         raise StablettaError("The images have no labels. Put them in one folder per class, or give --labels FILE.")

@@ -1,6 +1,7 @@
 """Parquet shards as Hugging Face datasets stores them, read in place."""
 
 import json
+import os
 from collections import OrderedDict
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,6 +23,7 @@ class ParquetStore:
 
     def __init__(self, paths: Sequence[Path]) -> None:
         self._paths = paths
+        self._root = os.path.commonpath([path.parent for path in paths])
         self.names: list[str] = []
         self.labels: dict[str, str] = {}
         self._places: list[tuple[tuple[Path, str, int], int]] = []
@@ -32,6 +34,10 @@ class ParquetStore:
                     self._index(path, file)
             except (pa.ArrowException, OSError) as error:
                 raise StablettaError(f"Cannot read {path} as parquet: {first_line(error)}") from error
+        if self.names and not self.labels:
+            raise StablettaError(
+                f"The labels of {paths[0]} are hidden, as a test split's are. Use the validation split."
+            )
 
     def read(self, rows: Sequence[int]) -> list[Content]:
         found: dict[int, Content] = {}
@@ -57,8 +63,9 @@ class ParquetStore:
         values = file.read([label])[label].to_pylist()
         has_paths = pa.types.is_struct(image.type) and image.type.get_field_index("path") >= 0
         files = file.read([f"{image.name}.path"]).flatten()[0].to_pylist() if has_paths else [None] * len(values)
+        shard = path.relative_to(self._root).as_posix()
         for row, (value, original) in enumerate(zip(values, files, strict=True)):
-            self.names.append(f"{path.name}/{row}" + (f"/{original}" if original else ""))
+            self.names.append(f"{shard}/{row}" + (f"/{original}" if original else ""))
             # A test split marks its hidden labels with -1.
             if value is not None and value != -1:
                 self.labels[self.names[-1]] = classes.get(value, str(value))

@@ -2,9 +2,10 @@
 
 import csv
 import io
+import itertools
 import re
 import unicodedata
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,7 +14,9 @@ from stabletta.images import IMAGE_SUFFIXES, natural_order
 
 LABEL_HEADINGS = ("label", "labels", "wnid", "synset", "class", "classname", "classid", "category", "target", "cls")
 GROUP_HEADINGS = ("group", "burst", "sequence", "groupid", "burstid", "sequenceid", "seqid")
+_FILE_HEADINGS = ("file", "filename", "path", "filepath", "image", "imageid", "imagename", "id", "name")
 _KAGGLE_HEADING = "predictionstring"
+_VALUE_HEADINGS = (*LABEL_HEADINGS, *GROUP_HEADINGS, _KAGGLE_HEADING)
 
 Row = tuple[int, list[str]]
 """A line number and its cells."""
@@ -25,19 +28,18 @@ class Table:
     def __init__(self, path: Path, names: Sequence[str]) -> None:
         self._path, self._files = path, _Files(names)
         text = read_text(path)
-        readings = [(rows, self._matches(rows)) for rows in (_split(path, text, mark) for mark in ",;\t| ")]
-        self._rows, matches = max(readings, key=lambda reading: max(reading[1].values(), default=0))
-        if not matches:
-            raise StablettaError(f"No row of {path} names one of the images, such as {names[0]}.")
-        self._file_column = matches.most_common(1)[0][0]
+        splits = (_split(path, text, mark) for mark in ",;\t| ")
+        readings = [(merit, column, rows) for rows in splits for column, merit in self._file_columns(rows).items()]
+        if not readings:
+            raise StablettaError(f"No row of {path} has both a value and the name of an image, such as {names[0]}.")
+        _, self._file_column, self._rows = max(readings, key=lambda reading: reading[0])
         self._headings: list[str] = []
-        for position, (_, cells) in enumerate(self._rows):
-            if self._named(cells):
-                break
-            headings = [re.sub(r"[\W_]", "", cell.casefold()) for cell in cells]
-            if sum(map(bool, cells)) > 1 and set(headings) & {*LABEL_HEADINGS, *GROUP_HEADINGS, _KAGGLE_HEADING}:
-                self._headings, self._rows = headings, self._rows[position + 1 :]
-                break
+        # The last such row above the images, since a title may hold a heading's word too.
+        for _, cells in itertools.takewhile(lambda row: not self._named(row[1]), self._rows):
+            headings = [_heading(cell) for cell in cells]
+            known = [column for column, heading in enumerate(headings) if heading in _VALUE_HEADINGS]
+            if sum(map(bool, cells)) > 1 and set(known) - {self._file_column}:
+                self._headings = headings
 
     @property
     def is_kaggle(self) -> bool:
@@ -67,6 +69,10 @@ class Table:
             where = f"{self._path}, line {line}"
             if len(names) > 1:
                 raise StablettaError(f"{where} could mean {names[0]} or {names[1]}. Give the file's whole path.")
+            if self._headings and any(cells[len(self._headings) :]):
+                raise StablettaError(
+                    f"{where} has more cells than there are headings. Put the {headings[0]} in quotes."
+                )
             if not (value := cells[column] if column < len(cells) else ""):
                 raise StablettaError(f"{where}: {names[0]} has no {headings[0]}.")
             if (earlier := values.setdefault(names[0], value)) != value:
@@ -84,17 +90,29 @@ class Table:
             raise StablettaError(f"{self._path} needs a column headed {headings[0]} beside the file names.")
         return (filled - {self._file_column}).pop()
 
-    def _matches(self, rows: Sequence[Row]) -> Counter[int]:
+    def _file_columns(self, rows: Sequence[Row]) -> dict[int, tuple[int, bool, int]]:
+        """The merit of each column that names images.
+
+        Beside files called 1.jpg, 2.jpg and so on, labels and row numbers name images too. So whole file names count
+        first, then a heading, then how many different images the column names.
+        """
+        found: dict[int, set[str]] = defaultdict(set)
+        headed = set()
         # A row that this separator does not split says nothing for it.
-        split = (cells for _, cells in rows if len(cells) > 1)
-        return Counter(column for cells in split for column, cell in enumerate(cells) if self._files.find(cell))
+        for cells in (cells for _, cells in rows if len(cells) > 1):
+            for column, cell in enumerate(cells):
+                if self._files.find(cell):
+                    found[column].add(cell)
+                elif not found and _heading(cell) in _FILE_HEADINGS:
+                    headed.add(column)
+        return {at: (sum(map(_has_image_suffix, cells)), at in headed, len(cells)) for at, cells in found.items()}
 
     def _named(self, cells: Sequence[str]) -> list[str]:
         return self._files.find(cells[self._file_column]) if self._file_column < len(cells) else []
 
     def _names_absent_file(self, cells: Sequence[str]) -> bool:
         cell = cells[self._file_column] if self._file_column < len(cells) else ""
-        return f".{cell.rpartition('.')[2].lower()}" in IMAGE_SUFFIXES and not self._named(cells)
+        return _has_image_suffix(cell) and not self._named(cells)
 
 
 class _Files:
@@ -170,8 +188,16 @@ def _split(path: Path, text: str, separator: str) -> list[Row]:
         raise StablettaError(f"{path}, line {reader.line_num}: {error}. Look for an unclosed quote.") from error
 
 
+def _heading(cell: str) -> str:
+    return re.sub(r"[\W_]", "", cell.casefold())
+
+
+def _has_image_suffix(cell: str) -> bool:
+    return f".{cell.rpartition('.')[2].lower()}" in IMAGE_SUFFIXES
+
+
 def _fold(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold().replace("\\", "/")
+    return unicodedata.normalize("NFKC", name).casefold().replace("\\", "/")
 
 
 def _tails(path: str) -> list[str]:

@@ -38,10 +38,13 @@ class Labels:
         if matches:
             options = " or ".join(f"{index} ({self._describe(index)})" for index in matches)
             raise StablettaError(f"The class {text!r} is ambiguous: it could be {options}. Use the number.")
-        # Spreadsheets turn 7 into 7.0.
-        if number := re.fullmatch(r"(\d{1,9})(?:[.,]0+)?", text.strip()):
-            if int(number[1]) < len(self):
-                return int(number[1])
+        number = _whole_number(text)
+        if number in self._by_number:
+            return self._by_number[number]
+        # Where numbers are the classes' names, reading some as indices would mix the two up.
+        if number is not None and len(self._by_number) < len(self):
+            if number < len(self):
+                return number
             raise StablettaError(f"The class number {text} is outside the model's range, 0 to {len(self) - 1}.")
         raise StablettaError(f"The model has no class {text!r}. Use a wnid, an index or a name like {self[0]!r}.")
 
@@ -51,6 +54,10 @@ class Labels:
     @cached_property
     def _by_name(self) -> dict[str, list[int]]:
         return _index([(name,) for name in self.names])
+
+    @cached_property
+    def _by_number(self) -> dict[int, int]:
+        return {int(name): index for index, name in enumerate(self.names) if name.isdecimal()}
 
     @cached_property
     def _by_synonym(self) -> dict[str, list[int]]:
@@ -75,6 +82,9 @@ def described_labels(codes: Sequence[str], descriptions: Sequence[str]) -> Label
 
 def named_labels(names: Sequence[str]) -> Labels:
     """A model's own class names. ImageNet's are recognised, so that they gain their wnids."""
+    coded = [re.fullmatch(rf"({WNID.pattern})\s+(.+)", str(name)) for name in names]
+    if coded and all(coded):  # The lines of Kaggle's LOC_synset_mapping.txt.
+        return described_labels([line[1] for line in coded if line], [line[2] for line in coded if line])
     if len(names) == 1000:
         known = imagenet_labels()
         hits = sum(index in known._by_synonym.get(_normalise(name), []) for index, name in enumerate(names))
@@ -94,6 +104,14 @@ def _index(spellings: Sequence[Sequence[str]]) -> dict[str, list[int]]:
         for key in {_normalise(name) for name in names}:
             found[key].append(index)
     return dict(found)
+
+
+def _whole_number(text: str) -> int | None:
+    """Spreadsheets turn 7 into 7.0 or 7,0, and NumPy into 7.000e+00."""
+    if not re.fullmatch(r"\d{1,9}([.,]\d+)?([eE]\+?\d\d?)?", text.strip()):
+        return None
+    value = float(text.replace(",", "."))
+    return int(value) if value.is_integer() else None
 
 
 def _normalise(name: str) -> str:
