@@ -153,6 +153,8 @@ def predict(
         model = _load_published(model) if isinstance(model, str) and not os.path.exists(model) else load(model)  # noqa: PTH110
     if state is not None and method not in (None, "tent"):
         raise StablettaError(f"An adaptation state goes with the method tent, not {method}.")
+    if method != "coherent" and (groups is not None or lookahead is not None):
+        raise StablettaError("groups and lookahead go with the method coherent.")
     if isinstance(state, str | os.PathLike):
         state = AdaptationState.load(state)
     chosen = Method.named(method or default_method(model, state is not None), **options)

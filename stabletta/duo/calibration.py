@@ -1,5 +1,6 @@
 """Temperature files: what was fitted, for which models, on which data."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -30,7 +31,7 @@ class ModelStamp:
 
     def matches(self, classifier: Classifier) -> bool:
         """The same weights under any name. A published name is enough, but a local folder's weights can change."""
-        published = "/" in self.name and not Path(self.name).expanduser().exists()
+        published = bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", self.name)) and not Path(self.name).exists()
         return self.fingerprint == classifier.fingerprint or (
             published and self.name.lower() == classifier.name.lower()
         )

@@ -112,7 +112,9 @@ def _calibration(large: Classifier, small: Classifier, source: TemperatureSource
             "`stabletta calibrate` fits them."
         )
         source = (1.0, 1.0)
-    if isinstance(source, tuple):
+    if isinstance(source, tuple | list):
+        if len(source) != 2:
+            raise StablettaError(f"A duo takes two temperatures, not {len(source)}.")
         return Calibration(ModelStamp.of(large), ModelStamp.of(small), {"given": Temperatures(*source)}, "given")
     found = source if isinstance(source, Calibration) else Calibration.load(Path(source))
     if not (found.large.matches(large) and found.small.matches(small)):

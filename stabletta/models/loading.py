@@ -47,7 +47,7 @@ def load(
     preprocessing = preprocessing or source.preprocessing
     network = Network(source.module, preprocessing).cpu().float().eval().requires_grad_(False)
     classes = _count_classes(network, preprocessing, name)
-    known = own_labels or source.labels or unnamed_labels(classes)
+    known = (source.labels or unnamed_labels(classes)) if own_labels is None else own_labels
     if len(known) != classes:
         raise StablettaError(f"{name} has {classes} outputs but {len(known)} class names.")
     return Classifier(name, network, known, preprocessing.framing, choice, micro_batch)

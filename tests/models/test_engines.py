@@ -1,0 +1,88 @@
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+import stabletta
+from stabletta import Preprocessing, StablettaWarning
+from stabletta.framing import Batch
+from stabletta.models.engines import openvino as engine
+
+
+@pytest.fixture(scope="module")
+def pixels(class_folders, tiny_cnn):
+    pictures = map(stabletta.load_image, sorted(class_folders.rglob("*.png")))
+    return Batch.cut(pictures, [tiny_cnn.framing]).pixels(tiny_cnn.framing)
+
+
+@pytest.fixture
+def conversions(monkeypatch, tmp_path):
+    """Starts with an empty cache, and counts the models that are converted."""
+    monkeypatch.setenv("STABLETTA_CACHE", str(tmp_path))
+    calls, convert = [], engine._convert
+    monkeypatch.setattr(engine, "_convert", lambda *arguments: calls.append(1) or convert(*arguments))
+    return calls
+
+
+@pytest.mark.parametrize(("backend", "name"), [("auto", "openvino-fp32"), ("torch", "torch-cpu-fp32")])
+@pytest.mark.parametrize("kind", ["tiny_cnn", "tiny_vit"])
+def test_fast_engines_agree_with_the_module(request, pixels, kind, backend, name):
+    eager = request.getfixturevalue(kind)
+    model = stabletta.load(request.getfixturevalue(f"{kind}_folder"), device="cpu", backend=backend)
+    pixels = pixels[:19, :, : eager.framing.size[0], : eager.framing.size[1]]
+    assert_close(model(pixels), eager(pixels), atol=1e-3, rtol=0)
+    assert_close(model.restricted([4, 1])(pixels), eager(pixels)[:, [4, 1]], atol=1e-3, rtol=0)
+    assert model.engine().name == name
+    assert_close(model.network.state_dict(), eager.network.state_dict(), atol=0, rtol=0)
+
+
+def test_the_compiled_model_is_cached_and_a_damaged_one_is_rebuilt(tiny_cnn_folder, pixels, conversions, tmp_path):
+    def logits():
+        return stabletta.load(tiny_cnn_folder, device="cpu")(pixels)
+
+    first = logits()
+    assert torch.equal(logits(), first) and len(conversions) == 1
+    (blob,) = tmp_path.rglob("*.blob")
+    blob.write_bytes(blob.read_bytes()[:-100])
+    assert torch.equal(logits(), first) and len(conversions) == 2
+    assert torch.equal(logits(), first) and len(conversions) == 2
+
+
+def test_an_unwritable_cache_is_only_a_notice(tiny_cnn_folder, conversions, tmp_path):
+    (tmp_path / "compiled").touch()
+    with pytest.warns(StablettaWarning, match="not cached"):
+        assert stabletta.load(tiny_cnn_folder, device="cpu").engine().name == "openvino-fp32"
+
+
+def test_a_model_that_traces_wrongly_falls_back_with_a_notice(pixels):
+    class Dynamic(nn.Module):
+        def forward(self, pixels):
+            return torch.tensor(pixels.mean((2, 3)).tolist())
+
+    model = stabletta.load(Dynamic(), preprocessing=Preprocessing(32), device="cpu")
+    with pytest.warns(StablettaWarning, match="OpenVINO cannot run this model"):
+        assert_close(model(pixels), model.network(pixels))
+    assert model.engine().name == "torch-cpu-fp32"
+
+
+def test_int8_keeps_nearly_every_answer(tiny_cnn, tiny_cnn_folder, class_folders, pixels, capsys):
+    photos = sorted(class_folders.rglob("*.png"))[::3]
+    model = stabletta.load(tiny_cnn_folder, device="cpu", precision="int8", calibration=photos)
+    logits, exact = model(pixels), tiny_cnn(pixels)
+    assert model.engine().name == "openvino-int8" and not capsys.readouterr().out
+    assert (logits.argmax(-1) == exact.argmax(-1)).float().mean() > 0.9 and (logits - exact).abs().max() > 1e-3
+
+
+def test_running_out_of_memory_halves_the_micro_batch(tiny_cnn, tiny_cnn_folder, pixels):
+    def scarce(_, inputs):
+        if len(inputs[0]) > room:
+            raise torch.OutOfMemoryError
+
+    model, room = stabletta.load(tiny_cnn_folder, device="cpu", backend="eager", micro_batch=32), 5
+    model.network.register_forward_pre_hook(scarce)
+    with pytest.warns(StablettaWarning, match="micro-batch is now"):
+        assert_close(model(pixels), tiny_cnn(pixels), atol=1e-4, rtol=0)
+    assert model.micro_batch == 4
+    room = 0
+    with pytest.warns(StablettaWarning), pytest.raises(torch.OutOfMemoryError):
+        model(pixels)
