@@ -21,11 +21,11 @@ from stabletta.storage import read_json
 
 
 def study(
-    plan: Plan, out: Path, advance: Callable[[float], None], workers: int | None, device: str
+    plan: Plan, out: Path, advance: Callable[[float], None], workers: int | None, device: str, backend: str = "auto"
 ) -> dict[str, TextTable]:
     """One pass serves both analyses, so the second to be asked for is read from `out`."""
     folder, data = ResultFolder(out, plan.settings), Data(plan.data, plan.labels)
-    subject = Subject.load(plan.models[0], plan, data.dataset(CLEAN), {"device": device})
+    subject = Subject.load(plan.models[0], plan, data.dataset(CLEAN), {"device": device, "backend": backend})
     (stream,) = next(streams_by_dataset(plan, data, subject, 0))
     folder.claim("spread", subject.stamp | {"files and labels": stream.dataset.digest}, "weights or data")
     classifier = members(subject.model)[0]

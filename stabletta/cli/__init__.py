@@ -8,7 +8,7 @@ import typer
 import stabletta
 from stabletta.cli import audit, bench, calibrate, corrupt, evaluate, paper, predict, serve, sweep
 from stabletta.cli.terminal import say, show_warning
-from stabletta.errors import StablettaError
+from stabletta.errors import StablettaError, first_line
 
 app = typer.Typer(
     help=stabletta.__doc__,
@@ -45,6 +45,9 @@ def main(arguments: list[str] | None = None) -> None:
         status = app(arguments, prog_name="stabletta", standalone_mode=False)
     except StablettaError as error:
         say(f"Error: {error}")
+        status = 1
+    except OSError as error:
+        say(f"Error: {error.filename}: {error.strerror}" if error.filename else f"Error: {first_line(error)}")
         status = 1
     except typer.TyperException as error:
         message = error.format_message()

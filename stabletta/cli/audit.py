@@ -20,6 +20,7 @@ def audit(
     seed: options.Seed = 0,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
+    backend: options.Backend = "auto",
     workers: options.Workers = None,
 ) -> None:
     """Show how much of StableTTA's gain comes from the order of the data."""
@@ -35,4 +36,4 @@ def audit(
         data, runs, [model], labels, seeds=[seed], batch_size=batch_size, limit=limit, loading={"precision": precision}
     )
     out = out or cache_folder("audits") / f"{seeds.address(repr(plan.settings)):016x}"
-    carry_out(plan, out, lambda summary: [audit_table(summary)], workers=workers, device=device)
+    carry_out(plan, out, lambda summary: [audit_table(summary)], workers=workers, device=device, backend=backend)

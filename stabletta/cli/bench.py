@@ -6,6 +6,7 @@ from typer import Option
 from stabletta import choices
 from stabletta.cli import options
 from stabletta.cli.terminal import print_tables, progress_bar
+from stabletta.errors import StablettaError
 
 
 def bench(
@@ -17,11 +18,15 @@ def bench(
     device: options.Device = "auto",
 ) -> None:
     """Time N views of one image on each of our paths, beside plain PyTorch and ttach."""
+    import timm
+
     from stabletta.benchmark import Bench, random_model
     from stabletta.evaluation.tables import TextTable
     from stabletta.models.devices import device_name
 
     for name in options.listed(model):
+        if random_weights and not timm.is_model(name.removeprefix("timm/")):
+            raise StablettaError(f"timm has no architecture {name!r}. --random-weights takes names like resnet50.")
         with progress_bar("Compiling and timing", rounds) as bar:
             race = Bench(random_model(name) if random_weights else name, device, n)
             rows = race.run(rounds, bar.update)

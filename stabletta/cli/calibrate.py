@@ -31,6 +31,7 @@ def calibrate(
     source: Annotated[str | None, Option(help="How the file names the data. Default: its folder's name.")] = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
+    backend: options.Backend = "auto",
     workers: options.Workers = None,
 ) -> None:
     """Fit a duo's temperatures on 80% of the photos, and report on the rest."""
@@ -51,7 +52,7 @@ def calibrate(
     recipe = fitting.Recipe(fits, conditions(seen, severities), reported, hidden, seed)
     clean, tree = Data(data, labels), Data(imagenet_c) if imagenet_c else None
     count = min(len(clean.dataset()), limit or len(clean.dataset())) if not clean.is_tree else 0
-    pair = [load(name, device=device, precision=precision) for name in (model, small)]
+    pair = [load(name, device=device, precision=precision, backend=backend) for name in (model, small)]
     require_compatible(*pair)
     with progress_bar("Running both models", count * len(recipe.conditions)) as bar:
         photos = Photos.extract(

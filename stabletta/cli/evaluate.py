@@ -6,7 +6,7 @@ from typer import Option
 from stabletta import choices
 from stabletta.cli import options
 from stabletta.cli.options import integers, listed
-from stabletta.errors import require_choice
+from stabletta.errors import StablettaError, require_choice
 
 
 def evaluate(
@@ -68,6 +68,8 @@ def evaluate(
     from stabletta.cli.running import carry_out
     from stabletta.evaluation.plan import Plan, grid
 
+    if fit and not small:
+        raise StablettaError("Temperatures belong to a duo: add --small MODEL.")
     require_choice("reset", reset, choices.RESETS)
     for switch in listed(guard) + listed(eta):
         require_choice("switch", switch, ("on", "off"))

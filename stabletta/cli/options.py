@@ -103,7 +103,7 @@ def loading(
     if architecture is not None:
         arguments["architecture"] = architecture
     if class_names is not None:
-        arguments["labels"] = [line.strip() for line in read_text(class_names).splitlines() if line.strip()]
+        arguments["labels"] = [" ".join(line.split()) for line in read_text(class_names).splitlines() if line.strip()]
     if calibration is not None:
         arguments["calibration"] = [calibration / name for name in list_images(calibration)]
         if not arguments["calibration"]:

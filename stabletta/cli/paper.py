@@ -22,6 +22,7 @@ def paper(
     limit: options.Limit = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
+    backend: options.Backend = "auto",
     workers: options.Workers = None,
 ) -> None:
     """Run an experiment of the StableTTA paper, in its class-sorted order."""
@@ -35,7 +36,7 @@ def paper(
     if experiment in _TABLES:
         chosen = experiments.experiment(experiment)
         plan = Plan(data, dict.fromkeys(orders, chosen.runs), models or chosen.models, seeds=chosen.seeds, **common)  # type: ignore[arg-type]
-        carry_out(plan, out, chosen.tables, workers=workers, device=device)
+        carry_out(plan, out, chosen.tables, workers=workers, device=device, backend=backend)
         return
 
     from stabletta.analysis.study import study
@@ -44,6 +45,6 @@ def paper(
         raise StablettaError(f"{experiment} takes one model and one order.")
     plan = Plan(data, {orders[0]: [PLAIN]}, models or [choices.DEFAULT_MODEL], **common)  # type: ignore[arg-type]
     with progress_bar("Making views", 1) as bar:
-        tables = study(plan, out, bar.update, workers, device)
+        tables = study(plan, out, bar.update, workers, device, backend)
     print_tables([tables[experiment]])
     say(f"The figures are in {out / 'spread.html'}.")

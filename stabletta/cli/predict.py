@@ -1,3 +1,4 @@
+import itertools
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -114,10 +115,14 @@ def predict(
             frames = inputs.classify(predictor, source.pictures(fps, report), bursts)
             yield from stretches.watch(frames) if segments else frames
 
+    pending = records()
+    if (first := next(pending, None)) is None:
+        raise typer.Exit(1)  # Each failure has had its line, and earlier results are not replaced by empty ones.
+    results = itertools.chain([first], pending)
     if out is not None:
-        write_records(out, records())
+        write_records(out, results)
     else:
-        (write_json_lines if as_json else write_csv if as_csv else _print_lines)(sys.stdout, records())
+        (write_json_lines if as_json else write_csv if as_csv else _print_lines)(sys.stdout, results)
     if segments is not None:
         write_records(segments, stretches.records)
     if save_state is not None and tent is not None:
@@ -134,5 +139,4 @@ def _print_lines(_: object, records: Iterable[Record]) -> None:
         if record["method"] != "plain":
             line += f" ({record['method']}; plain: {record['plain_label']} {record['plain_confidence']:.1%})"
         print((line + " overruled" * record["overruled"]).encode(errors="replace").decode(), flush=True)
-    if engines:
-        say(f"Ran on {', '.join(sorted(engines))}.")
+    say(f"Ran on {', '.join(sorted(engines))}.")

@@ -20,7 +20,8 @@ def carry_out(
 
         def advance(share: float, earlier: bool) -> None:
             # Work that was done before, or by another process, must not count towards the speed.
-            bar.initial += share * earlier
+            if earlier and not bar.disable:
+                bar.initial += share
             bar.update(share)
 
         try:

@@ -25,6 +25,7 @@ def pairs(
     seed: options.Seed = 0,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
+    backend: options.Backend = "auto",
     workers: options.Workers = None,
 ) -> None:
     """Rank every pair of M models, from M passes over the data."""
@@ -41,7 +42,7 @@ def pairs(
     clean, candidates, first = Data(data, labels), [], None
     with progress_bar("Running each model", len(names)) as bar:
         for name in names:
-            classifier = load(name, device=device, precision=precision)
+            classifier = load(name, device=device, precision=precision, backend=backend)
             require_compatible(first := first or classifier, classifier)
             photos = Photos.extract(
                 [classifier], clean, [CLEAN], lambda _: None, limit=limit, seed=seed, workers=workers

@@ -37,9 +37,14 @@ def progress_bar(description: str, total: float) -> Iterator["tqdm"]:
     quiet, interval = os.environ.get("RANK", "0") != "0", 0.2 if sys.stderr.isatty() else 30
     # The margin keeps sums of fractions from overshooting.
     with tqdm(
-        None, description, total * 1.000001, bar_format=shape, disable=quiet, mininterval=interval, smoothing=0
+        desc=description,
+        total=total * 1.000001,
+        bar_format=shape,
+        disable=quiet,
+        mininterval=interval,
+        maxinterval=max(10, interval),
+        smoothing=0,
     ) as bar:
-        bar.maxinterval = max(bar.maxinterval, interval)
         yield bar
 
 

@@ -67,7 +67,7 @@ def evaluate(
                 continue
             runner = Runner(plan, subject, folder, processes, workers)
             for streams in streams_by_dataset(plan, data, subject, number):
-                folder.claim(f"model{number}", subject.stamp, "weights or temperatures")
+                folder.claim(f"model{number}", subject.stamp, "weights, preprocessing or temperatures")
                 folder.claim(streams[0].key, {"files and labels": streams[0].dataset.digest}, "data")
                 runner.run(streams, lambda done, earlier: progress(done * share, earlier))
             processes.wait_for_all()

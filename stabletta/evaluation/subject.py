@@ -50,6 +50,10 @@ class Subject:
     def stamp(self) -> dict[str, Any]:
         """What must stay the same for a run to resume."""
         stamp: dict[str, Any] = {"weights": [member.fingerprint for member in members(self.model)]}
+        stamp["preprocessing"] = [
+            repr((member.framing, member.network.mean.flatten().tolist(), member.network.std.flatten().tolist()))
+            for member in members(self.model)
+        ]
         if isinstance(self.model, Duo):
             stamp["temperatures"] = {name: asdict(fit) for name, fit in self.model.calibration.fits.items()}
         return stamp

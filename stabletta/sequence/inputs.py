@@ -10,10 +10,10 @@ from PIL import Image
 
 from stabletta.data.tables import Table
 from stabletta.errors import StablettaError, require_choice, warn
-from stabletta.images import capture_time, list_images, load_image
+from stabletta.images import capture_time, list_files, list_images, load_image
 from stabletta.prediction import Predictor
 from stabletta.records import Record
-from stabletta.sequence.frames import is_animated, is_video, read_frames
+from stabletta.sequence.frames import VIDEO_SUFFIXES, is_animated, is_video, read_frames
 
 Report = Callable[[StablettaError], None]
 Placed = tuple[dict[str, Any], Image.Image]
@@ -48,7 +48,9 @@ def gather(paths: Sequence[Path], sort: str, animations: bool, report: Report) -
     for path in paths:
         if path.is_dir():
             photos = [path / name for name in list_images(path)]
-            clips = [file for file in sorted(path.rglob("[!.]*")) if is_video(file)]
+            clips = [path / name for name in list_files(path, VIDEO_SUFFIXES)]
+            if animations and (animated := dict.fromkeys(filter(is_animated, photos))):
+                photos, clips = [photo for photo in photos if photo not in animated], [*clips, *animated]
             if not photos and not clips:
                 report(StablettaError(f"{path}: the folder holds no images or videos"))
             sources += [Source(photos)] * bool(photos) + [Source([clip], True) for clip in clips]
@@ -77,8 +79,10 @@ def known_groups(groups: str, sources: Sequence[Source]) -> dict[str, str]:
     photos = [photo for source in sources for photo in source.paths]
     if groups == "folder":
         return {str(photo): str(photo.parent) for photo in photos}
-    listed = Table(Path(groups), [photo.resolve().as_posix() for photo in photos]).groups() if photos else {}
-    return {str(photo): listed.get(photo.resolve().as_posix(), str(photo)) for photo in photos}
+    # Only the folder is resolved: a table knows a linked photo by the link's name.
+    names = {str(photo): (photo.parent.resolve() / photo.name).as_posix() for photo in photos}
+    listed = Table(Path(groups), list(dict.fromkeys(names.values()))).groups() if photos else {}
+    return {photo: listed.get(name, photo) for photo, name in names.items()}
 
 
 def classify(predictor: Predictor, placed: Iterable[Placed], groups: dict[str, str] | None = None) -> Iterator[Record]:
