@@ -1,5 +1,6 @@
 """The `stabletta` command. Its modules import torch only once a command runs, so that `--help` is quick."""
 
+import io
 import sys
 import warnings
 
@@ -41,6 +42,9 @@ def _options(_: bool = typer.Option(False, "--version", callback=_print_version,
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Redirected output may have an encoding that lacks some of a name's letters.
+        sys.stdout.reconfigure(errors="replace")
     try:
         status = app(arguments, prog_name="stabletta", standalone_mode=False)
     except StablettaError as error:

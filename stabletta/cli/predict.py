@@ -138,5 +138,5 @@ def _print_lines(_: object, records: Iterable[Record]) -> None:
         line = f"{where}: {record['label']} {record['confidence']:.1%}"
         if record["method"] != "plain":
             line += f" ({record['method']}; plain: {record['plain_label']} {record['plain_confidence']:.1%})"
-        print((line + " overruled" * record["overruled"]).encode(errors="replace").decode(), flush=True)
+        print(line + " overruled" * record["overruled"], flush=True)
     say(f"Ran on {', '.join(sorted(engines))}.")

@@ -3,6 +3,7 @@ import io
 import json
 import os
 import shutil
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import av
@@ -61,6 +62,13 @@ def test_awkward_names_stay_text(predict, paint, tmp_path, monkeypatch):
     printed = [row["file"] for row in csv.DictReader(io.StringIO(predict(*names, "--csv", "-n", 1).out))]
     assert printed == ["'=1+1.png", names[1], "caf?.png"]
     assert f"{names[1]}: red" in predict(*names, "--method", "plain").out
+
+
+def test_output_in_a_narrow_encoding(predict, paint, tmp_path):
+    paint("red", 100).save(tmp_path / "猫.png")
+    with redirect_stdout(io.TextIOWrapper(io.BytesIO(), "ascii")) as output:
+        predict(tmp_path, "--method", "plain")
+    assert b"?.png: red" in output.buffer.getvalue()
 
 
 def test_bad_files_get_a_line_each_and_the_others_go_on(predict, paint, tmp_path):
