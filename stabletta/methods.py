@@ -121,8 +121,8 @@ class Method:
 
 
 def engine_name(method: Method, model: Model) -> str:
-    """The path that a method's forward passes take. What needs a model's insides stays on PyTorch."""
+    """The path that a method's forward passes take. What changes a model's insides stays on PyTorch."""
     reads_features = isinstance(model, Duo) and model.fit == "network" and method.name in ("duo", "coherent")
-    if reads_features or method.name in ("feature-crop", "batch-stats", "tent"):
+    if method.name in ("feature-crop", "batch-stats", "tent"):
         return EagerEngine.name
-    return " + ".join(dict.fromkeys(member.engine().name for member in members(model)))
+    return " + ".join(dict.fromkeys(member.engine(features=reads_features).name for member in members(model)))

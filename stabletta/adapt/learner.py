@@ -21,6 +21,7 @@ class Learner:
     def __init__(self, classifiers: Sequence[Classifier], settings: TentSettings) -> None:
         self.networks: dict[int, Network] = {}
         """The adapting members, by position in the duo."""
+        self._layouts = [classifier.layout for classifier in classifiers]
         self._values: dict[str, torch.Tensor] = {}
         groups: list[dict[str, Any]] = []
         for position, adapts in enumerate(settings.adapts(len(classifiers))):
@@ -49,7 +50,7 @@ class Learner:
         layers = batch_norms(self.networks[position])
         hooks = [layer.register_forward_pre_hook(self._use_batch) for layer in layers]
         try:
-            return self.networks[position](pixels)
+            return self.networks[position](pixels.to(memory_format=self._layouts[position]))
         finally:
             for layer, hook in zip(layers, hooks, strict=True):
                 hook.remove()

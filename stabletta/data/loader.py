@@ -10,11 +10,11 @@ from pathlib import Path
 import torch
 from torch.utils import data
 
-from stabletta.corruptions import corrupt
 from stabletta.data.conditions import CLEAN, Condition
 from stabletta.data.dataset import Dataset
 from stabletta.framing import IMAGENET_C_FRAMING, Batch, Framing
 from stabletta.images import to_tensor
+from stabletta.preparation import prepare
 
 _MOST_WORKERS = 14
 
@@ -52,19 +52,8 @@ class Loader(data.Dataset[Delivery]):
         if self.dataset.cropped:
             crops = [IMAGENET_C_FRAMING.fit(to_tensor(image)) for image in images]
             batch = Batch.fit(torch.stack(crops), self.framings)
-        elif request.condition == CLEAN:
-            batch = Batch.cut(images, self.framings)
         else:
-            clean = Batch.cut(images, [IMAGENET_C_FRAMING])
-            pixels = corrupt(
-                clean.pixels(IMAGENET_C_FRAMING),
-                request.condition.corruption,
-                request.condition.severity,
-                seed=request.seed,
-                identities=clean.identities,
-                frost_textures=self.frost_textures,
-            )
-            batch = Batch.fit(pixels, self.framings)
+            batch = prepare(images, self.framings, request.condition, request.seed, self.frost_textures)
         return Delivery(batch, pictures.read, pictures.failures)
 
     def deliver(self, requests: Iterable[Request], device: torch.device, workers: int | None) -> Iterator[Delivery]:

@@ -97,7 +97,7 @@ class Extraction:
         return repr((stabletta.__version__, self.dataset.digest, files, self.indices.tolist(), self.seed))
 
     def _path(self, stamp: str, classifier: Classifier, condition: Condition) -> Path:
-        engine = "features" if self.features else classifier.engine().name
+        engine = classifier.engine(features=self.features).name, self.features
         normalisation = classifier.network.mean.tolist(), classifier.network.std.tolist()
         key = repr((stamp, classifier.fingerprint, classifier.framing, normalisation, engine, condition))
         return cache_folder("outputs") / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.npy"

@@ -45,9 +45,9 @@ class Experiment:
 
 
 def audit_runs(n: int, k: int, orders: Sequence[str]) -> dict[str, list[Run]]:
-    shared = grid(["stable", "batch-mean", "coherent"], ns=[n], ks=[k], partners=["batch"])
+    shared = grid(["stable", "batch-mean", "coherent"], ns=[n], ks=[k], partners=["batch"], votes=["nss", "logit"])
     reference = grid(["stable"], ns=[n], ks=[k])[1:]
-    return {order: shared[:2] + reference * (order == orders[0]) + shared[2:] for order in orders}
+    return {order: shared[:3] + reference * (order == orders[0]) + shared[3:] for order in orders}
 
 
 def published_table1() -> dict[str, dict[str, str]]:

@@ -1,17 +1,14 @@
 """Thumbnails of images that a method fixed or broke."""
 
-import base64
-import io
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from stabletta.data.loader import Loader, Request
 from stabletta.evaluation.collect import Outcome
 from stabletta.evaluation.plan import Plan
 from stabletta.framing import Framing
-from stabletta.images import to_image
+from stabletta.thumbnails import data_uri
 
 _EACH = 8
 _THUMBNAIL = Framing((160, 160), 160)
@@ -45,13 +42,8 @@ def gallery(plan: Plan, outcome: Outcome, number: int, title: str) -> Gallery:
             index = int(outcome.indices[row])
             if batch := loader[Request([index], stream.condition, stream.seed)].batch:
                 names = (outcome.class_name(of[row]) for of in (outcome.targets, plain.predicted, scores.predicted))
-                found.append(Case(stream.dataset.names[index], data_uri(batch.crops[_THUMBNAIL][0]), *names))
+                found.append(Case(stream.dataset.names[index], data_uri(batch.crops[_THUMBNAIL][0], 160), *names))
         return found
 
     fixed, broken = scores.correct & ~plain.correct, plain.correct & ~scores.correct
     return Gallery(title, cases(np.flatnonzero(fixed)), cases(np.flatnonzero(broken)))
-
-
-def data_uri(pixels: torch.Tensor) -> str:
-    to_image(pixels).save(file := io.BytesIO(), "JPEG", quality=88)
-    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -85,9 +85,10 @@ def compare(
     # Units with the same change and size are interchangeable, so a resample is a multinomial draw over their kinds.
     kinds, counts = np.unique(np.stack([np.bincount(units, change), np.bincount(units)], 1), axis=0, return_counts=True)
     totals = seeds.generator("bootstrap").multinomial(counts.sum(), counts / counts.sum(), _RESAMPLES) @ kinds
+    interval = np.quantile(totals[:, 0] / totals[:, 1], [0.025, 0.975]).tolist()
     return {
         "difference": float(change.mean()),
-        "interval": np.quantile(totals[:, 0] / totals[:, 1], [0.025, 0.975]).tolist(),
+        "interval": interval if counts.sum() > 1 else None,
         "resampled": "images" if batches is None else "batches",
         "fixed": int((change > 0).sum()),
         "broken": int((change < 0).sum()),

@@ -73,8 +73,12 @@ def percent(value: float) -> str:
 def change(comparison: Entry | None) -> str:
     if comparison is None:
         return ""
+    difference = f"{100 * comparison['difference']:+.1f}"
+    # A single batch cannot be resampled.
+    if comparison["interval"] is None:
+        return difference
     low, high = comparison["interval"]
-    return f"{100 * comparison['difference']:+.1f} [{100 * low:+.1f}, {100 * high:+.1f}]"
+    return f"{difference} [{100 * low:+.1f}, {100 * high:+.1f}]"
 
 
 def results_tables(summary: Entry) -> list[TextTable]:
@@ -103,7 +107,7 @@ def audit_table(summary: Entry) -> TextTable:
 
 
 def _gain(run: Entry) -> str:
-    return f"({change(run['vs_plain'])})" if run["vs_plain"] else ""
+    return f"({100 * run['vs_plain']['difference']:+.1f})" if run["vs_plain"] else ""
 
 
 def _stream_table(runs: Sequence[Entry]) -> TextTable:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Protocol
 
@@ -49,8 +50,8 @@ class Classifier:
         self.fingerprint = fingerprint(network.model)
         self.network = network.to(self.device)
         self._choice = choice
-        self._engines: dict[tuple[int, int], Engine] = {}
-        self._lock = threading.Lock()
+        self._engines: dict[tuple[tuple[int, int], bool], Engine] = {}
+        self._lock, self._building = threading.Lock(), threading.Lock()
 
     def __repr__(self) -> str:
         return f"Classifier({self.name!r}, {len(self.labels)} classes, on {self.device})"
@@ -60,29 +61,34 @@ class Classifier:
         return self._in_pieces(lambda piece: self.engine((piece.shape[2], piece.shape[3]))(piece), pixels)
 
     def with_features(self, pixels: Pixels) -> tuple[torch.Tensor, torch.Tensor]:
-        """Logits `[B, C]` and penultimate features `[B, D]`, from one PyTorch pass."""
+        """Logits `[B, C]` and penultimate features `[B, D]`, from one pass."""
+        engine = self.engine(features=True)
         with self._lock:  # The tap keeps the features between its hook and its return.
-            both = self._in_pieces(self._feature_tap, pixels)
+            both = self._in_pieces(engine, pixels)
         return both[:, : len(self.labels)], both[:, len(self.labels) :]
 
     @torch.no_grad()
     def with_batch_statistics(self, pixels: torch.Tensor) -> torch.Tensor:
         """Logits with BatchNorm on the statistics of these very pixels, which therefore go through in one piece."""
         with self._lock:  # The layers' modes are set on the way through.
-            return self._batch_statistics(pixels.to(self.device))
+            return self._batch_statistics(pixels.to(self.device, memory_format=self.layout))
 
     def window_logits(self, pixels: Pixels) -> torch.Tensor:
         """Logits `[windows, B, C]` for `feature-crop`, from one PyTorch pass."""
         return self._in_pieces(self._feature_crop, pixels).transpose(0, 1)
 
-    def engine(self, size: tuple[int, int] | None = None) -> Engine:
-        """The engine for an input size, built on first use."""
-        size = size or self.framing.size
-        with self._lock:
-            if size not in self._engines:
-                weights = f"{self.fingerprint} {[buffer.tolist() for buffer in self.network.buffers(recurse=False)]}"
-                self._engines[size] = build_engine(self.network, weights, self.framing, size, self._choice)
-            return self._engines[size]
+    def engine(self, size: tuple[int, int] | None = None, features: bool = False) -> Engine:
+        """The engine for an input size, built on first use. With `features`, it appends them to the logits."""
+        key = size or self.framing.size, features
+        # Compiling one engine must not hold up those that are ready.
+        if key not in self._engines:
+            with self._building:
+                if key not in self._engines:
+                    network = FeatureTap(self.network, self._blank()) if features else self.network
+                    constants = [buffer.tolist() for buffer in self.network.buffers(recurse=False)]
+                    weights = f"{self.fingerprint} {constants}"
+                    self._engines[key] = build_engine(network, weights, self.framing, key[0], self._choice)
+        return self._engines[key]
 
     def restricted(self, classes: Sequence[int]) -> "Classifier":
         """The same model, choosing only among `classes`; its index i is `classes[i]` here."""
@@ -102,6 +108,15 @@ class Classifier:
         return logits.shape == (1, len(self.labels))
 
     @cached_property
+    def layout(self) -> torch.memory_format:
+        """Channels-last is faster, but fails in a model that calls `view` on a convolution's output."""
+        if self.has_batch_norm and self.device.type != "mps":
+            with suppress(RuntimeError), torch.no_grad():
+                self.network(self._blank().repeat(2, 1, 1, 1).to(memory_format=torch.channels_last))
+                return torch.channels_last
+        return torch.contiguous_format
+
+    @cached_property
     def has_batch_norm(self) -> bool:
         return bool(batch_norms(self.network))
 
@@ -117,10 +132,6 @@ class Classifier:
         with torch.enable_grad(), plain_attention, FlopCounterMode(display=False) as counter:
             self.network(self._blank().requires_grad_())
         return counter.get_total_flops() / 2e9
-
-    @cached_property
-    def _feature_tap(self) -> FeatureTap:
-        return FeatureTap(self.network, self._blank())
 
     @cached_property
     def _feature_crop(self) -> FeatureCrop:

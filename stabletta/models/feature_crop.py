@@ -24,14 +24,21 @@ class FeatureCrop(nn.Module):
         # A hook turns each window into a row of the batch, and the model's own head does the rest.
         if pool := last_called(network, (nn.AdaptiveAvgPool2d, nn.AdaptiveAvgPool1d), example):
             self.network.get_submodule(pool).register_forward_pre_hook(_crop_map)
+        elif getattr(network.model, "global_pool", None) == "avg" and hasattr(network.model, "norm"):
+            # timm's transformers that average their tokens normalise once more after pooling.
+            self.network.get_submodule("model.norm").register_forward_hook(_crop_tokens)
         elif norm := last_called(network, (nn.LayerNorm,), example):
             self.network.get_submodule(norm).register_forward_hook(_crop_tokens)
+        try:
+            with torch.no_grad():
+                rows = len(self.network(example))
+        except RuntimeError as error:
+            raise _unsupported() from error
+        if rows != WINDOWS * len(example) or getattr(network.model, "attn_pool", None) is not None:
+            raise _unsupported()
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        logits = self.network(pixels)
-        if len(logits) != WINDOWS * len(pixels):
-            raise _unsupported()
-        return logits.unflatten(0, (len(pixels), WINDOWS))
+        return self.network(pixels).unflatten(0, (len(pixels), WINDOWS))
 
 
 def _window_means(features: torch.Tensor) -> torch.Tensor:

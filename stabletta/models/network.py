@@ -109,7 +109,11 @@ class FeatureTap(nn.Module):
             raise StablettaError("This model has no linear head whose features JointTempNet could read.")
         self.network = twin(network)
         self._seen: list[torch.Tensor] = []
-        self.network.get_submodule(head).register_forward_pre_hook(lambda _, inputs: self._seen.append(inputs[0]))
+        self.network.get_submodule(head).register_forward_pre_hook(self._keep)
+
+    def _keep(self, _head: nn.Module, inputs: tuple[torch.Tensor]) -> None:
+        """A method, not a closure, so that a copy of the tap listens to its own head."""
+        self._seen.append(inputs[0])
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
         logits = self.network(pixels)

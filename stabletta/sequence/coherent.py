@@ -8,13 +8,16 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 import torch
-from scipy.special import log_softmax
 
 from stabletta.errors import StablettaError, require_range
-from stabletta.sequence.gate import Gate, Rows, novelty
+from stabletta.sequence.gate import Gate, Rows, log_softmax, novelty
 
 # The share of frames that show something else than their burst's subject. It caps what neighbours can overrule.
 _ODD = 0.02
+# The share of the old evidence that an exact copy of a frame replaces.
+_RENEWAL = 0.3
+# Under a half, so that it lowers the confidence of a sure context without overturning it.
+_SHARED_DOUBT = 0.45
 _LIVE_HORIZON = 500
 _PIECE = 4096
 
@@ -71,7 +74,7 @@ class CoherentStream:
     def _release(self, count: int) -> Rows:
         if not count or self._gate is None:
             return np.empty((0, self._classes), np.float32)
-        rows = np.stack(self._waiting)
+        rows = np.array(self._waiting)
         smoothed, beliefs = _forward_backward(rows, self._gate.stay, self._past)
         self._past = rows[count - 1], beliefs[count - 1]
         del self._waiting[:count]
@@ -80,7 +83,7 @@ class CoherentStream:
 
 def smooth(logits: Rows, stay: float) -> Rows:
     """Log-probabilities when a frame keeps the subject of the one before with probability `stay`."""
-    return _forward_backward(logits, stay, None)[0] if stay else log_softmax(logits, axis=1)
+    return _forward_backward(logits, stay, None)[0] if stay else log_softmax(logits)
 
 
 def _smooth_groups(logits: Rows, groups: Sequence[Hashable]) -> Rows:
@@ -98,43 +101,49 @@ def _smooth_groups(logits: Rows, groups: Sequence[Hashable]) -> Rows:
 def _forward_backward(logits: Rows, stay: float, past: tuple[Rows, Rows] | None) -> tuple[Rows, Rows]:
     """Smoothed log-probabilities, and the belief after each frame. `past` is the last frame and belief before these."""
     count, classes = logits.shape
-    # A near-duplicate counts for less as evidence, and is as much less likely to follow a cut.
-    weights = novelty(logits, past[0] if past else None)
-    jumps = np.maximum((1 - stay) * weights, 1e-9).tolist() if stay else [1.0] * count
-    own = log_softmax(logits, axis=1)
+    # A near-duplicate is less likely to follow a cut, and adds little evidence. It also takes the place of some of the
+    # old evidence, so that a still shot ends up with its own answer, no surer than one frame.
+    fresh = novelty(logits, past[0] if past else None)
+    jumps = np.maximum((1 - stay) * fresh, 1e-9).tolist() if stay else [1.0] * count
+    renewed = _RENEWAL * (1 - fresh)
+    weights, kept = fresh + renewed, (1 - renewed).tolist()
+    own = log_softmax(logits)
     evidence = ((1 - _ODD) * np.exp(own) + _ODD / classes) ** weights[:, None]
 
+    def carried(belief: Rows, frame: int) -> Rows:
+        belief = belief if kept[frame] == 1 else belief ** kept[frame]
+        return belief * ((1 - jumps[frame]) / belief.sum()) + jumps[frame] / classes
+
     beliefs = np.empty_like(logits)
-    start = belief = past[1] if past else np.full(classes, 1 / classes, np.float32)
-    for frame, jump in enumerate(jumps):
-        belief = (belief * (1 - jump) + jump / classes) * evidence[frame]
-        belief /= belief.sum()
-        beliefs[frame] = belief
+    start = belief = past[1] if past else np.ones(classes, np.float32)
+    for frame in range(count):
+        beliefs[frame] = belief = carried(belief, frame) * evidence[frame]
     if not stay:
         return own, beliefs
 
     # Each frame's evidence is replaced by its context: what all the other frames say about it.
     future = np.ones(classes, np.float32)
     for frame in reversed(range(count)):
-        jump = jumps[frame]
         message = future * evidence[frame]
-        evidence[frame] = future * ((beliefs[frame - 1] if frame else start) * (1 - jump) + jump / classes)
-        future = message * ((1 - jump) / message.sum()) + jump / classes
+        evidence[frame] = future * carried(beliefs[frame - 1] if frame else start, frame)
+        future = carried(message, frame)
     for first in range(0, count, _PIECE):
         piece = slice(first, first + _PIECE)
-        own[piece] = _posterior(own[piece], evidence[piece], weights[piece])
+        own[piece] = _posterior(own[piece], evidence[piece], weights[piece], fresh[piece])
     return own, beliefs
 
 
-def _posterior(own: Rows, context: Rows, weights: Rows) -> Rows:
+def _posterior(own: Rows, context: Rows, weights: Rows, fresh: Rows) -> Rows:
     """A frame shows the subject that its context points to, or else it is an odd one and speaks for itself."""
     context = context / context.sum(1, keepdims=True)
     alone = np.exp(own)
     odd = _ODD / own.shape[1]
-    odd_share = odd / ((1 - _ODD) * (context * alone).sum(1, keepdims=True) + odd)
+    own_share = odd / ((1 - _ODD) * np.vecdot(context, alone) + odd)
+    # Near-duplicates share their errors, so their agreement earns only part of the confidence.
+    own_share = np.maximum(own_share, _SHARED_DOUBT * (1 - fresh**2))[:, None]
     together = context * np.exp(own * weights[:, None])
     together /= together.sum(1, keepdims=True)
-    return np.log(np.maximum((1 - odd_share) * together + odd_share * alone, 1e-37))
+    return np.log(np.maximum((1 - own_share) * together + own_share * alone, 1e-37))
 
 
 def _rows(logits: torch.Tensor) -> Rows:

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import rel_entr, softmax
 
 Rows = NDArray[np.float32]
 
@@ -16,13 +15,20 @@ _INDEPENDENT_DISTANCE = 0.15
 _FEWEST_CLASSES_FOR_ONE_SUBJECT = 10
 
 
+def log_softmax(logits: Rows) -> Rows:
+    """SciPy's has an overhead that would dominate a live stream, which comes one row at a time."""
+    shifted = logits - logits.max(1, keepdims=True)
+    shifted -= np.log(np.exp(shifted).sum(1, keepdims=True))
+    return shifted
+
+
 def novelty(logits: Rows, previous: Rows | None) -> Rows:
     """How much new evidence each frame brings: 0 for a copy of the frame before, 1 for an independent photo."""
     rows = logits if previous is None else np.concatenate([previous[None], logits])
-    rows = rows - rows.mean(1, keepdims=True)
-    energy = np.einsum("tc,tc->t", rows, rows)
-    distance = 1 - 2 * np.einsum("tc,tc->t", rows[1:], rows[:-1]) / (energy[1:] + energy[:-1] + 1e-12)
-    share = (distance / _INDEPENDENT_DISTANCE).clip(0, 1)
+    rows = rows - rows.sum(1, keepdims=True) / rows.shape[1]
+    energy, step = np.vecdot(rows, rows), rows[1:] - rows[:-1]
+    distance = np.vecdot(step, step) / (energy[1:] + energy[:-1] + 1e-12)
+    share = np.minimum(distance / _INDEPENDENT_DISTANCE, 1)
     return np.concatenate([np.ones(1, np.float32), share]) if previous is None else share
 
 
@@ -32,27 +38,30 @@ class Gate:
     def __init__(self, classes: int, horizon: float = math.inf) -> None:
         """Frames more than about `horizon` ago are forgotten, so that a live stream can change its nature."""
         self._classes, self._horizon = classes, horizon
-        self._previous: tuple[Rows, Rows] | None = None
+        self._previous: tuple[Rows, Rows, Rows] | None = None
         self._frames = self._pairs = self._squared_weights = self._overlap = 0.0
         self._unit_sum, self._mass, self._plausible = np.zeros((3, classes))
         self._likelihood = np.zeros(len(_STAYS))
 
     def add(self, logits: Rows) -> None:
-        probabilities = softmax(logits, axis=1)
-        unit = probabilities / np.linalg.norm(probabilities, axis=1, keepdims=True)
+        probabilities = np.exp(log_softmax(logits))
+        unit = probabilities / np.sqrt(np.vecdot(probabilities, probabilities))[:, None]
         chain, unit_chain = probabilities, unit
         if self._previous is not None:
-            chain, unit_chain = np.vstack([self._previous[0], chain]), np.vstack([self._previous[1], unit_chain])
-        self._previous = probabilities[-1].copy(), unit[-1].copy()
+            chain, unit_chain = np.concatenate([self._previous[0], chain]), np.concatenate([self._previous[1], unit])
+        fresh = novelty(logits, self._previous[2]) if self._previous else novelty(logits, None)[1:]
+        self._previous = probabilities[-1:].copy(), unit[-1:].copy(), logits[-1].copy()
         # How much likelier each pair of neighbours is under "same class" than under "unrelated".
-        ratios = self._classes * np.einsum("tc,tc->t", chain[1:], chain[:-1])
+        ratios = self._classes * np.vecdot(chain[1:], chain[:-1])
 
         kept = math.exp(-len(logits) / self._horizon)
         self._frames = kept * self._frames + len(logits)
         self._squared_weights = kept**2 * self._squared_weights + len(logits)
         self._pairs = kept * self._pairs + len(ratios)
-        self._overlap = kept * self._overlap + float(np.einsum("tc,tc->", unit_chain[1:], unit_chain[:-1]))
-        self._likelihood = kept * self._likelihood + np.log1p(np.outer(ratios - 1, _STAYS)).sum(0)
+        self._overlap = kept * self._overlap + float(np.vdot(unit_chain[1:], unit_chain[:-1]))
+        # Near-duplicates say nothing about how often a real change is a cut.
+        stays = 1 - np.maximum(fresh, 1e-3)[:, None] * (1 - _STAYS)
+        self._likelihood = kept * self._likelihood + np.log1p((ratios[:, None] - 1) * stays).sum(0)
         self._unit_sum = kept * self._unit_sum + unit.sum(0)
         self._mass = kept * self._mass + probabilities.sum(0)
         self._plausible = kept * self._plausible + (probabilities > 1 / self._classes).sum(0)
@@ -66,12 +75,13 @@ class Gate:
 
     def _neighbours_agree(self) -> bool:
         """More than random pairs of this same stream do. Likelihood alone is fooled by a stream of few classes."""
-        random = (self._unit_sum @ self._unit_sum - self._squared_weights) / (self._frames**2 - self._squared_weights)
-        random, near = np.clip([random, self._overlap / self._pairs], 1e-6, 1 - 1e-6)
+        all_overlaps = float(self._unit_sum @ self._unit_sum) - self._squared_weights
+        random = all_overlaps / (self._frames**2 - self._squared_weights)
+        random, near = (min(max(float(share), 1e-6), 1 - 1e-6) for share in (random, self._overlap / self._pairs))
         if near <= random:
             return False
         # Overlaps lie in 0..1, so Chernoff's bound stands in for a permutation test and needs no stored frames.
-        surprise = self._pairs * (rel_entr(near, random) + rel_entr(1 - near, 1 - random))
+        surprise = self._pairs * (near * math.log(near / random) + (1 - near) * math.log((1 - near) / (1 - random)))
         # A few frames can never be significant, so a large effect is enough.
         return bool(surprise > -math.log(_SIGNIFICANCE) or near - random > 0.3 * (1 - random) + 0.05)
 

@@ -38,12 +38,8 @@ def _offline(monkeypatch, tmp_path):
 
 @pytest.fixture(autouse=True)
 def _one_thread(monkeypatch):
-    """On a busy machine, the threads of a tiny model spend most of their time waiting for each other."""
-    before = torch.get_num_threads()
+    """For the commands that run in processes of their own."""
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(before)
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from torch import nn
 
 from stabletta.errors import StablettaError, warn
 from stabletta.models.engines.base import EngineError, probe_pixels, require_agreement
-from stabletta.models.network import Network, twin
+from stabletta.models.network import twin
 from stabletta.paths import cache_folder
 from stabletta.storage import write_bytes
 
@@ -36,7 +36,7 @@ class OpenVinoEngine:
 
     def __init__(
         self,
-        network: Network,
+        network: nn.Module,
         weights: str,
         size: tuple[int, int],
         precision: str,
@@ -94,7 +94,7 @@ class OpenVinoEngine:
         self._queue.set_callback(lambda request, row: np.copyto(row, request.get_output_tensor(0).data[0]))
 
 
-def _convert(network: Network, example: torch.Tensor, samples: torch.Tensor | None) -> Any:
+def _convert(network: nn.Module, example: torch.Tensor, samples: torch.Tensor | None) -> Any:
     with _BUILD_LOCK, warnings.catch_warnings(action="ignore"), torch.no_grad():
         traced = torch.jit.trace(twin(network), example, check_trace=False)
         model = ov.convert_model(traced, example_input=example, input=[list(example.shape)])

@@ -30,12 +30,12 @@ class EagerEngine:
 class TorchEngine:
     """BatchNorm folded into the convolutions, channels-last, and any float precision."""
 
-    def __init__(self, network: Network, device: torch.device, precision: str) -> None:
+    def __init__(self, network: nn.Module, device: torch.device, precision: str) -> None:
         self.name = f"torch-{device.type}-{precision}"
         self._dtype = _DTYPES[precision]
         self._layout = torch.contiguous_format if device.type == "mps" else torch.channels_last
         self._network = twin(network)
-        if any(type(layer) is nn.BatchNorm2d for layer in network.modules()):
+        if isinstance(network, Network) and any(type(layer) is nn.BatchNorm2d for layer in network.modules()):
             with suppress(Exception):  # Tracing fails on dynamic code in many ways; such a model stays unfolded.
                 self._network.model = fuse(twin(network.model), inplace=True)
         self._network.to(dtype=self._dtype, memory_format=self._layout)  # type: ignore[call-overload]

@@ -6,6 +6,7 @@ from functools import partial
 from importlib.util import find_spec
 
 import torch
+from torch import nn
 
 from stabletta.choices import BACKENDS, PRECISIONS
 from stabletta.errors import StablettaError, first_line, require_choice, warn
@@ -13,7 +14,6 @@ from stabletta.framing import Batch, Framing
 from stabletta.images import ImageSource, load_image
 from stabletta.models.engines.base import Engine, probe_pixels, require_agreement
 from stabletta.models.engines.pytorch import EagerEngine, GraphEngine, TorchEngine
-from stabletta.models.network import Network
 from stabletta.paths import example_photos
 
 MAX_CALIBRATION_IMAGES = 256
@@ -40,7 +40,9 @@ class EngineChoice:
         return self.device.type == "cpu" and self.backend in ("auto", "openvino") and find_spec("openvino") is not None
 
 
-def build_engine(network: Network, weights: str, usual: Framing, size: tuple[int, int], choice: EngineChoice) -> Engine:
+def build_engine(
+    network: nn.Module, weights: str, usual: Framing, size: tuple[int, int], choice: EngineChoice
+) -> Engine:
     """The fastest engine that reproduces the network's logits. Each one that cannot gives a notice."""
     eager = EagerEngine(network)
     if choice.backend == "eager":

@@ -1,0 +1,88 @@
+"""Figures of a duo on one image."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import plotly.graph_objects as go
+import torch
+
+from stabletta.duo.temperatures import Temperatures, duo_logits
+from stabletta.figures.style import COLOURS, category, figure, line, text
+
+PLANE = (0.1, 10.0)
+"""The range of temperatures that is drawn."""
+
+_CELLS = 41
+_SYMBOLS = ("circle", "square", "diamond", "star")
+
+
+def temperature_plane(
+    large: torch.Tensor,
+    small: torch.Tensor,
+    chosen: Temperatures,
+    presets: Mapping[str, Temperatures],
+    names: Sequence[str],
+) -> go.Figure:
+    steps = torch.linspace(math.log10(PLANE[0]), math.log10(PLANE[1]), _CELLS)
+    grid = 10 ** torch.stack(torch.meshgrid(steps, steps, indexing="xy"), -1)
+    shares, winners = duo_logits(large, small, grid).softmax(-1).max(-1)
+    traces = []
+    for number, winner in enumerate(winners.unique().tolist()):
+        red, green, blue = bytes.fromhex(category(number)[1:])
+        scale = [[at, f"rgba({red},{green},{blue},{alpha})"] for at, alpha in ((0, 0.15), (1, 0.8))]
+        cells = [
+            [round(share, 2) if share >= 0 else None for share in row]
+            for row in shares.where(winners == winner, -1).tolist()
+        ]
+        name = text(names[winner], 24)
+        traces.append(
+            {
+                "type": "heatmap",
+                "x": steps.tolist(),
+                "y": steps.tolist(),
+                "z": cells,
+                "zmin": 0,
+                "zmax": 1,
+                "name": name,
+            }
+            | {"colorscale": scale, "showscale": False, "hoverongaps": False, "hovertemplate": "%{z:.0%}"}
+        )
+        key = {"symbol": "square", "size": 12, "color": category(number)}
+        traces.append(line(names[winner][:24], [None], [None], "", mode="markers", marker=key, line={}))
+
+    def mark(name: str, pair: Temperatures, marker: Mapping[str, object]) -> dict[str, object]:
+        x, y = ([math.log10(min(max(value, PLANE[0]), PLANE[1]))] for value in (pair.large, pair.small))
+        hover = f"{pair.large:.2f} and {pair.small:.2f}"
+        return line(name, x, y, "", mode="markers", marker=dict(marker), line={}, hovertemplate=hover)
+
+    outlined = {"color": "white", "size": 9, "line": {"color": "#1f2430", "width": 1.5}}
+    traces += [
+        mark(name, pair, outlined | {"symbol": symbol})
+        for (name, pair), symbol in zip(presets.items(), _SYMBOLS, strict=False)
+    ]
+    ring = {"symbol": "circle-open", "size": 22, "color": "#e04b5a", "line": {"width": 3}}
+    traces.append(mark("Yours", chosen, ring) | {"showlegend": False})
+    values = (0.1, 0.3, 1, 3, 10)
+    ticks = {
+        "tickvals": list(map(math.log10, values)),
+        "ticktext": list(map(str, values)),
+        "showgrid": False,
+        "range": [-1.03, 1.03],
+    }
+    return figure(
+        traces, ticks | {"title": "Large model's temperature"}, ticks | {"title": "Small model's temperature"}, 380
+    )
+
+
+def confidence_by_severity(lines: Mapping[str, torch.Tensor], corruption: str, names: Sequence[str]) -> go.Figure:
+    """`lines` holds `[6, C]` logits for `large`, `small` and `duo`."""
+    traces = []
+    for role, logits in lines.items():
+        shares, winners = logits.softmax(-1).max(-1)
+        trace = line(role.capitalize(), range(len(logits)), shares.tolist(), COLOURS[role], mode="lines+markers")
+        trace["marker"] |= {"symbol": ["circle" if winner == winners[0] else "x" for winner in winners], "size": 9}
+        traces.append(
+            trace | {"text": [text(names[winner]) for winner in winners.tolist()], "hovertemplate": "%{text} %{y:.0%}"}
+        )
+    y_axis = {"title": "Confidence in its own answer", "range": [0, 1.03], "tickformat": ".0%"}
+    return figure(traces, {"title": f"Severity of {corruption.replace('_', ' ')}", "dtick": 1}, y_axis, 380)

@@ -1,0 +1,176 @@
+"""The first tab: one photo, its views, their logits and the four votes."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import gradio as gr
+
+from stabletta.choices import VOTES
+from stabletta.figures.voting import logit_map, settling
+from stabletta.markup import part
+from stabletta.ui import controls
+from stabletta.ui.answers import VOTE_NOTES, VOTE_TITLES, Answer, verdict
+from stabletta.ui.controls import MODEL_WORK, REDRAW
+from stabletta.ui.host import Host, title
+from stabletta.ui.sidebar import OPENING_PHOTO, Sidebar
+from stabletta.ui.visit import Visit
+from stabletta.ui.work.scene import Scene
+from stabletta.ui.work.voting import Ballots, Question, gather
+from stabletta.votes import running_vote
+
+MOST_VIEWS = 64
+_END_K_AT_ALL_CLASSES = "(classes, k) => ({__type__: 'update', maximum: classes, value: Math.min(k, classes)})"
+_LESSON = (
+    "Mixing a lone photo with an unrelated one shows how steady the answer is, but does not make it more accurate: "
+    "StableTTA gains only when the partner shows the same kind of thing."
+)
+
+
+class ClassifyTab:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._opening: Ballots | None = None
+
+    def build(self, sidebar: Sidebar, tab: gr.Tab) -> None:
+        answer = controls.html(part("notice", "Classifying…", "calm"), elem_id="answer")
+        controls.html(part("note", _LESSON))
+        with gr.Row():
+            n = controls.slider(1, MOST_VIEWS, Visit.n, "Views (N)", elem_id="n")
+            k = controls.slider(
+                1, 1000, Visit.k, "Logits that NSS keeps in each view (K)", ceiling=math.inf, elem_id="k"
+            )
+        classes = gr.Number(1000, visible="hidden")
+        votes = controls.html(elem_id="votes")
+        controls.heading(
+            "Each view votes",
+            "Each is the photo blended with a partner photo, or with a window of the partner pasted in.",
+        )
+        gallery, pictures = controls.html(elem_id="views"), controls.html(elem_classes="unseen")
+        with gr.Row():
+            with gr.Column():
+                heat = controls.chart(
+                    "Which logits NSS keeps", "Grey cells are outside that view's top K.", elem_id="heat"
+                )
+            with gr.Column():
+                curve = controls.chart(
+                    "How each vote settles", "A cross marks where a vote has another winner.", elem_id="curve"
+                )
+        with gr.Accordion("Model and partner", open=False):
+            model = gr.Dropdown(
+                self._host.model_choices, value=self._host.models[0], label="Model", filterable=False, elem_id="model"
+            )
+            partner = controls.image_input(
+                label="Your own partner, such as a second photo of the same thing", height=200, elem_id="partner"
+            )
+
+        drawn = [answer, votes, gallery, heat, curve]
+        work = self.classify, [sidebar.visit, model, partner, n, k], [*drawn, pictures, classes]
+        settings = MODEL_WORK | {"show_progress": "minimal", "show_progress_on": answer}
+        computing = [
+            *sidebar.serves(tab)(*work, **settings),
+            gr.on([model.change, partner.change], *work, **settings),
+            n.change(self.add_views, [sidebar.visit, n], [*drawn, pictures, classes], **MODEL_WORK),
+        ]
+        gr.on([n.change, k.change], redraw, [sidebar.visit, n, k], drawn, **REDRAW)
+        # A streamed drawing and a slider's can arrive in either order, so one more is made at the end.
+        for event in computing:
+            event.then(settle, [sidebar.visit, n, k], drawn, **REDRAW)
+        classes.change(None, [classes, k], k, js=_END_K_AT_ALL_CLASSES, api_visibility="private")
+
+    @controls.telling_mistakes
+    def classify(
+        self, visit: Visit, model: str, partner: str | None, n: int, k: int, progress: gr.Progress = controls.PROGRESS
+    ) -> Iterator[Any]:
+        if visit.tab != "classify":
+            return
+        if visit.photo is None:
+            visit.ballots = visit.asked = None
+            yield part("notice", "Drop in a photo, or pick an example.", "calm"), "", "", None, None, "", gr.skip()
+            return
+        question = Question(Scene(visit.photo, visit.condition), model, Path(partner) if partner else None)
+        if visit.ballots is None:
+            visit.n, visit.k = n, k
+        if visit.ballots is None or visit.ballots.question != question:
+            visit.ballots = self._opening if self._opening and self._opening.question == question else None
+        if visit.ballots is None:
+            controls.download(self._host, model, progress)
+        else:
+            yield _draw_all(visit, visit.ballots)
+        yield from self._fill(visit, question)
+
+    @controls.telling_mistakes
+    def add_views(self, visit: Visit, n: int) -> Iterator[Any]:
+        if visit.ballots is not None and len(visit.ballots.experts) < n:
+            visit.n = n
+            yield from self._fill(visit, visit.ballots.question)
+
+    def _fill(self, visit: Visit, question: Question) -> Iterator[Any]:
+        """Only one request of a visitor computes at a time, so no view is computed twice."""
+        if visit.asked == question:
+            return
+        visit.asked = question
+        try:
+            while visit.ballots is None or not visit.ballots.covers(visit.n):
+                known = visit.ballots
+                for ballots in gather(self._host, question, visit.n, known):
+                    if visit.asked != question or Scene(visit.photo or Path(), visit.condition) != question.scene:
+                        return
+                    visit.ballots = ballots
+                    yield _draw_all(visit, ballots)
+                    if visit.asked != question:
+                        return
+            if question == Question(Scene(OPENING_PHOTO), self._host.models[0]):
+                self._opening = visit.ballots
+        finally:
+            if visit.asked == question:
+                visit.asked = None
+
+
+def redraw(visit: Visit, n: int, k: int) -> Any:
+    """From stored logits alone."""
+    visit.n, visit.k = n, k
+    return gr.skip() if visit.ballots is None else draw(visit.ballots, n, k)
+
+
+def settle(visit: Visit, n: int, k: int) -> Any:
+    streamed, visit.streamed = visit.streamed, False
+    return redraw(visit, n, k) if streamed else gr.skip()
+
+
+def draw(ballots: Ballots, n: int, k: int) -> tuple[Any, ...]:
+    names, experts = ballots.names, ballots.experts[:n]
+    running = {rule: running_vote(experts, rule, k) for rule in VOTES} if len(experts) else {}
+    final = {rule: running[rule][-1] if running else None for rule in VOTES}
+    plain = Answer.of("Plain", "plain", ballots.plain, names, "one pass, no views")
+    progress = (
+        f"{len(experts)} of {n} views…" if len(experts) < n else f"{n} view{'s' * (n > 1)}, K = {min(k, len(names))}"
+    )
+    stable = Answer.of("StableTTA", "stable", final["nss"], names, progress)
+    scales = Answer.of("Scales", "scales", ballots.scales, names, "4 passes; measured best on single photos")
+    source = f"{title(ballots.question.model)} on {ballots.engine}"
+    headline = part("headline", ballots.seen, [plain, stable, scales], source)
+    columns = [plain, *(Answer.of(VOTE_TITLES[rule], rule, final[rule], names, VOTE_NOTES[rule]) for rule in VOTES)]
+    if not running:
+        return headline, part("columns", columns), part("views", [], n), None, None
+    shares, winners = experts.softmax(-1).max(-1)
+    views = [
+        (names[index], share, index != stable.winner)
+        for index, share in zip(winners.tolist(), shares.tolist(), strict=True)
+    ]
+    votes = part("notice", *verdict(columns)) + part("columns", columns)
+    curves = {VOTE_TITLES[rule]: (rule, running[rule]) for rule in VOTES}
+    return (
+        headline,
+        votes,
+        part("views", views, n),
+        logit_map(experts, k, names),
+        settling(curves, ballots.plain, names),
+    )
+
+
+def _draw_all(visit: Visit, ballots: Ballots) -> tuple[Any, ...]:
+    """The thumbnails travel as a style sheet of their own, so that a redraw need not send them again."""
+    visit.streamed = True
+    return *draw(ballots, visit.n, visit.k), part("view_pictures", ballots.thumbnails), len(ballots.names)

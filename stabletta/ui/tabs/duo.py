@@ -1,0 +1,121 @@
+"""The Duo tab: two models, and the temperatures that shift trust between them."""
+
+from functools import partial
+from typing import Any
+
+import gradio as gr
+
+from stabletta.duo.temperatures import Temperatures, duo_logits
+from stabletta.errors import StablettaError
+from stabletta.figures.duo import PLANE, confidence_by_severity, temperature_plane
+from stabletta.markup import part
+from stabletta.ui import controls
+from stabletta.ui.answers import Answer, verdict
+from stabletta.ui.controls import MODEL_WORK, REDRAW
+from stabletta.ui.host import Host
+from stabletta.ui.sidebar import Sidebar
+from stabletta.ui.visit import Visit
+from stabletta.ui.work.pairing import Ladder, climb
+
+_PRESETS = {"clean": "Clean", "mixed": "Mixed", "oracle": "Oracle", "network": "JointTempNet"}
+_STAND_IN = "fog"
+
+
+def build(host: Host, sidebar: Sidebar, tab: gr.Tab) -> None:
+    if not host.pairs:
+        controls.html(part("notice", "A duo needs two models, and this host offers one.", "calm"))
+        return
+    controls.heading(
+        "Two models, one answer",
+        "Each model's logits are divided by its temperature and then averaged: the hotter a model, the less it counts.",
+    )
+    answers = controls.html(part("notice", "Running both models…", "calm"), elem_id="duo-answers")
+    with gr.Row():
+        large = controls.slider(*PLANE, 1, "Temperature of the large model", 0.01, elem_id="large-temperature")
+        small = controls.slider(*PLANE, 1, "Temperature of the small model", 0.01, elem_id="small-temperature")
+    with gr.Row(elem_classes="buttons"):
+        buttons = {name: gr.Button(label, size="sm") for name, label in _PRESETS.items()}
+    controls.html(
+        part(
+            "note",
+            "Clean was fitted on clean photos, and mixed also on four held-out corruptions. The oracle was fitted on "
+            "the chosen corruption at severity 5. JointTempNet picks a pair for this very image.",
+        )
+    )
+    with gr.Row():
+        with gr.Column():
+            plane = controls.chart(
+                "Which class wins where", "Fainter means less sure. The ring is your pair.", elem_id="plane"
+            )
+        with gr.Column():
+            curve = controls.chart(
+                "How confidence changes with severity",
+                "A cross marks an answer other than at severity 0.",
+                elem_id="nerve",
+            )
+    pair = gr.Dropdown(list(host.pairs), value=next(iter(host.pairs)), label="Pair", filterable=False, elem_id="pair")
+
+    @controls.telling_mistakes
+    def run(visit: Visit, pair: str, large: float, small: float, progress: gr.Progress = controls.PROGRESS) -> Any:
+        if visit.tab != "duo":
+            return gr.skip()
+        if visit.photo is None:
+            visit.ladder = None
+            return part("notice", "Drop in a photo, or pick an example.", "calm"), None, None, large, small
+        known = visit.ladder
+        usual = known.corruption if known else _STAND_IN
+        wanted = visit.photo, pair, visit.condition.corruption if visit.condition.severity else usual
+        if known is not None and (known.photo, known.pair, known.corruption) == wanted:
+            return *redraw(visit, large, small), gr.skip(), gr.skip()
+        controls.download(host, pair, progress)
+        visit.ladder = climb(host, *wanted)
+        if known is None or known.pair != pair:
+            large, small = _preset(visit.ladder.default, visit)
+        return *redraw(visit, large, small), large, small
+
+    drawn = [answers, plane, curve]
+    work = run, [sidebar.visit, pair, large, small], [*drawn, large, small]
+    settings = MODEL_WORK | {"show_progress": "minimal", "show_progress_on": answers}
+    sidebar.serves(tab)(*work, **settings)
+    pair.change(*work, **settings)
+    gr.on([large.change, small.change], redraw, [sidebar.visit, large, small], drawn, **REDRAW)
+    for name, button in buttons.items():
+        button.click(controls.telling_mistakes(partial(_preset, name)), sidebar.visit, [large, small], **REDRAW)
+
+
+def redraw(visit: Visit, large: float, small: float) -> Any:
+    return (
+        gr.skip() if visit.ladder is None else draw(visit.ladder, visit.condition.severity, Temperatures(large, small))
+    )
+
+
+def draw(ladder: Ladder, severity: int, chosen: Temperatures) -> tuple[Any, ...]:
+    together = duo_logits(ladder.large, ladder.small, chosen)
+    lines = {"large": ladder.large, "small": ladder.small, "duo": together}
+    share = chosen.small / (chosen.large + chosen.small)
+    notes = [f"{name}, plain" for name in ladder.pair.split(" + ", 1)] + [
+        f"weights {share:.0%} large, {1 - share:.0%} small"
+    ]
+    columns = [
+        Answer.of(role.capitalize(), role, logits[severity], ladder.names, note)
+        for (role, logits), note in zip(lines.items(), notes, strict=True)
+    ]
+    page = part("notice", *verdict(columns)) + part("columns", columns)
+    if ladder.default == "given":
+        page += part("note", "No temperatures are fitted for this pair, so it starts at 1 and 1.")
+    presets = {_PRESETS[name]: fit for name, fit in ladder.presets(severity).items() if name in _PRESETS}
+    plane = temperature_plane(ladder.large[severity], ladder.small[severity], chosen, presets, ladder.names)
+    return page, plane, confidence_by_severity(lines, ladder.corruption, ladder.names)
+
+
+def _preset(name: str, visit: Visit) -> tuple[float, float]:
+    """Brought within the sliders' range."""
+    presets = visit.ladder.presets(visit.condition.severity) if visit.ladder else {}
+    if name not in presets:
+        if name == "oracle" and not visit.condition.severity:
+            raise StablettaError("The oracle belongs to a corruption: choose one first.")
+        raise StablettaError(f"There are no {_PRESETS[name]} temperatures for this pair and photo.")
+    large, small = (
+        round(min(max(value, PLANE[0]), PLANE[1]), 2) for value in (presets[name].large, presets[name].small)
+    )
+    return large, small
