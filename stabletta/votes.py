@@ -6,7 +6,7 @@ from scipy.special import stdtrit
 from stabletta.choices import VOTES
 from stabletta.errors import require_choice, require_range
 
-# Two-sided 1%: at a looser level, early stopping began to change answers.
+# Two-sided 1%, which is strict because the test is repeated after every few views.
 _SETTLED_QUANTILE = 0.995
 
 

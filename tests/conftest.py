@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -61,12 +60,6 @@ def _threads(request):
 def shared():
     require(SHARED.is_dir(), "the images in ../shared/data")
     return SHARED
-
-
-@pytest.fixture(scope="session")
-def chromium():
-    require(path := shutil.which("chromium") or shutil.which("google-chrome"), "Chromium on PATH")
-    return path
 
 
 @pytest.fixture(scope="session")

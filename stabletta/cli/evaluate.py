@@ -35,6 +35,7 @@ def evaluate(
     temperatures: options.Temperatures = None,
     fit: Annotated[str | None, Option(help=f"Which of a file's temperatures: {', '.join(choices.FITS)}.")] = None,
     mode: Annotated[str, Option(help=f"TENT's modes for a duo: {', '.join(choices.MODES)}, or all.")] = "joint",
+    members: Annotated[bool, Option("--members", help="Also run TENT on each model of the duo alone.")] = False,
     optimizer: options.Optimizer = "adam",
     rate: options.Rate = None,
     small_rate: options.SmallRate = None,
@@ -100,6 +101,7 @@ def evaluate(
         weights=options.weight_ranges(weights) or [None],
         early_stop=early_stop,
         duo=small is not None,
+        members=members,
         fits=listed(fit) or [None],
         tents=tents,
     )

@@ -96,7 +96,7 @@ class Outcome:
     def _baselines(self, run: Run) -> dict[str, int]:
         baselines = {"vs_plain": 0}
         for number, other in enumerate(self.stream.runs):
-            if run.tent is not None and other.fit == run.fit:
+            if run.tent is not None and (other.on, other.fit) == (run.on, run.fit):
                 if other.method.name == "duo":
                     baselines["vs_duo"] = number
                 elif run.learns and other.tent == run.tent.control():

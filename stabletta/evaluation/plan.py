@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -92,6 +92,7 @@ def grid(
     weights: Sequence[tuple[float, float] | None] = (None,),
     early_stop: bool = False,
     duo: bool = False,
+    members: bool = False,
     fits: Sequence[str | None] = (None,),
     tents: Sequence[TentSettings] = (TentSettings(),),
 ) -> list[Run]:
@@ -111,6 +112,10 @@ def grid(
                 runs += [Run(Method("batch-stats"), on, fit, tent.control()) for tent in tents]
             if name != "batch-stats":
                 runs += [Run(method, on, fit, tent) for tent in (tents if name == "tent" else [None])]
+    for tent in tents if duo and members and "tent" in methods else ():
+        alone = replace(tent, mode="joint", small_rate=None, frozen_statistics="source")
+        for on, settings in (("model", alone), ("small", replace(alone, rate=tent.small_rate))):
+            runs += [Run(Method("batch-stats"), on, None, settings.control()), Run(Method("tent"), on, None, settings)]
     return list(dict.fromkeys(runs))
 
 

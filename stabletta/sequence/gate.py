@@ -39,7 +39,7 @@ class Gate:
         """Frames more than about `horizon` ago are forgotten, so that a live stream can change its nature."""
         self._classes, self._horizon = classes, horizon
         self._previous: tuple[Rows, Rows, Rows] | None = None
-        self._frames = self._pairs = self._squared_weights = self._overlap = 0.0
+        self._frames = self._pairs = self._changes = self._squared_weights = self._overlap = 0.0
         self._unit_sum, self._mass, self._plausible = np.zeros((3, classes))
         self._likelihood = np.zeros(len(_STAYS))
 
@@ -58,6 +58,7 @@ class Gate:
         self._frames = kept * self._frames + len(logits)
         self._squared_weights = kept**2 * self._squared_weights + len(logits)
         self._pairs = kept * self._pairs + len(ratios)
+        self._changes = kept * self._changes + float(fresh.sum())
         self._overlap = kept * self._overlap + float(np.vdot(unit_chain[1:], unit_chain[:-1]))
         # Near-duplicates say nothing about how often a real change is a cut.
         stays = 1 - np.maximum(fresh, 1e-3)[:, None] * (1 - _STAYS)
@@ -71,7 +72,8 @@ class Gate:
         """The probability that a frame shows the same subject as the one before; 0 while the gate is shut."""
         if self._pairs < 1 or not (self._neighbours_agree() or self._one_subject()):
             return 0.0
-        return float(_STAYS[self._likelihood.argmax()])
+        # A few changes without a cut do not show that cuts are rare (Laplace's rule of succession).
+        return min(float(_STAYS[self._likelihood.argmax()]), 1 - 1 / (self._changes + 2))
 
     def _neighbours_agree(self) -> bool:
         """More than random pairs of this same stream do. Likelihood alone is fooled by a stream of few classes."""

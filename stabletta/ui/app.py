@@ -1,5 +1,6 @@
 """Assemble the page and serve it."""
 
+import os
 import threading
 from contextlib import suppress
 from importlib import resources
@@ -17,12 +18,12 @@ from stabletta.ui.tabs import adapt, classify, disagreement, duo, evaluate, sequ
 from stabletta.ui.visit import LIFETIME_SECONDS, Visit
 
 _MOST_VISITORS = 200
-_SWEEP_SECONDS = 60
+_SWEEP_SECONDS = 30
 
 
 def build(host: Host) -> gr.Blocks:
     gr.set_static_paths([EXAMPLES])
-    cleaning = (_SWEEP_SECONDS, LIFETIME_SECONDS)
+    cleaning = (_SWEEP_SECONDS, int(os.environ.get("STABLETTA_UPLOAD_SECONDS", LIFETIME_SECONDS)))
     with gr.Blocks(title="stabletta", analytics_enabled=False, delete_cache=cleaning, fill_width=True) as page:
         visit = gr.State(Visit(), time_to_live=LIFETIME_SECONDS)
         controls.html(part("masthead"))

@@ -54,7 +54,7 @@ def plan_views(
         return ViewPlan(partners, whole, no_box, _warp(policy, size, coin, draws))
 
     if policy == "stable":
-        # A stranger that takes half the picture outvotes the image: with 0..1, the reference partner cost 15 points.
+        # The same stranger in every view outvotes the image unless the image keeps most of each blend.
         low, high = weights or ((0.7, 1.0) if partner == "reference" else (0.0, 1.0))
         weight = low + (high - low) * draws[0]
         box = _inner_box(size, whole * (size[0] // 2), whole * (size[1] // 2), draws[1], draws[2])

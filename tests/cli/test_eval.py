@@ -257,3 +257,12 @@ def test_data_that_cannot_be_used(evaluate, tmp_path):
     (tmp_path / "data" / "red" / "a.png").touch()
     assert "No image could be read. red/a.png: the file is empty" in evaluate(data=tmp_path / "data", status=1)
     assert "too long" in evaluate(data=tmp_path / ("x" * 300), out="other", status=1)
+
+
+def test_members_adapt_alone_as_they_would_without_a_duo(evaluate, tiny_vit_folder):
+    options = ["--method", "tent", "--guard", "off", "--corruption", "contrast", "--severity", 1]
+    pair = ["--small", tiny_vit_folder, "--temperatures", "1,1", "--members", "--rate", 0.01, "--small-rate", 0.03]
+    together = {run["on"]: run for run in evaluate(*options, *pair)["runs"] if run["method"] == "tent"}
+    large = evaluate(*options, "--rate", 0.01, out="large")["runs"][-1]
+    assert list(together) == ["duo", "model", "small"] and together["small"]["tent"]["rate"] == 0.03
+    assert (together["model"]["nll"], together["model"]["vs_batch_stats"]) == (large["nll"], large["vs_batch_stats"])

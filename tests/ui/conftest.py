@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -33,10 +35,12 @@ def address(serve, host):
 
 
 @pytest.fixture(scope="module")
-def browser(chromium, address):
+def browser(address):
     """After the server has started, since Playwright takes over this thread's event loop."""
     expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:
+        # Without one on PATH, Playwright takes its own, which `make test` installs.
+        chromium = shutil.which("chromium") or shutil.which("google-chrome")
         yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
 
 

@@ -167,7 +167,9 @@ def test_a_burst_is_cut_into_its_segments(visit, class_folders, tiny_cnn, tmp_pa
     open_tab(page, "Sequence")
     expect(page.locator("#film img")).to_have_count(48)
     photos = [photo for name in ("red", "blue") for photo in sorted((class_folders / name).iterdir())]
-    runs = [label for label, _ in itertools.groupby(one.label for one in stabletta.predict(photos, tiny_cnn, "coherent"))]
+    runs = [
+        label for label, _ in itertools.groupby(one.label for one in stabletta.predict(photos, tiny_cnn, "coherent"))
+    ]
     upload(page, "clip", *(shutil.copy(photo, tmp_path / f"frame{at}.png") for at, photo in enumerate(photos)))
     expect(page.locator("#film img")).to_have_count(24)
     segments = page.locator("#film-tables table").last.locator("tbody tr")

@@ -16,7 +16,7 @@ PRESETS: dict[str, list[float]] = {
     "All agree": [4, 2, 1, 3, 2, 0, 4, 1, 2],
     "One loud expert": [3, 2, 0, 3, 2, 0, 0, 8, 1],
     "A steady runner-up": [6, 5, 0, 0, 5, 6, 7, 5, 0],
-    "Three different winners": [4, 3, 3.5, 4, 3, 3.5, -4, 5, 4.5],
+    "Three different winners": [5, 4.5, 3, 5, 0, 4.5, -6, 7, 5],
 }
 _OPENING, _OPENING_K = "A steady runner-up", 1
 

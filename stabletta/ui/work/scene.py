@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 
 from stabletta.data.conditions import CLEAN, Condition
+from stabletta.errors import StablettaError
 from stabletta.framing import Batch, Framing
 from stabletta.images import load_image
 from stabletta.preparation import prepare
@@ -24,6 +25,8 @@ class Scene:
 
 def open_upload(path: Path) -> Image.Image:
     """Messages name the visitor's file, not its place on the server."""
+    if not path.exists():
+        raise StablettaError(f"{path.name} is no longer on the server. Upload it again.")
     return load_image(path, name=path.name)
 
 
