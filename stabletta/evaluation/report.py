@@ -35,14 +35,16 @@ def render_report(summary: Entry, headline: Sequence[TextTable], galleries: Sequ
         return [run for stream in streams if all(stream[0][key] == first[key] for key in keys) for run in stream]
 
     overview: dict[str, go.Figure | None] = {}
+    costs: dict[str, go.Figure | None] = {}
     if len({(run["corruption"], run["severity"]) for run in runs}) > 1:
         title = f"Where {first['model']} suffers, and what helps (order {first['order']})"
         overview[title] = results.accuracy_by_corruption(like_the_first("model", "order", "seed"))
     alike = like_the_first("order", "seed", "corruption", "severity")
     where = f"order {first['order']}, {first['corruption']}"
-    overview[f"What accuracy costs in compute ({where})"] = results.accuracy_against_cost(alike, "gflops")
-    overview[f"What accuracy costs in parameters ({where})"] = results.accuracy_against_cost(alike, "parameters")
-    sections = [Section("Summary", [*headline, *tables[len(streams) :]])] if headline or summary["means"] else []
+    costs[f"What accuracy costs in compute ({where})"] = results.accuracy_against_cost(alike, "gflops")
+    costs[f"What accuracy costs in parameters ({where})"] = results.accuracy_against_cost(alike, "parameters")
+    opening = [*headline, *tables[len(streams) :]]
+    sections = [Section("Summary", opening, overview)] if opening or overview else []
     for number, (stream, table) in enumerate(zip(streams, tables, strict=False)):
         charts = {}
         if number < _MOST_STREAMS_DRAWN:
@@ -50,7 +52,8 @@ def render_report(summary: Entry, headline: Sequence[TextTable], galleries: Sequ
             charts["Does suppressing logits help?"] = results.accuracy_against(stream, "k")
             charts["Above the diagonal a method is too modest; below it, too sure"] = results.reliability(stream)
         sections.append(Section(conditions_line(stream[0]), [TextTable("", table.headings, table.rows)], charts))
-    sections.append(Section("Overview", charts=overview))
+    if any(chart is not None for chart in costs.values()):
+        sections.append(Section("Cost", charts=costs))
     return _page("Evaluation report", sections, summary=summary, galleries=galleries)
 
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from statistics import fmean
 
 import plotly.graph_objects as go
 
@@ -10,6 +11,7 @@ from stabletta.figures.style import COLOURS, DASHES, GREY, Trace, figure, line, 
 
 _TOP1 = {"title": "Top-1", "tickformat": ".1~%"}
 _MOST_LINES = 8
+_FEWEST_IN_A_BIN = 10
 
 
 def accuracy_against(runs: Sequence[Entry], setting: str) -> go.Figure | None:
@@ -33,7 +35,7 @@ def reliability(runs: Sequence[Entry]) -> go.Figure:
     """For plain and the most accurate of the others."""
     traces = [line("perfect", [0, 1], [0, 1], GREY, "dot", showlegend=False, opacity=0.5)]
     for run in [runs[0], *sorted(runs[1:], key=lambda run: -run["top1"])[:3]]:
-        bins = run["reliability"]
+        bins = _pooled(run["reliability"])
         confidence, accuracy = ([one[key] for one in bins] for key in ("confidence", "accuracy"))
         trace = _method_line(run_label(run), run, confidence, accuracy, earlier=traces)
         trace["marker"]["size"] = [4 + 18 * (one["images"] / run["images"]) ** 0.5 for one in bins]
@@ -42,8 +44,8 @@ def reliability(runs: Sequence[Entry]) -> go.Figure:
     return figure(traces, {"title": "Confidence", **unit}, {"title": "Accuracy", **unit}, 400)
 
 
-def accuracy_against_cost(runs: Sequence[Entry], cost: str) -> go.Figure:
-    """One point per model and method. `cost` is `parameters` or `gflops`."""
+def accuracy_against_cost(runs: Sequence[Entry], cost: str) -> go.Figure | None:
+    """One point per model and method. `cost` is `parameters` or `gflops`. None if all cost the same."""
     series = defaultdict(list)
     for run in runs:
         series[run_label(run)].append(run)
@@ -57,6 +59,8 @@ def accuracy_against_cost(runs: Sequence[Entry], cost: str) -> go.Figure:
         trace = _method_line(name, group[0], x, [run["top1"] for run in group], earlier=traces)
         trace["marker"] |= {"size": 11, "symbol": DASHES.index(trace["line"]["dash"])}
         traces.append(trace | {"mode": "markers", "text": [text(run["model"]) for run in group]})
+    if len({x for trace in traces for x in trace["x"]}) == 1:
+        return None
     title = "GFLOPs per image, forward passes only" if cost == "gflops" else "Parameters, millions"
     x_axis = {"title": title, "type": "log", "dtick": "D2", "minorloglabels": "complete"}
     return figure(traces, x_axis if cost == "gflops" else {"title": title, "rangemode": "tozero"}, _TOP1, 400)
@@ -79,7 +83,8 @@ def audit_bars(runs: Sequence[Entry]) -> go.Figure:
     """Each method's change against plain, in each order, with its 95% interval."""
     traces = []
     for name in dict.fromkeys(run_label(run, ["n", "k"]) for run in runs if run["leakage"]):
-        group = [run for run in runs if run_label(run, ["n", "k"]) == name]
+        # One run per order, the same as in the table: two bars in one place would be stacked.
+        group = list({run["order"]: run for run in runs if run_label(run, ["n", "k"]) == name}.values())
         gains = [100 * run["vs_plain"]["difference"] for run in group]
         lows, highs = ([100 * run["vs_plain"]["interval"][end] for run in group] for end in (0, 1))
         errors = {
@@ -92,6 +97,23 @@ def audit_bars(runs: Sequence[Entry]) -> go.Figure:
         )
     y_axis = {"title": "Top-1 against plain, points", "zeroline": True, "zerolinecolor": GREY}
     return figure(traces, {"title": "Order of the images"}, y_axis, 340)
+
+
+def _pooled(bins: Sequence[Entry]) -> list[Entry]:
+    """Joins sparse neighbours, since bins of one or two images zigzag between 0 and 100%."""
+    groups: list[list[Entry]] = []
+    for one in reversed(bins):
+        if not groups or sum(other["images"] for other in groups[-1]) >= _FEWEST_IN_A_BIN:
+            groups.append([])
+        groups[-1].append(one)
+    if len(groups) > 1 and sum(one["images"] for one in groups[-1]) < _FEWEST_IN_A_BIN / 2:
+        groups[-2:] = [groups[-2] + groups[-1]]
+    pooled: list[Entry] = []
+    for group in reversed(groups):
+        weights = [one["images"] for one in group]
+        means = {key: fmean([one[key] for one in group], weights) for key in ("confidence", "accuracy")}
+        pooled.append(means | {"images": sum(weights)})
+    return pooled
 
 
 def _method_line(name: str, run: Entry, x: Sequence[object], y: Sequence[float], earlier: Sequence[Trace]) -> Trace:
