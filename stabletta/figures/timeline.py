@@ -49,9 +49,10 @@ def timeline(
         "tickvals": [row + 0.4 for row in range(len(rows))],
         "ticktext": list(reversed(list(rows))),
         "showgrid": False,
+        "ticklabelstandoff": 6,
     }
     shapes = [dashed | {"x0": cut + 0.5, "x1": cut + 0.5} for cut in cuts]
     frames = {"title": "Frame", "showgrid": False, "tickformat": "d"} | (
         {"dtick": 1} if max(map(len, rows.values())) < 10 else {}
     )
-    return figure(traces, frames, methods | {"range": [0, len(rows)]}, 300, barmode="overlay", shapes=shapes)
+    return figure(traces, frames, methods | {"range": [0, len(rows)]}, 340, barmode="overlay", shapes=shapes)

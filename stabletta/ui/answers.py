@@ -31,7 +31,7 @@ class Answer:
 
 VOTE_TITLES = {"hard": "Hard vote", "soft": "Soft vote", "logit": "Logit average", "nss": "NSS"}
 VOTE_NOTES = {
-    "hard": "each view's top class",
+    "hard": "top classes; soft breaks ties",
     "soft": "mean probability",
     "logit": "mean logit",
     "nss": "mean of top-K logits",

@@ -33,7 +33,7 @@ class Sidebar:
                     elem_id="photo",
                     sources=["upload", "clipboard", "webcam"],
                 )
-                problem = controls.html(elem_id="photo-problem")
+                problem, preview = controls.html(elem_id="photo-problem"), controls.html(elem_classes="unseen")
                 examples = gr.Gallery(
                     [str(path) for path in example_photos()],
                     columns=7,
@@ -56,7 +56,7 @@ class Sidebar:
         triggers = [page.load, self._photo.change, self._corruption.change, self._severity.change]
         self._inputs, self._outputs = (
             [visit, self._photo, self._corruption, self._severity],
-            [visit, comparison, problem],
+            [visit, comparison, problem, preview],
         )
         self._changed = gr.on(triggers, _set_scene, self._inputs, self._outputs, **REDRAW)
 
@@ -80,7 +80,7 @@ def _pick_example(event: gr.SelectData) -> str:
 
 
 @controls.telling_mistakes
-def _set_scene(visit: Visit, photo: str | None, corruption: str, severity: int) -> tuple[Visit, str, str]:
+def _set_scene(visit: Visit, photo: str | None, corruption: str, severity: int) -> tuple[Visit, str, str, str]:
     (condition,) = conditions([corruption], [severity])
     path = Path(photo) if photo else None
     try:
@@ -88,6 +88,7 @@ def _set_scene(visit: Visit, photo: str | None, corruption: str, severity: int) 
         crops = [data_uri(scene.batch([IMAGENET_C_FRAMING]).crops[IMAGENET_C_FRAMING][0]) for scene in scenes]
     except StablettaError as error:
         visit.photo, visit.condition = None, condition
-        return visit, "", part("notice", str(error), "problem")
+        return visit, "", part("notice", str(error), "problem"), ""
     visit.photo, visit.condition = path, condition
-    return visit, part("comparison", *crops, str(condition).replace("_", " ")) if len(crops) == 2 else "", ""
+    comparison = part("comparison", *crops, str(condition).replace("_", " ")) if len(crops) == 2 else ""
+    return visit, comparison, "", part("preview", crops[0]) if crops else ""

@@ -37,6 +37,8 @@ class Visit:
     asked: object = None
     """The latest request of the first tab; work on an older one stops."""
     ladder: Ladder | None = None
+    paired: object = None
+    """The latest request of the Duo tab; the result of an older one is dropped."""
     course: Course | None = None
     running: object = None
     """The adaptation that may go on."""

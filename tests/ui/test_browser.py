@@ -192,5 +192,14 @@ def test_a_zip_gives_a_report(visit, class_folders, tmp_path):
     expect(report.locator(".js-plotly-plot").first).to_be_visible()
 
 
-def test_a_phone_needs_no_sideways_scrolling(visit):
-    assert visit(width=390).evaluate("document.documentElement.scrollWidth") <= 390
+def test_a_phone_shows_every_tab_the_corruption_and_any_format(visit, paint, tmp_path):
+    page = visit(width=390)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    expect(page.get_by_role("tab")).to_have_count(6)
+    for part in ("#corruption", ".headline"):
+        expect(page.locator(part)).to_be_in_viewport()
+    paint("red", 0).save(tmp_path / "red.tif")
+    upload_photo(page, tmp_path / "red.tif")
+    expect(page.locator(".headline")).to_be_visible()
+    stand_in = page.locator("#photo img").evaluate("image => getComputedStyle(image, '::before').backgroundImage")
+    assert "data:image" in stand_in

@@ -5,6 +5,7 @@ import pickle
 import zipfile
 from dataclasses import replace
 
+import gradio as gr
 import plotly.graph_objects as go
 import pytest
 import torch
@@ -12,6 +13,7 @@ import torch
 from stabletta import StablettaError
 from stabletta.data.conditions import CLEAN, Condition
 from stabletta.duo.temperatures import Temperatures
+from stabletta.figures import results
 from stabletta.models.classifier import Classifier
 from stabletta.ui.tabs import adapt, classify, disagreement, duo, sequence
 from stabletta.ui.visit import Visit
@@ -59,6 +61,23 @@ def test_work_on_an_older_photo_never_lands(host, photo):
     list(tab.classify(visit, host.models[0], None, 32, 3))
     list(older)
     assert visit.ballots.question.scene.photo == visit.photo and len(visit.ballots.experts) == 32
+
+
+def test_an_older_models_work_cannot_land_during_a_download(host, photo, monkeypatch):
+    tab, visit = classify.ClassifyTab(host), Visit(photo=photo)
+    older = tab.classify(visit, host.models[0], None, 2, 3)
+    next(older)
+    monkeypatch.setattr(classify.controls, "download", lambda *_: list(older))
+    list(tab.classify(visit, host.models[1], None, 2, 3))
+    assert visit.ballots.question.model == host.models[1]
+
+
+def test_a_bad_partner_replaces_the_answer(host, photo, tmp_path):
+    (tmp_path / "notes.jpg").write_text("no picture")
+    stages = classify.ClassifyTab(host).classify(Visit(photo=photo), host.models[0], str(tmp_path / "notes.jpg"), 2, 3)
+    assert "Partner notes.jpg: not an image" in next(stages)[0]
+    with pytest.raises(gr.Error):
+        next(stages)
 
 
 def test_the_heat_map_greys_what_nss_suppresses_and_names_stay_text(host, photo):
@@ -111,6 +130,28 @@ def test_stop_and_start_continue_the_same_stream(host, photo):
     assert halted.course.history == whole.course.history
     adapt.forget(halted)
     assert halted.course is None
+
+
+def test_reset_has_the_last_word_and_an_idle_stop_says_nothing(host, photo):
+    run = start(host, visit := Visit(photo=photo), 3)
+    next(run)
+    cleared = adapt.forget(visit)
+    assert next(run) == cleared
+    list(start(host, visit, 1))
+    assert adapt.halt(visit) == gr.skip()
+
+
+def test_sparse_confidence_bins_are_pooled():
+    bins = [{"images": 1, "confidence": at / 20, "accuracy": at % 2} for at in range(12)]
+    bins.append({"images": 88, "confidence": 0.95, "accuracy": 0.9})
+    run = {"method": "plain", "on": "model", "images": 100, "reliability": bins}
+    assert list(results.reliability([run]).data[1].y) == [0.5, 0.9]
+
+
+def test_the_audit_has_one_bar_for_each_method_and_order():
+    run = {"method": "stable", "order": "sorted", "leakage": {"same_label": 1}}
+    runs = [run | {"n": n, "vs_plain": {"difference": n / 100, "interval": [0, 1]}} for n in (2, 4)]
+    assert list(results.audit_bars(runs).data[0].y) == [4]
 
 
 def test_a_long_sequence_is_refused_and_a_bad_frame_is_named(host, paint, photo, tmp_path):

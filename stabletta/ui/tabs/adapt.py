@@ -27,7 +27,7 @@ from stabletta.ui.work.adapting import BATCH, MOST_UPLOADS, Lesson, Update, teac
 _STAND_IN = Condition("fog", 5)
 _MOST_HISTORY = 200
 _WAITING = "waiting"
-_READY = "Press Start. Choose a corruption in the picker; without one, the demo stream gets fog at severity 5."
+_READY = "Press Start. Unless you choose a corruption, the demo stream gets fog at severity 5."
 _SOURCES = {
     "demo": "a demo stream of crops from the example photos",
     "uploads": "your images",
@@ -115,13 +115,18 @@ def adapt(
         host.download(subject, lambda *_: None)
         for update in teach(host, lesson, range(first, first + batches), course.state):
             if visit.running is not ticket:
-                return
+                break
             course.state, course.batches = update.state, course.batches + 1
             course.history = [*course.history[1 - _MOST_HISTORY :], dict(update.readings)]
             alarms += update.alarms
             yield _draw(lesson, course, update, first + batches, alarms)
     except StablettaError as error:
         yield part("notice", str(error), "problem"), gr.skip(), gr.skip()
+    # A drawing that was on its way may have covered what Stop or Reset showed.
+    if visit.running is None:
+        yield forget(visit) if visit.course is None else (_stopped(visit), gr.skip(), gr.skip())
+    elif visit.running is ticket:
+        visit.running = None
 
 
 def take_ticket(visit: Visit) -> tuple[Visit, str]:
@@ -130,10 +135,16 @@ def take_ticket(visit: Visit) -> tuple[Visit, str]:
     return visit, part("notice", "Preparing the first batch…", "calm")
 
 
-def halt(visit: Visit) -> str:
-    visit.running = None
-    done = visit.course.batches if visit.course else 0
-    return part("notice", f"Stopped after {done} batch{'es' * (done != 1)}. Start goes on from here.", "calm")
+def halt(visit: Visit) -> Any:
+    was_running, visit.running = visit.running is not None, None
+    return _stopped(visit) if was_running else gr.skip()
+
+
+def _stopped(visit: Visit) -> str:
+    if visit.course is None or not (done := visit.course.batches):
+        return part("notice", f"Stopped before the first batch. {_READY}", "calm")
+    goes_on = " Start goes on from here." * (len(visit.course.lesson.settings) == 1)
+    return part("notice", f"Stopped after {done} batch{'es' * (done != 1)}.{goes_on}", "calm")
 
 
 def forget(visit: Visit) -> tuple[Any, ...]:

@@ -8,6 +8,7 @@ from typing import Any
 import gradio as gr
 
 from stabletta.choices import VOTES
+from stabletta.errors import StablettaError
 from stabletta.figures.voting import logit_map, settling
 from stabletta.markup import part
 from stabletta.ui import controls
@@ -23,8 +24,8 @@ from stabletta.votes import running_vote
 MOST_VIEWS = 64
 _END_K_AT_ALL_CLASSES = "(classes, k) => ({__type__: 'update', maximum: classes, value: Math.min(k, classes)})"
 _LESSON = (
-    "Mixing a lone photo with an unrelated one shows how steady the answer is, but does not make it more accurate: "
-    "StableTTA gains only when the partner shows the same kind of thing."
+    "StableTTA votes over N views, each a mix of your photo and a partner photo. An unrelated partner shows how steady "
+    "the answer is, but does not make it more accurate: that takes a partner that shows the same kind of thing."
 )
 
 
@@ -38,10 +39,12 @@ class ClassifyTab:
         controls.html(part("note", _LESSON))
         with gr.Row():
             n = controls.slider(1, MOST_VIEWS, Visit.n, "Views (N)", elem_id="n")
-            k = controls.slider(
-                1, 1000, Visit.k, "Logits that NSS keeps in each view (K)", ceiling=math.inf, elem_id="k"
-            )
+            k = controls.slider(1, 1000, Visit.k, "Logits kept in each view (K)", ceiling=math.inf, elem_id="k")
         classes = gr.Number(1000, visible="hidden")
+        controls.heading(
+            "Four ways to count the same views",
+            "StableTTA's way is NSS: it keeps each view's K largest logits, flattens the rest and takes the mean.",
+        )
         votes = controls.html(elem_id="votes")
         controls.heading(
             "Each view votes",
@@ -61,9 +64,8 @@ class ClassifyTab:
             model = gr.Dropdown(
                 self._host.model_choices, value=self._host.models[0], label="Model", filterable=False, elem_id="model"
             )
-            partner = controls.image_input(
-                label="Your own partner, such as a second photo of the same thing", height=200, elem_id="partner"
-            )
+            controls.html(part("note", "Try a second photo of the same thing as the partner."))
+            partner = controls.image_input(label="Your own partner", height=200, elem_id="partner")
 
         drawn = [answer, votes, gallery, heat, curve]
         work = self.classify, [sidebar.visit, model, partner, n, k], [*drawn, pictures, classes]
@@ -87,18 +89,26 @@ class ClassifyTab:
             return
         if visit.photo is None:
             visit.ballots = visit.asked = None
-            yield part("notice", "Drop in a photo, or pick an example.", "calm"), "", "", None, None, "", gr.skip()
+            yield _only_notice("Drop in a photo, or pick an example.", "calm")
             return
         question = Question(Scene(visit.photo, visit.condition), model, Path(partner) if partner else None)
         if visit.ballots is None:
             visit.n, visit.k = n, k
+        if visit.asked != question:
+            # Older work must stop now, or its ballots could land during the download and pass for these.
+            visit.asked = None
         if visit.ballots is None or visit.ballots.question != question:
             visit.ballots = self._opening if self._opening and self._opening.question == question else None
-        if visit.ballots is None:
-            controls.download(self._host, model, progress)
-        else:
-            yield _draw_all(visit, visit.ballots)
-        yield from self._fill(visit, question)
+        try:
+            if visit.ballots is None:
+                controls.download(self._host, model, progress)
+            else:
+                yield _draw_all(visit, visit.ballots)
+            yield from self._fill(visit, question)
+        except StablettaError as error:
+            # The earlier answer must go. The toast stays too, since the partner and the model are set far below.
+            yield _only_notice(str(error), "problem")
+            raise
 
     @controls.telling_mistakes
     def add_views(self, visit: Visit, n: int) -> Iterator[Any]:
@@ -111,6 +121,8 @@ class ClassifyTab:
         if visit.asked == question:
             return
         visit.asked = question
+        if visit.ballots is not None and visit.ballots.question != question:
+            visit.ballots = None
         try:
             while visit.ballots is None or not visit.ballots.covers(visit.n):
                 known = visit.ballots
@@ -168,6 +180,10 @@ def draw(ballots: Ballots, n: int, k: int) -> tuple[Any, ...]:
         logit_map(experts, k, names),
         settling(curves, ballots.plain, names),
     )
+
+
+def _only_notice(text: str, tone: str) -> tuple[Any, ...]:
+    return part("notice", text, tone), "", "", None, None, "", gr.skip()
 
 
 def _draw_all(visit: Visit, ballots: Ballots) -> tuple[Any, ...]:

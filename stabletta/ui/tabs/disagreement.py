@@ -29,7 +29,7 @@ def build() -> None:
     with gr.Row(elem_classes="buttons"):
         buttons = {name: gr.Button(name, size="sm") for name in PRESETS}
     logits, opening = [], iter(PRESETS[_OPENING])
-    with gr.Row():
+    with gr.Row(elem_id="toy-experts"):
         for expert in range(1, 4):
             with gr.Column(min_width=220), gr.Group():
                 logits += [controls.slider(-10, 10, next(opening), f"Expert {expert}: {name}", 0.5) for name in CLASSES]

@@ -60,17 +60,22 @@ def build(host: Host, sidebar: Sidebar, tab: gr.Tab) -> None:
         if visit.tab != "duo":
             return gr.skip()
         if visit.photo is None:
-            visit.ladder = None
-            return part("notice", "Drop in a photo, or pick an example.", "calm"), None, None, large, small
+            visit.ladder = visit.paired = None
+            return part("notice", "Drop in a photo, or pick an example.", "calm"), None, None, gr.skip(), gr.skip()
         known = visit.ladder
         usual = known.corruption if known else _STAND_IN
         wanted = visit.photo, pair, visit.condition.corruption if visit.condition.severity else usual
+        visit.paired = wanted
         if known is not None and (known.photo, known.pair, known.corruption) == wanted:
             return *redraw(visit, large, small), gr.skip(), gr.skip()
         controls.download(host, pair, progress)
-        visit.ladder = climb(host, *wanted)
-        if known is None or known.pair != pair:
-            large, small = _preset(visit.ladder.default, visit)
+        ladder = climb(host, *wanted)
+        if visit.paired != wanted:
+            return gr.skip()
+        visit.ladder = ladder
+        if known is not None and known.pair == pair:
+            return *redraw(visit, large, small), gr.skip(), gr.skip()
+        large, small = _preset(ladder.default, visit)
         return *redraw(visit, large, small), large, small
 
     drawn = [answers, plane, curve]
@@ -110,7 +115,9 @@ def draw(ladder: Ladder, severity: int, chosen: Temperatures) -> tuple[Any, ...]
 
 def _preset(name: str, visit: Visit) -> tuple[float, float]:
     """Brought within the sliders' range."""
-    presets = visit.ladder.presets(visit.condition.severity) if visit.ladder else {}
+    if visit.ladder is None:
+        raise StablettaError("The presets need both models' answers for a photo first.")
+    presets = visit.ladder.presets(visit.condition.severity)
     if name not in presets:
         if name == "oracle" and not visit.condition.severity:
             raise StablettaError("The oracle belongs to a corruption: choose one first.")

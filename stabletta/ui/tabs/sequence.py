@@ -103,7 +103,7 @@ def draw(film: Film, origin: str) -> tuple[Any, ...]:
         for method, track in tracks.items()
     ]
     segments = [
-        [names[smooth[start]], f"{start + 1}–{end}", str(sum(overruled[start:end]))]
+        [names[smooth[start]], f"{start + 1}–{end}" if end > start + 1 else str(end), str(sum(overruled[start:end]))]
         for start, end in zip(starts, [*starts[1:], count], strict=True)
     ]
     tables = [

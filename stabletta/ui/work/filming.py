@@ -26,7 +26,8 @@ from stabletta.ui.work.scene import open_upload
 
 MOST_FRAMES = 120
 _BATCH = 16
-_EXAMPLE_SHOTS = ("wine", "spaniels", "dahlia", "espresso")
+# Each shows one of ImageNet's classes, so that there is a right answer to settle on.
+_EXAMPLE_SHOTS = ("wine", "spaniels", "paintbrushes", "espresso")
 
 
 @dataclass(frozen=True)

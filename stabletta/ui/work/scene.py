@@ -23,11 +23,12 @@ class Scene:
         return prepare([open_upload(self.photo)], list(framings), self.condition)
 
 
-def open_upload(path: Path) -> Image.Image:
+def open_upload(path: Path, role: str = "") -> Image.Image:
     """Messages name the visitor's file, not its place on the server."""
+    name = f"{role} {path.name}" if role else path.name
     if not path.exists():
-        raise StablettaError(f"{path.name} is no longer on the server. Upload it again.")
-    return load_image(path, name=path.name)
+        raise StablettaError(f"{name} is no longer on the server. Upload it again.")
+    return load_image(path, name=name)
 
 
 def join(batches: Sequence[Batch]) -> Batch:

@@ -49,7 +49,7 @@ class Ballots:
 def gather(host: Host, question: Question, n: int, known: Ballots | None) -> Iterator[Ballots]:
     """Adds to what is `known` until there are `n` views, yielding each stage."""
     classifier, scales = host.classifier(question.model), Method.named("scales")
-    partner = None if question.partner is None else open_upload(question.partner)
+    partner = None if question.partner is None else open_upload(question.partner, "Partner")
     passes = Passes(question.scene.batch(scales.framings(classifier)))
     pixels = passes.pixels(classifier)
     if known is None:
