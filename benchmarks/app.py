@@ -66,7 +66,7 @@ def redraw() -> None:
         times = []
         for k in range(1, 1001, 10):
             started = time.perf_counter()
-            *_, heat, curve = classify.redraw(visit, n, k)
+            *_, heat, curve, _ = classify.redraw(visit, n, k)
             heat.to_json(), curve.to_json()
             times.append(1000 * (time.perf_counter() - started))
         report(f"Server redraw at N={n}", times)

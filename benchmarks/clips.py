@@ -41,11 +41,11 @@ SMOOTHERS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
 }
 
 
-def compute(data: Path, model: str, clips: int) -> dict[str, torch.Tensor]:
-    classifier, dataset = stabletta.load(model), Data(data).dataset()
+def compute(data: Path, model: str, precision: str, clips: int, n: int) -> dict[str, torch.Tensor]:
+    classifier, dataset = stabletta.load(model, precision=precision), Data(data).dataset()
     targets = dataset.targets(classifier.labels)
 
-    def logits(pictures: object, method: str, **options: str) -> torch.Tensor:
+    def logits(pictures: object, method: str, **options: object) -> torch.Tensor:
         return torch.stack(
             [one.log_probabilities for one in stabletta.predict(pictures, classifier, method, **options)]
         )
@@ -58,7 +58,7 @@ def compute(data: Path, model: str, clips: int) -> dict[str, torch.Tensor]:
         ]
         frames = list(make_clip(list(dataset.images(chosen)), SHOT_FRAMES, random.permutation(TEST).tolist(), clip))
         plain.append(logits(frames, "plain"))
-        stable.append(logits(frames, "stable", partner="batch"))
+        stable.append(logits(frames, "stable", partner="batch", n=n))
         truth.append(torch.from_numpy(targets[chosen]).repeat_interleave(SHOT_FRAMES))
     photos = logits(dataset.images(range(len(dataset))), "plain")
     tensors = {"plain": torch.stack(plain), "stable": torch.stack(stable), "truth": torch.stack(truth)}
@@ -117,11 +117,17 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="class folders with at least five images each")
     parser.add_argument("--logits", type=Path, required=True, help="computed if missing, else reused")
     parser.add_argument("--model", default=RESNET18)
+    parser.add_argument("--precision", default="auto")
+    parser.add_argument("-n", type=int, default=32, help="StableTTA's views")
     parser.add_argument("--clips", type=int, default=40)
     parser.add_argument("--speed", action="store_true", help="also time 100,000 frames against this machine's passes")
     arguments = parser.parse_args()
     if not arguments.logits.exists():
-        write_tensors(arguments.logits, compute(arguments.data, arguments.model, arguments.clips), {"format": 1})
+        write_tensors(
+            arguments.logits,
+            compute(arguments.data, arguments.model, arguments.precision, arguments.clips, arguments.n),
+            {"format": 1},
+        )
     stored = read_tensors(arguments.logits, "stored logits", 1)[0]
     print_tables([clip_table(stored), odd_image_table(stored)])
     if arguments.speed:

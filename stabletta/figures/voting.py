@@ -9,6 +9,8 @@ from stabletta.figures.style import COLOURS, figure, line, text
 from stabletta.votes import kept_by_nss
 
 _CLASSES_SHOWN = 10
+# These figures follow a slider, and fitting their margins would make the browser lay them out several times.
+_FIXED = {"automargin": False}
 _KEPT = [[0, "#e3dcfb"], [0.5, "#9c84ee"], [1, "#4a23c9"]]
 _SUPPRESSED = [[0, "rgba(128,136,150,0.18)"], [1, "rgba(128,136,150,0.18)"]]
 
@@ -27,13 +29,12 @@ def logit_map(experts: torch.Tensor, k: int, names: Sequence[str]) -> go.Figure:
         hover = f"view %{{x}}: logit %{{z}}, {name}<extra></extra>"
         if mask.any():
             traces.append(
-                common
-                | {"name": name, "z": cells, "colorscale": scale, "hovertemplate": hover, "showscale": name == "kept"}
+                common | {"name": name, "z": cells, "colorscale": scale, "hovertemplate": hover, "showscale": False}
             )
-    traces[-1]["colorbar"] = {"thickness": 8, "outlinewidth": 0, "title": {"text": "logit"}, "xpad": 2}
     ticks = {"tickvals": list(range(len(leading))), "ticktext": [text(names[index], 18) for index in leading.tolist()]}
     views = {"title": "View", "showgrid": False} | ({"dtick": 1} if len(experts) < 8 else {})
-    return figure(traces, views, ticks | {"autorange": "reversed", "showgrid": False})
+    classes = ticks | {"autorange": "reversed", "showgrid": False}
+    return figure(traces, views | _FIXED, classes | _FIXED, margin={"l": 124, "r": 4, "t": 8, "b": 44})
 
 
 def settling(votes: Mapping[str, tuple[str, torch.Tensor]], plain: torch.Tensor, names: Sequence[str]) -> go.Figure:
@@ -50,4 +51,5 @@ def settling(votes: Mapping[str, tuple[str, torch.Tensor]], plain: torch.Tensor,
             )
             traces.append(crosses | {"showlegend": False, "marker": {"symbol": "x", "size": 7, "color": COLOURS[rule]}})
     y_axis = {"title": f"Probability of {text(names[winner], 22)}", "range": [0, 1.03], "tickformat": ".0%"}
-    return figure(traces, {"title": "Views so far"} | ({"dtick": 1} if len(last) < 8 else {}), y_axis)
+    x_axis = {"title": "Views so far", "range": [0.5, len(last) + 0.5]} | ({"dtick": 1} if len(last) < 8 else {})
+    return figure(traces, x_axis | _FIXED, y_axis | _FIXED, margin={"l": 62, "r": 4, "t": 72, "b": 44})

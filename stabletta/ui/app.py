@@ -50,8 +50,6 @@ def build(host: Host) -> gr.Blocks:
 def launch(
     host: Host, address: str | None = None, port: int | None = None, browser: bool = False, block: bool = True
 ) -> gr.Blocks:
-    if not ZERO_GPU:
-        threading.Thread(target=_warm_up, args=[host], daemon=True).start()
     page = build(host)
     fonts = ["Inter", "system-ui", "sans-serif"]
     try:
@@ -59,7 +57,7 @@ def launch(
             server_name=address,
             server_port=port,
             inbrowser=browser,
-            prevent_thread_lock=not block,
+            prevent_thread_lock=True,
             theme=gr.themes.Default(primary_hue="violet", neutral_hue="slate", font=fonts, font_mono=["monospace"]),
             css=resources.files("stabletta.ui").joinpath("style.css").read_text(encoding="utf-8"),
             max_file_size="100mb",
@@ -69,11 +67,15 @@ def launch(
         )
     except OSError as error:
         raise StablettaError(f"Cannot listen there; try another --port. {first_line(error)}") from error
+    if not ZERO_GPU:
+        threading.Thread(target=_warm_up, args=[host], daemon=True).start()
+    if block:
+        page.block_thread()
     return page
 
 
 def _warm_up(host: Host) -> None:
-    """Compile while the server starts. A model that cannot be had is reported to the visitor who asks for it."""
+    """Compile ahead of the first visitor. A model that cannot be had is reported to the visitor who asks for it."""
     with suppress(StablettaError):
         default = host.classifier(host.models[0])
         for framing in Method("scales").framings(default):

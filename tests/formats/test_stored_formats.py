@@ -36,7 +36,9 @@ def test_a_half_finished_result_folder_resumes(class_folders, tmp_path):
     (stored / "settings.json").write_text(json.dumps(settings))
     (first_chunk,) = stored.glob("work/*/00000.safetensors")
     before = first_chunk.read_bytes()
-    resumed, fresh = ([run["nll"] for run in run_plan(class_folders, out)["runs"]] for out in (stored, tmp_path / "new"))
+    resumed, fresh = (
+        [run["nll"] for run in run_plan(class_folders, out)["runs"]] for out in (stored, tmp_path / "new")
+    )
     assert resumed == pytest.approx(fresh, abs=1e-3) and first_chunk.read_bytes() == before
 
 

@@ -1,6 +1,7 @@
 """The first tab: one photo, its views, their logits and the four votes."""
 
 import math
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -40,7 +41,7 @@ class ClassifyTab:
         with gr.Row():
             n = controls.slider(1, MOST_VIEWS, Visit.n, "Views (N)", elem_id="n")
             k = controls.slider(1, 1000, Visit.k, "Logits kept in each view (K)", ceiling=math.inf, elem_id="k")
-        classes = gr.Number(1000, visible="hidden")
+        classes, call_for_views = gr.Number(1000, visible="hidden"), gr.Number(0, visible="hidden")
         controls.heading(
             "Four ways to count the same views",
             "StableTTA's way is NSS: it keeps each view's K largest logits, flattens the rest and takes the mean.",
@@ -54,7 +55,9 @@ class ClassifyTab:
         with gr.Row():
             with gr.Column():
                 heat = controls.chart(
-                    "Which logits NSS keeps", "Grey cells are outside that view's top K.", elem_id="heat"
+                    "Which logits NSS keeps",
+                    "Deeper purple is larger; grey is outside that view's top K.",
+                    elem_id="heat",
                 )
             with gr.Column():
                 curve = controls.chart(
@@ -73,9 +76,9 @@ class ClassifyTab:
         computing = [
             *sidebar.serves(tab)(*work, **settings),
             gr.on([model.change, partner.change], *work, **settings),
-            n.change(self.add_views, [sidebar.visit, n], [*drawn, pictures, classes], **MODEL_WORK),
+            call_for_views.change(self.add_views, [sidebar.visit, n], [*drawn, pictures, classes], **MODEL_WORK),
         ]
-        gr.on([n.change, k.change], redraw, [sidebar.visit, n, k], drawn, **REDRAW)
+        gr.on([n.change, k.change], redraw, [sidebar.visit, n, k], [*drawn, call_for_views], **REDRAW)
         # A streamed drawing and a slider's can arrive in either order, so one more is made at the end.
         for event in computing:
             event.then(settle, [sidebar.visit, n, k], drawn, **REDRAW)
@@ -141,14 +144,16 @@ class ClassifyTab:
 
 
 def redraw(visit: Visit, n: int, k: int) -> Any:
-    """From stored logits alone."""
+    """From stored logits alone. The last value changes only if views are lacking, which spares the page a request."""
     visit.n, visit.k = n, k
-    return gr.skip() if visit.ballots is None else draw(visit.ballots, n, k)
+    if visit.ballots is None:
+        return gr.skip()
+    return *draw(visit.ballots, n, k), time.time() if len(visit.ballots.experts) < n else gr.skip()
 
 
 def settle(visit: Visit, n: int, k: int) -> Any:
     streamed, visit.streamed = visit.streamed, False
-    return redraw(visit, n, k) if streamed else gr.skip()
+    return draw(visit.ballots, n, k) if streamed and visit.ballots else gr.skip()
 
 
 def draw(ballots: Ballots, n: int, k: int) -> tuple[Any, ...]:
