@@ -147,7 +147,9 @@ def redraw(visit: Visit, n: int, k: int) -> Any:
     """From stored logits alone. The last value changes only if views are lacking, which spares the page a request."""
     visit.n, visit.k = n, k
     if visit.ballots is None:
-        return gr.skip()
+        # After a long pause the server has forgotten the photo that the page still shows.
+        notice = part("notice", "Drop in a photo, or pick an example.", "calm")
+        return gr.skip() if visit.photo else (notice, "", "", None, None, gr.skip())
     return *draw(visit.ballots, n, k), time.time() if len(visit.ballots.experts) < n else gr.skip()
 
 
