@@ -82,16 +82,23 @@ class OpenVinoEngine:
     def __call__(self, pixels: torch.Tensor) -> torch.Tensor:
         images = pixels.detach().contiguous().numpy()
         logits = np.empty((len(images), self._classes), dtype=np.float32)
+        width = len(self._requests)
         with self._lock:
-            for row in range(len(images)):
-                self._queue.start_async({0: images[row : row + 1]}, logits[row], share_inputs=True)
-            self._queue.wait_all()
+            for row in range(len(images) + width):
+                request = self._requests[row % width]
+                if row >= width:
+                    request.wait()
+                    logits[row - width] = request.get_output_tensor(0).data[0]
+                if row < len(images):
+                    request.start_async({0: images[row : row + 1]})
         return torch.from_numpy(logits)
 
     def _start(self, compiled: Any) -> None:
         self._classes = compiled.output(0).shape[1]
-        self._queue = ov.AsyncInferQueue(compiled)
-        self._queue.set_callback(lambda request, row: np.copyto(row, request.get_output_tensor(0).data[0]))
+        # Two for each stream, so that none idles while the oldest is awaited. AsyncInferQueue would do this, but its
+        # Python callbacks run on native threads, which is fragile when an engine is freed.
+        count = 2 * compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")
+        self._requests = [compiled.create_infer_request() for _ in range(count)]
 
 
 def _convert(network: nn.Module, example: torch.Tensor, samples: torch.Tensor | None) -> Any:
