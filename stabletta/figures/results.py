@@ -93,7 +93,10 @@ def audit_bars(runs: Sequence[Entry]) -> go.Figure:
         }
         traces.append(
             {"type": "bar", "name": name, "x": [run["order"] for run in group], "y": gains}
-            | {"marker": {"color": COLOURS[group[0]["method"]]}, "error_y": errors | {"color": GREY, "thickness": 1}}
+            | {
+                "marker": {"color": COLOURS["logit" if group[0].get("vote") == "logit" else group[0]["method"]]},
+                "error_y": errors | {"color": GREY, "thickness": 1},
+            }
         )
     y_axis = {"title": "Top-1 against plain, points", "zeroline": True, "zerolinecolor": GREY}
     return figure(traces, {"title": "Order of the images"}, y_axis, 340)

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 import torch
 from torch import nn
@@ -86,3 +89,17 @@ def test_running_out_of_memory_halves_the_micro_batch(tiny_cnn, tiny_cnn_folder,
     room = 0
     with pytest.warns(StablettaWarning), pytest.raises(torch.OutOfMemoryError):
         model(pixels)
+
+
+def test_freeing_engines_out_of_order_leaves_signals_deliverable(tiny_cnn_folder):
+    script = f"""
+import gc, signal, stabletta
+signal.signal(signal.SIGUSR1, lambda *_: print("delivered"))
+models = [stabletta.load({str(tiny_cnn_folder)!r}, device="cpu") for _ in range(3)]
+assert all(model.engine().name == "openvino-fp32" for model in models)
+while models:
+    del models[0]
+    gc.collect()
+    signal.raise_signal(signal.SIGUSR1)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["delivered"] * 3

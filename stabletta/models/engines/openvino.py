@@ -27,6 +27,9 @@ sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
 import openvino as ov  # noqa: E402
 
 _HINTS = {"fp32": "f32", "int8": "f32", "bf16": "bf16", "fp16": "f16"}
+# One for the process. Each core swaps in a signal stack of its own, so freeing several out of order leaves a dangling
+# one, and the next signal (such as a worker's exit) kills the process.
+_CORE = ov.Core()
 # Tracing and quantising change process-wide state.
 _BUILD_LOCK = threading.Lock()
 
@@ -43,8 +46,7 @@ class OpenVinoEngine:
         calibration: Callable[[tuple[int, int]], torch.Tensor],
     ) -> None:
         self.name = f"openvino-{precision}"
-        core = ov.Core()
-        abilities = core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        abilities = _CORE.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         if precision.upper() not in abilities:
             raise EngineError(f"this CPU has no native {precision}")
         config = {
@@ -58,7 +60,7 @@ class OpenVinoEngine:
         samples = calibration(size) if precision == "int8" else None
         key = hashlib.sha256(b"" if samples is None else samples.contiguous().numpy().data)
         versions = [version(package) for package in ("openvino", "nncf", "torch")]
-        processor = (core.get_property("CPU", "FULL_DEVICE_NAME"), torch.backends.cpu.get_cpu_capability(), abilities)
+        processor = (_CORE.get_property("CPU", "FULL_DEVICE_NAME"), torch.backends.cpu.get_cpu_capability(), abilities)
         key.update(repr((weights, repr(network), versions, size, precision, config, processor)).encode())
         path = cache_folder("compiled") / f"{key.hexdigest()[:32]}.blob"
 
@@ -68,10 +70,10 @@ class OpenVinoEngine:
             reference = network(probe)
         # A cached model that is missing, damaged, or made from other code with the same weights is built again.
         with contextlib.suppress(OSError, RuntimeError):
-            self._start(core.import_model(_unsealed(path.read_bytes()), "CPU", config))
+            self._start(_CORE.import_model(_unsealed(path.read_bytes()), "CPU", config))
             require_agreement(self(probe), reference, precision)
             return
-        compiled = core.compile_model(_convert(network, probe[:1], samples), "CPU", config)
+        compiled = _CORE.compile_model(_convert(network, probe[:1], samples), "CPU", config)
         self._start(compiled)
         require_agreement(self(probe), reference, precision)
         try:
