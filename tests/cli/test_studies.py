@@ -33,7 +33,7 @@ def test_the_audit_sets_the_orders_side_by_side(cli, common, tmp_path):
         for r in read(tmp_path / "summary.json")["runs"]
     }
     assert cells(out, "plain") == ["1", *[top1["plain", None, "sorted"]] * 2]
-    assert cells(out, "stable, partner batch")[1::2] == [top1["stable", "batch", at] for at in ("sorted", "shuffled")]
+    assert cells(out, "stable, partner batch  ")[1::2] == [top1["stable", "batch", at] for at in ("sorted", "shuffled")]
     assert cells(out, "stable, partner reference")[1::2] == [top1["stable", "reference", "sorted"]] * 2
     assert cells(out, "batch-mean")[0] == "1" and cells(out, "Partners with the image's own label")[0] == "100%"
     assert cli("audit", *common, "-n", 4, "--batch-size", 12).out == out
