@@ -147,10 +147,8 @@ def read_text(path: Path) -> str:
 
 def labels_by_line(path: Path, names: Sequence[str]) -> dict[str, str] | None:
     """For a list in which line n labels image n: the devkit's ground truth, or wnids. None for any other file."""
-    lines = read_text(path).split()
+    lines = [line.strip() for line in read_text(path).splitlines() if line.strip()]
     if not lines or not all(re.fullmatch(r"\d+|n\d{8}", line) for line in lines):
-        return None
-    if len(lines) != len([line for line in read_text(path).splitlines() if line.strip()]):
         return None
     if lines[0].isdecimal():
         wnids = _devkit_wnids(path)
