@@ -5,11 +5,10 @@ python benchmarks/publish.py AUDIT_FOLDER MORE_FOLDERS... --data "what the image
 
 import argparse
 import json
-import shutil
 from pathlib import Path
 from typing import Any
 
-from playwright.sync_api import sync_playwright
+from harness import chromium
 from plotly.subplots import make_subplots
 
 from stabletta.figures.style import COLOURS
@@ -65,9 +64,7 @@ def main() -> None:
     summaries = [json.loads((folder / "summary.json").read_bytes()) for folder in arguments.folders]
     audit = [{key: value for key, value in run.items() if key != "reliability"} for run in summaries[0]["runs"]]
     write_json(ROOT / "assets" / "audit.json", {"format": 1, "data": arguments.data, "runs": audit})
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
+    with chromium() as browser:
         page = browser.new_page(device_scale_factor=1.5)
         page.set_content(figure([run for one in summaries for run in one["runs"]]).to_html(config={"staticPlot": True}))
         page.locator(".plotly-graph-div").screenshot(path=ROOT / "docs" / "images" / "accuracy-against-passes.png")

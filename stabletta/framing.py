@@ -1,6 +1,7 @@
 """Cutting model inputs out of pictures, and batches of such inputs."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -94,6 +95,12 @@ class Batch:
     def pin_memory(self) -> "Batch":
         """DataLoader calls this, so that copies to a GPU overlap with its work."""
         return Batch({framing: crop.pin_memory() for framing, crop in self.crops.items()}, self.identities)
+
+
+def in_batches(images: Iterable[Image.Image], size: int) -> Iterator[Iterator[Image.Image]]:
+    """Each batch is lazy too, and must be read before the next."""
+    remaining = iter(images)
+    return (itertools.chain([first], itertools.islice(remaining, size - 1)) for first in remaining)
 
 
 def _trim(image: Image.Image) -> Image.Image:

@@ -1,6 +1,5 @@
 """`predict`: from pictures to named answers, with the plain answer beside each."""
 
-import itertools
 import os
 from collections import deque
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -17,7 +16,7 @@ from stabletta.adapt.tent import Tent
 from stabletta.choices import DEFAULT_MODEL
 from stabletta.duo.pair import Duo, Model, members
 from stabletta.errors import StablettaError, require_range, warn
-from stabletta.framing import Batch
+from stabletta.framing import Batch, in_batches
 from stabletta.images import ONE_IMAGE, ImageSource, load_image
 from stabletta.methods import Method, engine_name
 from stabletta.models.classifier import Classifier
@@ -82,21 +81,19 @@ class Predictor:
     partner_image: Image.Image | None = None
     lookahead: int | None = None
     tent: Tent | None = None
-    """Used by `tent` and `batch-stats`."""
+    """From `tent_for`."""
     learn: bool = True
     engine: str = field(init=False)
 
     def __post_init__(self) -> None:
         require_range("The batch size", self.batch_size, 1)
-        if self.method.name in ("tent", "batch-stats") and self.tent is None:
-            self.tent = Tent(self.model) if self.method.name == "tent" else Tent(self.model, steps=0, guard=False)
         self.engine = engine_name(self.method, self.model)
 
     def __call__(
         self, pictures: Iterable[Image.Image], groups: Sequence[Hashable] | None = None
     ) -> Iterator[Prediction]:
         """Streams, one batch at a time. Only `coherent` without a lookahead waits for the last picture."""
-        predictions = self._each(iter(pictures))
+        predictions = self._each(pictures)
         if self.method.name != "coherent":
             yield from predictions
         elif self.lookahead is not None and groups is None:
@@ -109,10 +106,10 @@ class Predictor:
             logits = torch.stack([frame.log_probabilities for frame in frames])
             yield from map(_smoothed, frames, coherent(logits, groups=groups))
 
-    def _each(self, pictures: Iterator[Image.Image]) -> Iterator[Prediction]:
+    def _each(self, pictures: Iterable[Image.Image]) -> Iterator[Prediction]:
         large, framings = members(self.model)[0], self.method.framings(self.model)
-        for number, first in enumerate(pictures):
-            batch = Batch.cut(itertools.chain([first], itertools.islice(pictures, self.batch_size - 1)), framings)
+        for number, group in enumerate(in_batches(pictures, self.batch_size)):
+            batch = Batch.cut(group, framings)
             if number == 0 and len(batch) == 1 and self.method.mixes_batch_mates:
                 warn("A lone image has no batch-mate, so it is mixed with the reference partner.")
             passes = Passes(batch, self.partner_image)
@@ -155,19 +152,28 @@ def predict(
         raise StablettaError(f"An adaptation state goes with the method tent, not {method}.")
     if method != "coherent" and (groups is not None or lookahead is not None):
         raise StablettaError("groups and lookahead go with the method coherent.")
-    if isinstance(state, str | os.PathLike):
-        state = AdaptationState.load(state)
-    chosen = Method.named(method or default_method(model, state is not None), **options)
+    chosen = Method.named(method or default_method(isinstance(model, Duo), state is not None), **options)
     partner = None if partner_image is None else load_image(partner_image)
-    tent = None if state is None else Tent(model, state=state)
+    tent = tent_for(chosen, model, state)
     predictor = Predictor(model, chosen, batch_size, partner, lookahead, tent, learn=state is None)
     if isinstance(images, ONE_IMAGE):
         return next(predictor([load_image(images)]))
     return list(predictor(map(load_image, images), groups))
 
 
-def default_method(model: Model, adapted: bool = False) -> str:
-    return "tent" if adapted else "duo" if isinstance(model, Duo) else "stable"
+def default_method(is_duo: bool, adapted: bool, is_sequence: bool = False) -> str:
+    return "tent" if adapted else "coherent" if is_sequence else "duo" if is_duo else "stable"
+
+
+def tent_for(
+    method: Method, model: Model, state: AdaptationState | str | os.PathLike[str] | None, **settings: Any
+) -> Tent | None:
+    """None for a method that needs no memory of earlier batches."""
+    if method.name == "batch-stats":
+        return Tent(model, steps=0, guard=False, **settings)
+    if method.name != "tent":
+        return None
+    return Tent(model, state=AdaptationState.load(state) if isinstance(state, str | os.PathLike) else state, **settings)
 
 
 @lru_cache(maxsize=2)

@@ -6,7 +6,7 @@ from typer import Option
 from stabletta import choices
 from stabletta.cli import options
 from stabletta.cli.options import listed
-from stabletta.cli.terminal import print_tables, progress_bar, say
+from stabletta.cli.terminal import print_tables, say
 from stabletta.errors import StablettaError
 
 
@@ -35,12 +35,10 @@ def calibrate(
     workers: options.Workers = None,
 ) -> None:
     """Fit a duo's temperatures on 80% of the photos, and report on the rest."""
-    from stabletta import load
+    from stabletta.cli.pairs import run_pair
     from stabletta.data.conditions import Data, conditions
     from stabletta.duo import fitting
     from stabletta.duo.calibration import ModelStamp
-    from stabletta.duo.pair import require_compatible
-    from stabletta.duo.split import Photos
     from stabletta.duo.tables import calibration_tables
     from stabletta.evaluation.evaluate import versions
 
@@ -50,24 +48,11 @@ def calibrate(
     seen = listed(corruption) or ([] if fits == ["clean"] else ["held-out"])
     reported = conditions(listed(test_corruption) + seen, [max(severities)])
     recipe = fitting.Recipe(fits, conditions(seen, severities), reported, hidden, seed)
-    clean, tree = Data(data, labels), Data(imagenet_c) if imagenet_c else None
-    count = min(len(clean.dataset()), limit or len(clean.dataset())) if not clean.is_tree else 0
-    pair = [load(name, device=device, precision=precision, backend=backend) for name in (model, small)]
-    require_compatible(*pair)
-    with progress_bar("Running both models", count * len(recipe.conditions)) as bar:
-        photos = Photos.extract(
-            pair,
-            clean,
-            recipe.conditions,
-            bar.update,
-            tree=tree,
-            limit=limit,
-            seed=seed,
-            features="network" in fits,
-            workers=workers,
-        )
+    clean, loading = Data(data, labels), {"device": device, "precision": precision, "backend": backend}
+    extraction = {"seed": seed, "features": "network" in fits, "workers": workers}
+    pair, photos = run_pair([model, small], loading, clean, imagenet_c, recipe.conditions, limit, **extraction)
     provenance = {"data": source or data.resolve().name, "digest": clean.dataset().digest, "versions": versions()}
-    provenance["corruptions"] = "official files" if tree else "generated"
+    provenance["corruptions"] = "official files" if imagenet_c else "generated"
     calibration = fitting.calibrate(photos, [ModelStamp.of(member) for member in pair], recipe, provenance)
     calibration.save(out)
     print_tables(calibration_tables(calibration))

@@ -63,10 +63,10 @@ def predict(
     micro_batch: options.MicroBatch = None,
 ) -> None:
     """Classify photos, folders and video, with the plain answer beside the method's."""
-    from stabletta import AdaptationState, Tent, load, load_duo, load_image
+    from stabletta import load, load_duo, load_image
     from stabletta.duo.pair import Model
     from stabletta.methods import Method
-    from stabletta.prediction import Predictor
+    from stabletta.prediction import Predictor, default_method, tent_for
     from stabletta.sequence import inputs
     from stabletta.sequence.segments import Segments
 
@@ -89,12 +89,12 @@ def predict(
     bursts = None if groups is None else inputs.known_groups(groups, sources)
 
     def method_for(is_sequence: bool) -> Method:
-        usual = "tent" if state or save_state else "coherent" if is_sequence else "duo" if small else "stable"
+        usual = default_method(bool(small), bool(state or save_state), is_sequence)
         return Method.named(
             method or usual, n=n, k=k, views=views, vote=vote, partner=partner, seed=seed, early_stop=early_stop
         )
 
-    name = method_for(sequence).name
+    first_method = method_for(sequence)
     reference = None if partner_image is None else load_image(partner_image)
     loading = options.loading(precision, architecture, class_names, calibration)
     loading |= {"device": device, "backend": backend, "micro_batch": micro_batch}
@@ -102,10 +102,7 @@ def predict(
     loaded: Model = (
         load_duo(model, small, source_of_temperatures, fit=fit, **loading) if small else load(model, **loading)
     )
-    tent = None
-    if name in ("tent", "batch-stats"):
-        settings = ({"mode": mode} if mode else {}) | ({} if name == "tent" else {"steps": 0, "guard": False})
-        tent = Tent(loaded, state=state and AdaptationState.load(state), **settings)  # type: ignore[arg-type]
+    tent = tent_for(first_method, loaded, state, **({"mode": mode} if mode else {}))
     stretches = Segments()
 
     def records() -> Iterator[Record]:

@@ -75,26 +75,18 @@ def composition(
     workers: options.Workers = None,
 ) -> None:
     """JointTempNet against fixed temperatures as its training set grows: the poster's Figure 1."""
-    from stabletta import load
+    from stabletta.cli.pairs import run_pair
     from stabletta.data.conditions import CLEAN, Data, conditions
-    from stabletta.duo.pair import require_compatible
-    from stabletta.duo.split import Photos
     from stabletta.duo.sweeps import sweep_composition
     from stabletta.duo.tables import composition_table
     from stabletta.evaluation.report import write_study
 
     severities, all_sizes, all_seeds = integers(severity), integers(sizes), integers(seeds)
     held_out, test = conditions(listed(corruption), severities), conditions(listed(test_corruption), [max(severities)])
-    needed, clean, tree = (
-        list(dict.fromkeys([CLEAN, *held_out, *test])),
-        Data(data, labels),
-        Data(imagenet_c) if imagenet_c else None,
+    clean, needed = Data(data, labels), list(dict.fromkeys([CLEAN, *held_out, *test]))
+    _, photos = run_pair(
+        [model, small], {"device": device}, clean, imagenet_c, needed, limit, features=True, workers=workers
     )
-    count = min(len(clean.dataset()), limit or len(clean.dataset())) if not clean.is_tree else 0
-    pair = [load(name, device=device) for name in (model, small)]
-    require_compatible(*pair)
-    with progress_bar("Running both models", count * len(needed)) as bar:
-        photos = Photos.extract(pair, clean, needed, bar.update, tree=tree, limit=limit, features=True, workers=workers)
     rows = []
     with progress_bar("Training", 2 * len(all_sizes) * len(all_seeds)) as bar:
         for seed in all_seeds:

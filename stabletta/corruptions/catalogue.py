@@ -59,3 +59,7 @@ def mean_corruption_error(errors: Mapping[str, Sequence[float]]) -> float:
         for error in by_severity:
             require_range(f"An error of {name}", float(error), 0, 1, whole=False)
     return fmean(fmean(by_severity) / ALEXNET_ERROR[name] for name, by_severity in errors.items())
+
+
+def in_words(name: str) -> str:
+    return name.replace("_", " ")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from stabletta.corruptions.catalogue import NAMES, SEVERITIES, expand
+from stabletta.corruptions.catalogue import NAMES, SEVERITIES, expand, in_words
 from stabletta.data.dataset import Dataset, label, open_store, usual_table
 from stabletta.errors import StablettaError, require_range
 
@@ -19,6 +19,10 @@ class Condition:
 
     def __str__(self) -> str:
         return f"{self.corruption} {self.severity}" if self.severity else "clean"
+
+    @property
+    def in_words(self) -> str:
+        return in_words(str(self))
 
 
 CLEAN = Condition()

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import plotly.graph_objects as go
 import torch
 
+from stabletta.corruptions.catalogue import in_words
 from stabletta.duo.temperatures import Temperatures, duo_logits
 from stabletta.figures.style import COLOURS, category, figure, line, text
 
@@ -85,4 +86,4 @@ def confidence_by_severity(lines: Mapping[str, torch.Tensor], corruption: str, n
             trace | {"text": [text(names[winner]) for winner in winners.tolist()], "hovertemplate": "%{text} %{y:.0%}"}
         )
     y_axis = {"title": "Confidence in its own answer", "range": [0, 1.03], "tickformat": ".0%"}
-    return figure(traces, {"title": f"Severity of {corruption.replace('_', ' ')}", "dtick": 1}, y_axis, 380)
+    return figure(traces, {"title": f"Severity of {in_words(corruption)}", "dtick": 1}, y_axis, 380)

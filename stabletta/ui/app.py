@@ -12,6 +12,7 @@ from stabletta.markup import part
 from stabletta.methods import Method
 from stabletta.paths import EXAMPLES
 from stabletta.ui import api, controls
+from stabletta.ui.chart import PLOTLY_JS
 from stabletta.ui.host import ZERO_GPU, Host
 from stabletta.ui.sidebar import Sidebar
 from stabletta.ui.tabs import adapt, classify, disagreement, duo, evaluate, sequence
@@ -22,7 +23,7 @@ _SWEEP_SECONDS = 30
 
 
 def build(host: Host) -> gr.Blocks:
-    gr.set_static_paths([EXAMPLES])
+    gr.set_static_paths([EXAMPLES, PLOTLY_JS])
     cleaning = (_SWEEP_SECONDS, int(os.environ.get("STABLETTA_UPLOAD_SECONDS", LIFETIME_SECONDS)))
     with gr.Blocks(title="stabletta", analytics_enabled=False, delete_cache=cleaning, fill_width=True) as page:
         visit = gr.State(Visit(), time_to_live=LIFETIME_SECONDS)

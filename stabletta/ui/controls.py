@@ -37,11 +37,6 @@ def image_input(**settings: Any) -> gr.Image:
     return image
 
 
-def chart(title: str, note: str = "", **settings: Any) -> gr.Plot:
-    heading(title, note)
-    return gr.Plot(show_label=False, container=False, **settings)
-
-
 def heading(title: str, note: str = "") -> gr.HTML:
     return html(part("heading", title, note))
 

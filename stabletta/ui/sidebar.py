@@ -6,7 +6,7 @@ from typing import Any
 
 import gradio as gr
 
-from stabletta.corruptions.catalogue import NAMES
+from stabletta.corruptions.catalogue import NAMES, in_words
 from stabletta.data.conditions import CLEAN, conditions
 from stabletta.errors import StablettaError
 from stabletta.framing import IMAGENET_C_FRAMING
@@ -46,7 +46,7 @@ class Sidebar:
                     elem_id="examples",
                 )
             with gr.Group(elem_id="corruption-picker"):
-                named = [("None", "clean"), *((name.replace("_", " ").capitalize(), name) for name in NAMES)]
+                named = [("None", "clean"), *((in_words(name).capitalize(), name) for name in NAMES)]
                 self._corruption = gr.Dropdown(
                     named, value="clean", label="Corruption", filterable=False, elem_id="corruption"
                 )
@@ -90,5 +90,5 @@ def _set_scene(visit: Visit, photo: str | None, corruption: str, severity: int) 
         visit.photo, visit.condition = None, condition
         return visit, "", part("notice", str(error), "problem"), ""
     visit.photo, visit.condition = path, condition
-    comparison = part("comparison", *crops, str(condition).replace("_", " ")) if len(crops) == 2 else ""
+    comparison = part("comparison", *crops, condition.in_words) if len(crops) == 2 else ""
     return visit, comparison, "", part("preview", crops[0]) if crops else ""

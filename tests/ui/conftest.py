@@ -1,12 +1,9 @@
-import shutil
-
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from benchmarks.harness import chromium
 from stabletta.ui.app import launch
 from stabletta.ui.host import Host
-
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
 @pytest.fixture(scope="session")
@@ -38,10 +35,8 @@ def address(serve, host):
 def browser(address):
     """After the server has started, since Playwright takes over this thread's event loop."""
     expect.set_options(timeout=60_000)
-    with sync_playwright() as playwright:
-        # Without one on PATH, Playwright takes its own, which `make test` installs.
-        chromium = shutil.which("chromium") or shutil.which("google-chrome")
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
+    with chromium() as browser:
+        yield browser
 
 
 @pytest.fixture

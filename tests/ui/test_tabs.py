@@ -34,7 +34,7 @@ def photo(class_folders):
 
 def validated(figure):
     """The app skips Plotly's validation for speed."""
-    return go.Figure(json.loads(figure.to_json()))
+    return go.Figure(json.loads(figure))
 
 
 def test_sliders_compute_only_new_views(host, photo, passes):
@@ -91,7 +91,8 @@ def test_the_heat_map_greys_what_nss_suppresses_and_names_stay_text(host, photo)
             expected, abs=0.01
         )
     assert not any(
-        "<b>" in page for page in [*pages, *heat.layout.yaxis.ticktext, validated(curve).layout.yaxis.title.text]
+        "<b>" in page
+        for page in [*pages, *validated(heat).layout.yaxis.ticktext, validated(curve).layout.yaxis.title.text]
     )
 
 
@@ -120,7 +121,7 @@ def start(host, visit, batches):
 def test_stop_and_start_continue_the_same_stream(host, photo):
     whole, halted = (Visit(photo=photo, condition=Condition("contrast", 2)) for _ in range(2))
     *_, (_, chart, _), _ = start(host, whole, 5)
-    assert {len(trace.y) for trace in validated(chart["value"]).data} == {5}
+    assert {len(trace.y) for trace in validated(chart).data} == {5}
     run = start(host, halted, 5)
     next(run), next(run)
     adapt.halt(halted)

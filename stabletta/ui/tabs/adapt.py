@@ -18,6 +18,7 @@ from stabletta.figures.adapting import learning_curves
 from stabletta.markup import part
 from stabletta.ui import controls
 from stabletta.ui.answers import Answer
+from stabletta.ui.chart import chart
 from stabletta.ui.controls import LONG_WORK, REDRAW
 from stabletta.ui.host import Host, title
 from stabletta.ui.sidebar import Sidebar
@@ -62,7 +63,7 @@ def build(host: Host, sidebar: Sidebar, tab: gr.Tab) -> None:
         start, stop, reset = gr.Button("Start", variant="primary"), gr.Button("Stop"), gr.Button("Reset")
         compare = gr.Button("Compare modes", interactive=bool(host.pairs))
     status = controls.html(part("notice", _READY, "calm"), elem_id="adapt-status")
-    curves = gr.Plot(show_label=False, container=False, visible=False, elem_id="adapt-curves")
+    curves = chart(elem_id="adapt-curves")
     results = controls.html(elem_id="adapt-results")
     with gr.Accordion("Learning settings", open=False), gr.Row():
         batches = controls.slider(1, 30, 10, f"Batches of {BATCH}", elem_id="batches")
@@ -149,11 +150,11 @@ def _stopped(visit: Visit) -> str:
 
 def forget(visit: Visit) -> tuple[Any, ...]:
     visit.running = visit.course = None
-    return part("notice", f"The model is as it was. {_READY}", "calm"), gr.update(value=None, visible=False), ""
+    return part("notice", f"The model is as it was. {_READY}", "calm"), None, ""
 
 
 def _draw(lesson: Lesson, course: Course, update: Update, last: int, alarms: Sequence[str]) -> tuple[Any, ...]:
-    where = f"{_SOURCES[lesson.source]}, {str(lesson.condition).replace('_', ' ')}"
+    where = f"{_SOURCES[lesson.source]}, {lesson.condition.in_words}"
     progress = (
         f"Done: {last} batch{'es' * (last != 1)}" if course.batches == last else f"Batch {course.batches} of {last}"
     )
@@ -176,11 +177,11 @@ def _draw(lesson: Lesson, course: Course, update: Update, last: int, alarms: Seq
             Answer.of("Before", "plain", update.before, update.names, "unadapted"),
             Answer.of("After", "tent", update.after, update.names, f"{adapted}, batch {course.batches}"),
         ]
-        results = part("heading", f"Your photo, {str(lesson.condition).replace('_', ' ')}") + part("columns", columns)
+        results = part("heading", f"Your photo, {lesson.condition.in_words}") + part("columns", columns)
     results += part("table", TextTable("Means over the stream", headings, rows))
     series = {
         name: [(batch[name].entropy, batch[name].diversity, batch[name].accuracy) for batch in course.history]
         for name in update.readings
     }
-    chart = learning_curves(series, course.batches - len(course.history) + 1, last, yardstick)
-    return status, gr.update(value=chart, visible=True), results
+    curves = learning_curves(series, course.batches - len(course.history) + 1, last, yardstick)
+    return status, curves.to_json(), results

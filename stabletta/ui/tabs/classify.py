@@ -14,6 +14,7 @@ from stabletta.figures.voting import logit_map, settling
 from stabletta.markup import part
 from stabletta.ui import controls
 from stabletta.ui.answers import VOTE_NOTES, VOTE_TITLES, Answer, verdict
+from stabletta.ui.chart import titled_chart
 from stabletta.ui.controls import MODEL_WORK, REDRAW
 from stabletta.ui.host import Host, title
 from stabletta.ui.sidebar import OPENING_PHOTO, Sidebar
@@ -54,13 +55,13 @@ class ClassifyTab:
         gallery, pictures = controls.html(elem_id="views"), controls.html(elem_classes="unseen")
         with gr.Row():
             with gr.Column():
-                heat = controls.chart(
+                heat = titled_chart(
                     "Which logits NSS keeps",
                     "Deeper purple is larger; grey is outside that view's top K.",
                     elem_id="heat",
                 )
             with gr.Column():
-                curve = controls.chart(
+                curve = titled_chart(
                     "How each vote settles", "A cross marks where a vote has another winner.", elem_id="curve"
                 )
         with gr.Accordion("Model and partner", open=False):
@@ -184,8 +185,8 @@ def draw(ballots: Ballots, n: int, k: int) -> tuple[Any, ...]:
         headline,
         votes,
         part("views", views, n),
-        logit_map(experts, k, names),
-        settling(curves, ballots.plain, names),
+        logit_map(experts, k, names).to_json(),
+        settling(curves, ballots.plain, names).to_json(),
     )
 
 

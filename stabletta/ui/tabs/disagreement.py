@@ -8,6 +8,7 @@ from stabletta.figures.conflict import conflict_curves
 from stabletta.markup import part
 from stabletta.ui import controls
 from stabletta.ui.answers import VOTE_NOTES, VOTE_TITLES, Answer, verdict
+from stabletta.ui.chart import chart
 from stabletta.ui.controls import REDRAW
 from stabletta.votes import vote
 
@@ -47,8 +48,12 @@ def build() -> None:
     with gr.Row():
         mean = controls.slider(0, 1, 0.95, "Mean logit of the second class", 0.01, elem_id="second-mean")
         n = controls.slider(1, 128, 32, "Experts (N)", elem_id="experts")
-    chart = gr.Plot(conflict_curves(0.95, 32), show_label=False, container=False, elem_id="conflict")
-    gr.on([mean.change, n.change], conflict_curves, [mean, n], chart, **REDRAW)
+    curves = chart(conflicts(0.95, 32), elem_id="conflict")
+    gr.on([mean.change, n.change], conflicts, [mean, n], curves, **REDRAW)
+
+
+def conflicts(second_mean: float, n: int) -> str:
+    return conflict_curves(second_mean, n).to_json()
 
 
 def count(k: int, *values: float) -> str:

@@ -11,6 +11,7 @@ from stabletta.figures.duo import PLANE, confidence_by_severity, temperature_pla
 from stabletta.markup import part
 from stabletta.ui import controls
 from stabletta.ui.answers import Answer, verdict
+from stabletta.ui.chart import titled_chart
 from stabletta.ui.controls import MODEL_WORK, REDRAW
 from stabletta.ui.host import Host
 from stabletta.ui.sidebar import Sidebar
@@ -44,11 +45,11 @@ def build(host: Host, sidebar: Sidebar, tab: gr.Tab) -> None:
     )
     with gr.Row():
         with gr.Column():
-            plane = controls.chart(
+            plane = titled_chart(
                 "Which class wins where", "Fainter means less sure. The ring is your pair.", elem_id="plane"
             )
         with gr.Column():
-            curve = controls.chart(
+            curve = titled_chart(
                 "How confidence changes with severity",
                 "A cross marks an answer other than at severity 0.",
                 elem_id="nerve",
@@ -110,7 +111,7 @@ def draw(ladder: Ladder, severity: int, chosen: Temperatures) -> tuple[Any, ...]
         page += part("note", "No temperatures are fitted for this pair, so it starts at 1 and 1.")
     presets = {_PRESETS[name]: fit for name, fit in ladder.presets(severity).items() if name in _PRESETS}
     plane = temperature_plane(ladder.large[severity], ladder.small[severity], chosen, presets, ladder.names)
-    return page, plane, confidence_by_severity(lines, ladder.corruption, ladder.names)
+    return page, plane.to_json(), confidence_by_severity(lines, ladder.corruption, ladder.names).to_json()
 
 
 def _preset(name: str, visit: Visit) -> tuple[float, float]:

@@ -13,6 +13,7 @@ from stabletta.markup import part
 from stabletta.paths import ASSETS
 from stabletta.storage import read_json
 from stabletta.ui import controls
+from stabletta.ui.chart import titled_chart
 from stabletta.ui.controls import LONG_WORK
 from stabletta.ui.host import Host
 from stabletta.ui.sidebar import Sidebar
@@ -40,8 +41,8 @@ def build(host: Host, sidebar: Sidebar, tab: gr.Tab) -> None:
     report = controls.html(elem_id="report")
     audit = read_json(ASSETS / "audit.json", "the measured audit", FORMAT)
     with gr.Column(elem_id="audit"):
-        controls.heading("StableTTA's gain comes from the order of the images", f"Measured by us on {audit['data']}.")
-        gr.Plot(audit_bars(audit["runs"]), show_label=False, container=False)
+        finding = "StableTTA's gain comes from the order of the images"
+        titled_chart(finding, f"Measured by us on {audit['data']}.", audit_bars(audit["runs"]).to_json())
         controls.html(part("table", audit_table(audit)))
 
     def run(

@@ -12,6 +12,7 @@ from stabletta.evaluation.tables import TextTable
 from stabletta.figures.timeline import class_colours, timeline
 from stabletta.markup import part
 from stabletta.ui import controls
+from stabletta.ui.chart import titled_chart
 from stabletta.ui.controls import LONG_WORK
 from stabletta.ui.host import Host, title
 from stabletta.ui.sidebar import Sidebar
@@ -35,7 +36,7 @@ def build(host: Host, sidebar: Sidebar, tab: gr.Tab) -> None:
     )
     status = controls.html(part("notice", "Classifying the example clip…", "calm"), elem_id="film-status")
     strip = controls.html(elem_id="film")
-    chart = controls.chart(
+    chart = titled_chart(
         "Fewer changes of colour mean less flicker",
         "Each colour is a class, and each bar's height its confidence.",
         elem_id="timeline",
@@ -56,7 +57,7 @@ def build(host: Host, sidebar: Sidebar, tab: gr.Tab) -> None:
         visit.screened = request
         yield part("notice", "Reading the frames…", "calm"), "", None, ""
         origin = "your upload" if files else "an example that pans over four photos, with passing corruption"
-        origin += "" if visit.condition == CLEAN else f", under {str(visit.condition).replace('_', ' ')}"
+        origin += "" if visit.condition == CLEAN else f", under {visit.condition.in_words}"
         try:
             host.download(model, lambda *_: None)
             for film in screen(host, *request):
@@ -114,6 +115,6 @@ def draw(film: Film, origin: str) -> tuple[Any, ...]:
     return (
         status,
         part("film", frames, list(_TITLES.values())),
-        timeline(rows, starts[1:], colours, names),
+        timeline(rows, starts[1:], colours, names).to_json(),
         part("tables", tables),
     )

@@ -14,7 +14,7 @@ from stabletta.adapt.state import AdaptationState
 from stabletta.adapt.tent import Tent
 from stabletta.data.conditions import CLEAN, Condition, Data
 from stabletta.data.loader import Loader, Request
-from stabletta.duo.pair import Duo, Model, members
+from stabletta.duo.pair import Duo, Model
 from stabletta.errors import StablettaError
 from stabletta.framing import Batch
 from stabletta.methods import Method
@@ -82,7 +82,7 @@ def teach(host: Host, lesson: Lesson, batches: range, state: AdaptationState | N
     first = next(iter(tents.values()))
     control = Tent(model, **asdict(first.settings.control()))
     photo = lesson.photo and Passes(Scene(lesson.photo, lesson.condition).batch(unadapted.framings(model)))
-    for batch, targets in _stream(host, lesson, model, batches):
+    for batch, targets in _stream(host, lesson, model, unadapted, batches):
         passes = Passes(batch)
         logits, alarms = {UNADAPTED: unadapted(model, passes), CONTROL: control.step(passes).logits}, []
         for name, tent in tents.items():
@@ -98,8 +98,10 @@ def teach(host: Host, lesson: Lesson, batches: range, state: AdaptationState | N
         yield Update(readings, alarms, model.labels.names, before, after, first.state)
 
 
-def _stream(host: Host, lesson: Lesson, model: Model, batches: range) -> Iterator[tuple[Batch, torch.Tensor | None]]:
-    framings = [member.framing for member in members(model)]
+def _stream(
+    host: Host, lesson: Lesson, model: Model, unadapted: Method, batches: range
+) -> Iterator[tuple[Batch, torch.Tensor | None]]:
+    framings = unadapted.framings(model)
     if lesson.source == "host" and host.stream is not None:
         dataset = Data(host.stream).dataset()
         targets, loader = dataset.targets(model.labels), Loader(dataset, framings)
@@ -115,7 +117,7 @@ def _stream(host: Host, lesson: Lesson, model: Model, batches: range) -> Iterato
     if is_demo:
         # The examples have no labels, so the yardstick is what the model says about each clean photo.
         clean = Passes(prepare(map(open_upload, paths), framings, CLEAN))
-        answers = Method("duo" if isinstance(model, Duo) else "plain")(model, clean).argmax(-1).cpu()
+        answers = unadapted(model, clean).argmax(-1).cpu()
     for number in batches:
         drawn = _draw(len(paths), number)
         pictures = (open_upload(paths[at]) for at in drawn)

@@ -1,6 +1,5 @@
 """A short sequence under plain, `coherent` and StableTTA."""
 
-import itertools
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,6 +10,7 @@ from PIL import Image
 
 from stabletta.data.conditions import Condition
 from stabletta.errors import StablettaError
+from stabletta.framing import in_batches
 from stabletta.images import load_image, natural_order
 from stabletta.methods import Method
 from stabletta.passes import Passes
@@ -55,9 +55,8 @@ def screen(
     if len(uploads) > MOST_FRAMES:
         raise StablettaError(f"That is {len(uploads)} photos, and the limit here is {MOST_FRAMES}.")
     classifier, problems = host.classifier(model), list[str]()
-    pictures = _pictures(uploads, fps, by_time, problems)
-    rest = (itertools.chain([first], itertools.islice(pictures, _BATCH - 1)) for first in pictures)
-    batches = [Passes(prepare(batch, [classifier.framing], condition)) for batch in rest]
+    groups = in_batches(_pictures(uploads, fps, by_time, problems), _BATCH)
+    batches = [Passes(prepare(group, [classifier.framing], condition)) for group in groups]
     if not batches:
         raise StablettaError(problems[0])
     thumbnails = [data_uri(crop, 112) for passes in batches for crop in passes.batch.crops[classifier.framing]]

@@ -1,0 +1,40 @@
+"""A Plotly figure that is updated in place. `gr.Plot` builds each one anew, which is too slow for a slider."""
+
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import gradio as gr
+import plotly
+
+from stabletta.ui.controls import heading
+
+PLOTLY_JS = Path(plotly.__file__).resolve().parent / "package_data" / "plotly.min.js"
+
+# The canvas stands beside the element, whose content Gradio replaces on every update.
+_ON_LOAD = """
+const canvas = Object.assign(document.createElement("div"), {className: "chart"});
+element.after(canvas);
+let width = 0;
+const draw = () => {
+  canvas.hidden = !props.value;
+  width = canvas.clientWidth;
+  if (!width) return;
+  const {data, layout} = JSON.parse(props.value);
+  Plotly.react(canvas, data, {...layout, width}, {displayModeBar: false});
+};
+watch("value", draw);
+new ResizeObserver(() => canvas.clientWidth !== width && requestAnimationFrame(draw)).observe(canvas);
+draw();
+"""
+
+
+def chart(figure: str = "", **settings: Any) -> gr.HTML:
+    """Its value is a figure's JSON. Without one it is hidden."""
+    script = f'<script src="gradio_api/file={quote(PLOTLY_JS.as_posix())}"></script>'
+    return gr.HTML(figure, html_template="", js_on_load=_ON_LOAD, head=script, apply_default_css=False, **settings)
+
+
+def titled_chart(title: str, note: str, figure: str = "", **settings: Any) -> gr.HTML:
+    heading(title, note)
+    return chart(figure, **settings)
