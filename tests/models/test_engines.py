@@ -10,6 +10,7 @@ import stabletta
 from stabletta import Preprocessing, StablettaWarning
 from stabletta.framing import Batch
 from stabletta.models.engines import openvino as engine
+from stabletta.models.engines.conversion import _Pointwise
 
 
 @pytest.fixture(scope="module")
@@ -22,8 +23,8 @@ def pixels(class_folders, tiny_cnn):
 def conversions(monkeypatch, tmp_path):
     """Starts with an empty cache, and counts the models that are converted."""
     monkeypatch.setenv("STABLETTA_CACHE", str(tmp_path))
-    calls, convert = [], engine._convert
-    monkeypatch.setattr(engine, "_convert", lambda *arguments: calls.append(1) or convert(*arguments))
+    calls, convert = [], engine.convert
+    monkeypatch.setattr(engine, "convert", lambda *arguments: calls.append(1) or convert(*arguments))
     return calls
 
 
@@ -68,12 +69,23 @@ def test_a_model_that_traces_wrongly_falls_back_with_a_notice(pixels):
     assert model.engine().name == "torch-cpu-fp32"
 
 
-def test_int8_keeps_nearly_every_answer(tiny_cnn, tiny_cnn_folder, class_folders, pixels, capsys):
-    photos = sorted(class_folders.rglob("*.png"))[::3]
-    model = stabletta.load(tiny_cnn_folder, device="cpu", precision="int8", calibration=photos)
-    logits, exact = model(pixels), tiny_cnn(pixels)
+@pytest.mark.parametrize("kind", ["tiny_cnn", "tiny_vit"])
+def test_int8_keeps_nearly_every_answer(request, kind, class_folders, pixels, capsys):
+    photos, eager = sorted(class_folders.rglob("*.png"))[::3], request.getfixturevalue(kind)
+    model = stabletta.load(
+        request.getfixturevalue(f"{kind}_folder"), device="cpu", precision="int8", calibration=photos
+    )
+    pixels = pixels[..., : eager.framing.size[0], : eager.framing.size[1]]
+    logits, exact = model(pixels), eager(pixels)
     assert model.engine().name == "openvino-int8" and not capsys.readouterr().out
     assert (logits.argmax(-1) == exact.argmax(-1)).float().mean() > 0.9 and (logits - exact).abs().max() > 1e-3
+
+
+@pytest.mark.parametrize("shape", [(2, 5), (2, 3, 5), (2, 3, 4, 5)])
+@pytest.mark.parametrize("bias", [True, False])
+def test_a_linear_layer_as_a_convolution_is_the_same_function(shape, bias):
+    layer, tokens = nn.Linear(5, 7, bias), torch.randn(shape)
+    assert_close(_Pointwise(layer)(tokens), layer(tokens))
 
 
 def test_running_out_of_memory_halves_the_micro_batch(tiny_cnn, tiny_cnn_folder, pixels):

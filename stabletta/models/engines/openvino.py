@@ -3,10 +3,7 @@
 import contextlib
 import hashlib
 import io
-import logging
-import sys
 import threading
-import warnings
 from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any
@@ -17,21 +14,14 @@ from torch import nn
 
 from stabletta.errors import StablettaError, warn
 from stabletta.models.engines.base import EngineError, probe_pixels, require_agreement
-from stabletta.models.network import twin
+from stabletta.models.engines.conversion import INT8_RECIPE, convert, ov
 from stabletta.paths import cache_folder
 from stabletta.storage import write_bytes
-
-# OpenVINO and NNCF send usage data unless this package is missing, so it is made to look missing.
-sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
-
-import openvino as ov  # noqa: E402
 
 _HINTS = {"fp32": "f32", "int8": "f32", "bf16": "bf16", "fp16": "f16"}
 # One for the process. Each core swaps in a signal stack of its own, so freeing several out of order leaves a dangling
 # one, and the next signal (such as a worker's exit) kills the process.
 _CORE = ov.Core()
-# Tracing and quantising change process-wide state.
-_BUILD_LOCK = threading.Lock()
 
 
 class OpenVinoEngine:
@@ -58,7 +48,7 @@ class OpenVinoEngine:
             "ENABLE_CPU_PINNING": False,
         }
         samples = calibration(size) if precision == "int8" else None
-        key = hashlib.sha256(b"" if samples is None else samples.contiguous().numpy().data)
+        key = hashlib.sha256(b"" if samples is None else bytes([INT8_RECIPE]) + samples.numpy().tobytes())
         versions = [version(package) for package in ("openvino", "nncf", "torch")]
         processor = (_CORE.get_property("CPU", "FULL_DEVICE_NAME"), torch.backends.cpu.get_cpu_capability(), abilities)
         key.update(repr((weights, repr(network), versions, size, precision, config, processor)).encode())
@@ -73,7 +63,7 @@ class OpenVinoEngine:
             self._start(_CORE.import_model(_unsealed(path.read_bytes()), "CPU", config))
             require_agreement(self(probe), reference, precision)
             return
-        compiled = _CORE.compile_model(_convert(network, probe[:1], samples), "CPU", config)
+        compiled = _CORE.compile_model(convert(network, probe[:1], samples), "CPU", config)
         self._start(compiled)
         require_agreement(self(probe), reference, precision)
         try:
@@ -101,27 +91,6 @@ class OpenVinoEngine:
         # Python callbacks run on native threads, which is fragile when an engine is freed.
         count = 2 * compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")
         self._requests = [compiled.create_infer_request() for _ in range(count)]
-
-
-def _convert(network: nn.Module, example: torch.Tensor, samples: torch.Tensor | None) -> Any:
-    with _BUILD_LOCK, warnings.catch_warnings(action="ignore"), torch.no_grad():
-        traced = torch.jit.trace(twin(network), example, check_trace=False)
-        model = ov.convert_model(traced, example_input=example, input=[list(example.shape)])
-        if samples is None:
-            return model
-        import nncf
-
-        nncf.set_log_level(logging.ERROR)
-        is_transformer = any(isinstance(layer, nn.LayerNorm) for layer in network.modules())
-        # NNCF draws its progress on standard output, which is for results.
-        with contextlib.redirect_stdout(sys.stderr):
-            return nncf.quantize(
-                model,
-                nncf.Dataset([sample[None].contiguous().numpy() / np.float32(255) for sample in samples]),
-                subset_size=len(samples),
-                preset=nncf.QuantizationPreset.MIXED,
-                model_type=nncf.ModelType.TRANSFORMER if is_transformer else None,
-            )
 
 
 def _sealed(blob: bytes) -> bytes:

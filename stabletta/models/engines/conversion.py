@@ -1,0 +1,77 @@
+"""From a PyTorch network to an OpenVINO model, in floating point or quantised to int8."""
+
+import contextlib
+import logging
+import sys
+import threading
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn import functional
+
+from stabletta.models.network import twin
+
+# OpenVINO and NNCF send usage data unless this package is missing, so it is made to look missing.
+sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+
+import openvino as ov  # noqa: E402
+
+INT8_RECIPE = 2
+"""Part of the cache's key. Raise it when the same network would be quantised differently."""
+
+# How much of an activation's outliers SmoothQuant moves into the weights. NNCF's 0.95 tripled ViT-B/16's error.
+_SMOOTHING = 0.5
+# Tracing and quantising change process-wide state.
+_BUILD_LOCK = threading.Lock()
+
+
+def convert(network: nn.Module, example: torch.Tensor, samples: torch.Tensor | None) -> Any:
+    """With uint8 `samples` to calibrate on, the result is int8."""
+    copy = twin(network)
+    is_transformer = any(isinstance(layer, nn.LayerNorm) for layer in network.modules())
+    if samples is not None and is_transformer:
+        for name, layer in list(copy.named_modules()):
+            if type(layer) is nn.Linear:
+                copy.set_submodule(name, _Pointwise(layer))
+    with _BUILD_LOCK, warnings.catch_warnings(action="ignore"), torch.no_grad():
+        traced = torch.jit.trace(copy, example, check_trace=False)
+        model = ov.convert_model(traced, example_input=example, input=[list(example.shape)])
+        return model if samples is None else _quantise(model, samples, is_transformer)
+
+
+def _quantise(model: Any, samples: torch.Tensor, is_transformer: bool) -> Any:
+    import nncf
+
+    nncf.set_log_level(logging.ERROR)
+    smoothing = nncf.AdvancedSmoothQuantParameters(convolution=_SMOOTHING, matmul=_SMOOTHING)
+    # NNCF draws its progress on standard output, which is for results.
+    with contextlib.redirect_stdout(sys.stderr):
+        return nncf.quantize(
+            model,
+            nncf.Dataset([sample[None].contiguous().numpy() / np.float32(255) for sample in samples]),
+            subset_size=len(samples),
+            preset=nncf.QuantizationPreset.MIXED,
+            model_type=nncf.ModelType.TRANSFORMER if is_transformer else None,
+            # Attention is no faster in int8.
+            ignored_scope=nncf.IgnoredScope(types=["ScaledDotProductAttention"], validate=False),
+            advanced_parameters=nncf.AdvancedQuantizationParameters(smooth_quant_alphas=smoothing),
+        )
+
+
+class _Pointwise(nn.Module):
+    """A linear layer as a 1 x 1 convolution. In int8, ViT-B/16 is then twice as fast on AVX2, and closer to fp32."""
+
+    def __init__(self, layer: nn.Linear) -> None:
+        super().__init__()
+        # Some attention blocks read these two and never call the layer.
+        self.weight, self.bias = layer.weight, layer.bias
+        self.kernel = nn.Parameter(layer.weight.detach()[..., None, None].clone(), requires_grad=False)
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        if tokens.ndim < 3:
+            return functional.linear(tokens, self.weight, self.bias)
+        column = tokens.reshape(1, -1, 1, tokens.shape[-1]).permute(0, 3, 1, 2)
+        return functional.conv2d(column, self.kernel, self.bias).permute(0, 2, 3, 1).reshape(*tokens.shape[:-1], -1)
