@@ -16,8 +16,10 @@ from stabletta.paths import EXAMPLES
 
 # Resolves once the frame that holds the new figures has been painted.
 MOVE_SLIDER = """async ([slider, value, figures]) => {
-  const redrawn = figures.map(id => new Promise(
-    done => document.querySelector(`#${id} .chart`).once("plotly_afterplot", done)));
+  const redrawn = figures.map(id => new Promise((done, fail) => {
+    document.querySelector(`#${id} .chart`).once("plotly_react", done);
+    setTimeout(fail, 10000, `${id} was not redrawn`);
+  }));
   const input = document.querySelector(`#${slider} input[type=range]`), started = performance.now();
   input.value = value;
   input.dispatchEvent(new Event("input", {bubbles: true}));
@@ -25,8 +27,9 @@ MOVE_SLIDER = """async ([slider, value, figures]) => {
   await new Promise(done => requestAnimationFrame(() => setTimeout(done)));
   return performance.now() - started;
 }"""
+# Every move changes all of its figures.
 SLIDERS = [
-    ("Classify", "k", range(11, 51), ["heat", "curve"]),
+    ("Classify", "k", [1, 3, 5, 7, 9] * 8, ["heat", "curve"]),
     ("Classify", "n", [*range(31, 11, -1), *range(13, 33)], ["heat", "curve"]),
     ("Why votes disagree", "experts", range(33, 73), ["conflict"]),
     ("Duo", "large-temperature", [2 + step / 10 for step in range(40)], ["plane", "nerve"]),

@@ -6,7 +6,10 @@ import torch
 from torch.nn import functional
 
 SMALLEST_BATCH = 8
-DRIFT_LIMIT = 0.1
+# On the held-out corruptions, healthy adaptation drifted by up to 0.21 and crowded by up to 0.01.
+_DRIFT_LIMIT, _DRIFT_WHEN_CROWDED, _CROWDING = 0.3, 0.1, 0.04
+# Signs are averaged over at least this many images, so that one image in a tiny batch raises no alarm.
+_WINDOW = 32
 # Set on clean images and the held-out corruptions, where batches of one class overlapped by 0.11 or more.
 _ALIKE_OVERLAP = 0.12
 _CONFIDENCE_RATIO = 0.6
@@ -50,9 +53,35 @@ def drift(adapted: torch.Tensor, control: torch.Tensor) -> float:
     return float((probabilities.amax(-1) - probabilities.gather(-1, adapted.argmax(-1, keepdim=True))[:, 0]).mean())
 
 
-def collapse_alarm(adapted: torch.Tensor, control: torch.Tensor) -> Alarm:
-    now, before = (len(logits.argmax(-1).unique()) for logits in (adapted, control))
-    return Alarm("collapse", f"Sure answers are being overturned ({now} classes predicted, {before} without learning).")
+@dataclass(frozen=True)
+class Trend:
+    """Running means of how the adapted answers differ from the control's."""
+
+    drift: float
+    shares: torch.Tensor
+    """`[2, C]`, on the CPU: each class's share of the adapted answers, and of the control's."""
+
+    @classmethod
+    def start(cls, classes: int) -> "Trend":
+        return cls(0.0, torch.zeros(2, classes))
+
+    def after(self, adapted: torch.Tensor, control: torch.Tensor) -> "Trend":
+        weight = min(1.0, len(adapted) / _WINDOW)
+        answers = torch.stack([adapted, control]).argmax(-1).cpu()
+        shares = torch.stack([row.bincount(minlength=adapted.shape[1]) / len(row) for row in answers])
+        return Trend(self.drift + weight * (drift(adapted, control) - self.drift), self.shares.lerp(shares, weight))
+
+    @property
+    def alarm(self) -> Alarm | None:
+        """Drift alone must be large: a model that learns to see through fog rightly overturns many sure answers."""
+        adapted, control = self.shares.square().sum(-1).tolist()
+        if self.drift > _DRIFT_WHEN_CROWDED and adapted - control > _CROWDING:
+            now, before = self.shares.amax(-1).tolist()
+            seen = f"the commonest has {now:.0%} of them, against {before:.0%} without learning"
+            return Alarm("collapse", f"Answers are collapsing onto few classes: {seen}.")
+        if self.drift > _DRIFT_LIMIT:
+            return Alarm("collapse", "Many answers that were sure before learning are being overturned.")
+        return None
 
 
 def _confidence(logits: torch.Tensor) -> float:

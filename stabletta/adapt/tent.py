@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from stabletta.adapt import guard
-from stabletta.adapt.guard import Alarm
+from stabletta.adapt.guard import Alarm, Trend
 from stabletta.adapt.learner import Learner
 from stabletta.adapt.objective import entropy, reliable_entropy
 from stabletta.adapt.settings import TentSettings
@@ -24,8 +24,6 @@ from stabletta.passes import Passes
 Images = Iterable[ImageSource] | torch.Tensor | Passes
 
 _BRAKE = 0.25
-# Drift is averaged over at least this many images, so that one image in a tiny batch raises no alarm.
-_DRIFT_WINDOW = 32
 
 
 @dataclass(frozen=True)
@@ -55,12 +53,13 @@ class Tent:
 
     def reset(self) -> None:
         self._learner.restore(self._initial)
-        self._last_good, self._drift, self._brake = self._initial, 0.0, 1.0
+        self._forget(brake=1.0)
 
     @property
     def state(self) -> AdaptationState:
         tensors = self._learner.snapshot() | {f"good:{name}": value for name, value in self._last_good.items()}
-        tensors["guard"] = torch.tensor([self._drift, self._brake], dtype=torch.float64)
+        tensors["guard"] = torch.tensor([self._trend.drift, self._brake], dtype=torch.float64)
+        tensors["shares"] = self._trend.shares
         stamps = tuple(ModelStamp.of(member) for member in self._members)
         return AdaptationState(stamps, self.settings, {name: value.cpu() for name, value in tensors.items()})
 
@@ -103,7 +102,7 @@ class Tent:
         if alarm := self._check_step(step, passes):
             # The last good state gets one chance. If it fails too, the damage is older, and the source is next.
             self._learner.restore(self._last_good)
-            self._last_good, self._drift, self._brake = self._initial, 0.0, self._brake * _BRAKE
+            self._forget(self._brake * _BRAKE)
             return self._raise(alarm, "Back to the last good state, at a quarter of the rate.", self._control(passes))
         self._last_good = before
         loss = self._loss(step)
@@ -140,9 +139,11 @@ class Tent:
             return Alarm("non-finite", "The loss is no longer finite.")
         if not self.settings.guard:
             return None
-        adapted, control = step.logits.detach(), self._control(passes).logits
-        self._drift += min(1, len(adapted) / _DRIFT_WINDOW) * (guard.drift(adapted, control) - self._drift)
-        return guard.collapse_alarm(adapted, control) if self._drift > guard.DRIFT_LIMIT else None
+        self._trend = self._trend.after(step.logits.detach(), self._control(passes).logits)
+        return self._trend.alarm
+
+    def _forget(self, brake: float) -> None:
+        self._last_good, self._trend, self._brake = self._initial, Trend.start(len(self.model.labels)), brake
 
     def _raise(self, alarm: Alarm, action: str, fallback: Step) -> Step:
         alarm = replace(alarm, message=f"{alarm.message} {action}")
@@ -191,6 +192,7 @@ class Tent:
                 f"This state continues only with {state.settings.optimizer} and the same adapting models."
             )
         tensors = dict(state.tensors)
-        self._drift, self._brake = tensors.pop("guard").tolist()
+        drift, self._brake = tensors.pop("guard").tolist()
+        self._trend = Trend(drift, tensors.pop("shares", self._trend.shares))
         self._last_good = {name.removeprefix("good:"): tensors.pop(name) for name in state.tensors if "good:" in name}
         self._learner.restore(tensors)
