@@ -15,6 +15,7 @@ _ADAPTS = {
     "indep-duo": (True, True),
 }
 # By optimiser and by whether the model has BatchNorm. docs/adaptation.md says how they were chosen.
+# Stored results and states that name no rate mean these, so a change needs a migration.
 _DEFAULT_RATES = {("adam", True): 4e-3, ("adam", False): 1e-3, ("sgd", True): 2.5e-4, ("sgd", False): 1e-3}
 
 

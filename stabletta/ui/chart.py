@@ -18,13 +18,15 @@ element.after(canvas);
 let width = 0;
 const draw = () => {
   canvas.hidden = !props.value;
-  width = canvas.clientWidth;
-  if (!width) return;
+  if (!props.value || !width) return;
   const {data, layout} = JSON.parse(props.value);
   Plotly.react(canvas, data, {...layout, width}, {displayModeBar: false});
 };
 watch("value", draw);
-new ResizeObserver(() => canvas.clientWidth !== width && requestAnimationFrame(draw)).observe(canvas);
+new ResizeObserver(([{contentRect}]) => {
+  if (contentRect.width !== width) requestAnimationFrame(draw);
+  width = contentRect.width;
+}).observe(canvas);
 draw();
 """
 

@@ -17,7 +17,7 @@ from stabletta.views.rendering import ViewRenderer
 from stabletta.views.sampling import ViewPlan, plan_views
 from stabletta.votes import is_settled, vote
 
-_ROUND = 4
+_FIRST_ROUND, _ROUND = 4, 2
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Experts:
 
     def vote_until_settled(self, n: int, rule: str, k: int) -> tuple[torch.Tensor, NDArray[np.int64]]:
         """Log-probabilities `[B, C]`, and how many of the `n` views each image took."""
-        logits = self.logits(range(min(_ROUND, n)))
+        logits = self.logits(range(min(_FIRST_ROUND, n)))
         result = vote(logits, rule, k)
         used = np.full(len(self._pixels), len(logits))
         undecided = np.arange(len(self._pixels))

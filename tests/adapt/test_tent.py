@@ -8,6 +8,7 @@ from torch import nn
 
 import stabletta
 from stabletta import AdaptationState, StablettaError, StablettaWarning, Tent
+from stabletta.adapt.guard import Trend
 from stabletta.adapt.objective import reliable_entropy
 from stabletta.choices import MODES
 from stabletta.framing import Batch
@@ -172,8 +173,37 @@ def test_the_guard_undoes_a_collapse(tiny_vit, stream):
         return (tent.step(stream[0]).logits.argmax(-1) == torch.tensor([one.index for one in plain])).float().mean()
 
     assert agreement(Tent(tiny_vit, rate=2.0, guard=False)) < 0.5
-    with pytest.warns(StablettaWarning, match="overturned"):
+    with pytest.warns(StablettaWarning, match="collapsing onto few classes"):
         assert agreement(Tent(tiny_vit, rate=2.0)) > 0.7
+
+
+def trend_of(adapted, control, confidence, batch):
+    """Answers among 100 classes, each given with the same confidence."""
+    adapted, control = ((confidence * torch.eye(100)[row] + (1 - confidence) / 100).log() for row in (adapted, control))
+    trend = Trend.start(100)
+    for pair in zip(adapted.split(batch), control.split(batch), strict=True):
+        trend = trend.after(*pair)
+    return trend
+
+
+@pytest.mark.parametrize("batch", [1, 8, 32])
+def test_overturning_doubtful_answers_is_a_collapse_only_towards_few_classes(batch):
+    varied, one_class = torch.arange(96), torch.full([96], 99)
+    assert trend_of(varied, one_class, 0.2, batch).alarm is None
+    assert trend_of(varied, varied.roll(1), 0.2, batch).alarm is None
+    assert trend_of(one_class, one_class, 0.9, batch).alarm is None
+    assert "collapsing" in trend_of(one_class, varied, 0.2, batch).alarm.message
+    assert "overturned" in trend_of(varied, varied.roll(1), 0.9, batch).alarm.message
+
+
+def test_the_guard_remembers_across_a_saved_state(tiny_vit, stream):
+    photos = [photo for batch in stream for photo in batch]
+    whole, resumed = Tent(tiny_vit, rate=2.0), Tent(tiny_vit, rate=2.0)
+    with pytest.warns(StablettaWarning):
+        for photo in photos:
+            resumed = Tent(tiny_vit, state=resumed.state)
+            assert resumed.step(photo).alarm == whole.step(photo).alarm
+    assert whole.alarms["collapse"]
 
 
 def test_a_non_finite_state_is_rolled_back(tiny_cnn, stream):

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import sys
 import threading
 import warnings
@@ -19,7 +20,7 @@ sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
 
 import openvino as ov  # noqa: E402
 
-INT8_RECIPE = 2
+INT8_RECIPE = 3
 """Part of the cache's key. Raise it when the same network would be quantised differently."""
 
 # How much of an activation's outliers SmoothQuant moves into the weights. NNCF's 0.95 tripled ViT-B/16's error.
@@ -47,6 +48,8 @@ def _quantise(model: Any, samples: torch.Tensor, is_transformer: bool) -> Any:
 
     nncf.set_log_level(logging.ERROR)
     smoothing = nncf.AdvancedSmoothQuantParameters(convolution=_SMOOTHING, matmul=_SMOOTHING)
+    # These stay in floating point, as does attention, which is no faster in int8.
+    exact = [] if is_transformer else _first_convolutions(model)
     # NNCF draws its progress on standard output, which is for results.
     with contextlib.redirect_stdout(sys.stderr):
         return nncf.quantize(
@@ -55,10 +58,16 @@ def _quantise(model: Any, samples: torch.Tensor, is_transformer: bool) -> Any:
             subset_size=len(samples),
             preset=nncf.QuantizationPreset.MIXED,
             model_type=nncf.ModelType.TRANSFORMER if is_transformer else None,
-            # Attention is no faster in int8.
-            ignored_scope=nncf.IgnoredScope(types=["ScaledDotProductAttention"], validate=False),
+            ignored_scope=nncf.IgnoredScope(exact, types=["ScaledDotProductAttention"], validate=False),
             advanced_parameters=nncf.AdvancedQuantizationParameters(smooth_quant_alphas=smoothing),
         )
+
+
+def _first_convolutions(model: Any) -> list[str]:
+    """Those within the first tenth of the work. Rounding there caused three quarters of ResNet-50's error."""
+    layers = [layer for layer in model.get_ordered_ops() if layer.get_type_name() == "Convolution"]
+    work = np.cumsum([math.prod(one.output(0).shape) * math.prod(list(one.input(1).get_shape())[1:]) for one in layers])
+    return [layer.get_friendly_name() for layer, done in zip(layers, work, strict=True) if done <= work[-1] / 10]
 
 
 class _Pointwise(nn.Module):
