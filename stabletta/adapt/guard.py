@@ -6,8 +6,9 @@ import torch
 from torch.nn import functional
 
 SMALLEST_BATCH = 8
-# On the held-out corruptions, healthy adaptation drifted by up to 0.21 and crowded by up to 0.01.
-_DRIFT_LIMIT, _DRIFT_WHEN_CROWDED, _CROWDING = 0.3, 0.1, 0.04
+# Healthy adaptation to the held-out corruptions drifted by up to 0.06 with BatchNorm, by up to 0.21 without, and
+# crowded by up to 0.01.
+_CALM_DRIFT, _MOST_DRIFT, _CROWDING = 0.1, 0.3, 0.04
 # Signs are averaged over at least this many images, so that one image in a tiny batch raises no alarm.
 _WINDOW = 32
 # Set on clean images and the held-out corruptions, where batches of one class overlapped by 0.11 or more.
@@ -72,14 +73,19 @@ class Trend:
         return Trend(self.drift + weight * (drift(adapted, control) - self.drift), self.shares.lerp(shares, weight))
 
     @property
-    def alarm(self) -> Alarm | None:
-        """Drift alone must be large: a model that learns to see through fog rightly overturns many sure answers."""
+    def is_calm(self) -> bool:
+        return self.drift <= _CALM_DRIFT
+
+    def alarm(self, batch_norm: bool) -> Alarm | None:
+        """Without `batch_norm` the control still sees the fog, so many of its sure answers are rightly overturned."""
+        if self.is_calm:
+            return None
         adapted, control = self.shares.square().sum(-1).tolist()
-        if self.drift > _DRIFT_WHEN_CROWDED and adapted - control > _CROWDING:
+        if adapted - control > _CROWDING:
             now, before = self.shares.amax(-1).tolist()
             seen = f"the commonest has {now:.0%} of them, against {before:.0%} without learning"
             return Alarm("collapse", f"Answers are collapsing onto few classes: {seen}.")
-        if self.drift > _DRIFT_LIMIT:
+        if batch_norm or self.drift > _MOST_DRIFT:
             return Alarm("collapse", "Many answers that were sure before learning are being overturned.")
         return None
 

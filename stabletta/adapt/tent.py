@@ -104,7 +104,8 @@ class Tent:
             self._learner.restore(self._last_good)
             self._forget(self._brake * _BRAKE)
             return self._raise(alarm, "Back to the last good state, at a quarter of the rate.", self._control(passes))
-        self._last_good = before
+        if self._trend.is_calm:
+            self._last_good = before
         loss = self._loss(step)
         passes.run(self._members[0], (id(self), "update", turn), lambda: self._learner.update(loss, self._brake), 0)
         return Step(step.logits.detach(), tuple(logits.detach() for logits in step.members))
@@ -140,7 +141,7 @@ class Tent:
         if not self.settings.guard:
             return None
         self._trend = self._trend.after(step.logits.detach(), self._control(passes).logits)
-        return self._trend.alarm
+        return self._trend.alarm(all(self._members[at].has_batch_norm for at in self._learner.networks))
 
     def _forget(self, brake: float) -> None:
         self._last_good, self._trend, self._brake = self._initial, Trend.start(len(self.model.labels)), brake

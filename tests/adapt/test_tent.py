@@ -189,11 +189,12 @@ def trend_of(adapted, control, confidence, batch):
 @pytest.mark.parametrize("batch", [1, 8, 32])
 def test_overturning_doubtful_answers_is_a_collapse_only_towards_few_classes(batch):
     varied, one_class = torch.arange(96), torch.full([96], 99)
-    assert trend_of(varied, one_class, 0.2, batch).alarm is None
-    assert trend_of(varied, varied.roll(1), 0.2, batch).alarm is None
-    assert trend_of(one_class, one_class, 0.9, batch).alarm is None
-    assert "collapsing" in trend_of(one_class, varied, 0.2, batch).alarm.message
-    assert "overturned" in trend_of(varied, varied.roll(1), 0.9, batch).alarm.message
+    assert trend_of(varied, one_class, 0.2, batch).alarm(False) is None
+    assert trend_of(varied, varied.roll(1), 0.2, batch).alarm(False) is None
+    assert trend_of(one_class, one_class, 0.9, batch).alarm(False) is None
+    assert "collapsing" in trend_of(one_class, varied, 0.2, batch).alarm(False).message
+    assert "overturned" in trend_of(varied, varied.roll(1), 0.9, batch).alarm(False).message
+    assert "overturned" in trend_of(varied, varied.roll(1), 0.2, batch).alarm(batch_norm=True).message
 
 
 def test_the_guard_remembers_across_a_saved_state(tiny_vit, stream):
