@@ -8,7 +8,7 @@ import torch
 
 from stabletta.corruptions.catalogue import in_words
 from stabletta.duo.temperatures import Temperatures, duo_logits
-from stabletta.figures.style import COLOURS, category, figure, line, text
+from stabletta.figures.style import COLOURS, category, line, live_figure, text
 
 PLANE = (0.1, 10.0)
 """The range of temperatures that is drawn."""
@@ -70,9 +70,8 @@ def temperature_plane(
         "showgrid": False,
         "range": [-1.03, 1.03],
     }
-    return figure(
-        traces, ticks | {"title": "Large model's temperature"}, ticks | {"title": "Small model's temperature"}, 380
-    )
+    x_axis, y_axis = (ticks | {"title": f"{role} model's temperature"} for role in ("Large", "Small"))
+    return live_figure(traces, x_axis, y_axis, left=52, top=92, height=420)
 
 
 def confidence_by_severity(lines: Mapping[str, torch.Tensor], corruption: str, names: Sequence[str]) -> go.Figure:
@@ -86,4 +85,5 @@ def confidence_by_severity(lines: Mapping[str, torch.Tensor], corruption: str, n
             trace | {"text": [text(names[winner]) for winner in winners.tolist()], "hovertemplate": "%{text} %{y:.0%}"}
         )
     y_axis = {"title": "Confidence in its own answer", "range": [0, 1.03], "tickformat": ".0%"}
-    return figure(traces, {"title": f"Severity of {in_words(corruption)}", "dtick": 1}, y_axis, 380)
+    x_axis = {"title": f"Severity of {in_words(corruption)}", "dtick": 1}
+    return live_figure(traces, x_axis, y_axis, left=62, top=36, height=420)

@@ -51,6 +51,14 @@ def figure(
     return go.Figure({"data": list(traces), "layout": defaults | layout}, _validate=False)
 
 
+def live_figure(
+    traces: Sequence[Trace], x: Mapping[str, Any], y: Mapping[str, Any], left: int, top: int, height: int = 320
+) -> go.Figure:
+    """For a figure that follows a slider. Fitting its margins would make the browser lay it out several times."""
+    margin = {"l": left, "r": 4, "t": top, "b": 44, "autoexpand": False}
+    return figure(traces, {**x, "automargin": False}, {**y, "automargin": False}, height, margin=margin)
+
+
 def axis(title: str = "", **settings: Any) -> dict[str, Any]:
     common = {"gridcolor": _GRID, "zeroline": False, "automargin": True, "fixedrange": True}
     return common | {"title": {"text": title, "standoff": 8}} | settings

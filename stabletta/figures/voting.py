@@ -5,12 +5,10 @@ from collections.abc import Mapping, Sequence
 import plotly.graph_objects as go
 import torch
 
-from stabletta.figures.style import COLOURS, figure, line, text
+from stabletta.figures.style import COLOURS, line, live_figure, text
 from stabletta.votes import kept_by_nss
 
 _CLASSES_SHOWN = 10
-# These figures follow a slider, and fitting their margins would make the browser lay them out several times.
-_FIXED = {"automargin": False}
 _KEPT = [[0, "#e3dcfb"], [0.5, "#9c84ee"], [1, "#4a23c9"]]
 _SUPPRESSED = [[0, "rgba(128,136,150,0.18)"], [1, "rgba(128,136,150,0.18)"]]
 
@@ -34,7 +32,7 @@ def logit_map(experts: torch.Tensor, k: int, names: Sequence[str]) -> go.Figure:
     ticks = {"tickvals": list(range(len(leading))), "ticktext": [text(names[index], 18) for index in leading.tolist()]}
     views = {"title": "View", "showgrid": False} | ({"dtick": 1} if len(experts) < 8 else {})
     classes = ticks | {"autorange": "reversed", "showgrid": False}
-    return figure(traces, views | _FIXED, classes | _FIXED, margin={"l": 124, "r": 4, "t": 8, "b": 44})
+    return live_figure(traces, views, classes, left=124, top=8)
 
 
 def settling(votes: Mapping[str, tuple[str, torch.Tensor]], plain: torch.Tensor, names: Sequence[str]) -> go.Figure:
@@ -52,4 +50,4 @@ def settling(votes: Mapping[str, tuple[str, torch.Tensor]], plain: torch.Tensor,
             traces.append(crosses | {"showlegend": False, "marker": {"symbol": "x", "size": 7, "color": COLOURS[rule]}})
     y_axis = {"title": f"Probability of {text(names[winner], 22)}", "range": [0, 1.03], "tickformat": ".0%"}
     x_axis = {"title": "Views so far", "range": [0.5, len(last) + 0.5]} | ({"dtick": 1} if len(last) < 8 else {})
-    return figure(traces, x_axis | _FIXED, y_axis | _FIXED, margin={"l": 62, "r": 4, "t": 72, "b": 44})
+    return live_figure(traces, x_axis, y_axis, left=62, top=72)

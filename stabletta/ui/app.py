@@ -45,7 +45,10 @@ def build(host: Host) -> gr.Blocks:
                 with gr.Tab("Evaluate", id="evaluate", elem_id="evaluate") as tab:
                     evaluate.build(host, sidebar, tab)
         api.build(host)
-    return page.queue(max_size=128)
+    page.queue(max_size=128)
+    # Gradio polls its queue every millisecond, which takes an eighth of a core from the models.
+    page._queue.sleep_when_free = 0.02
+    return page
 
 
 def launch(

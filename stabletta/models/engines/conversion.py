@@ -20,7 +20,7 @@ sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
 
 import openvino as ov  # noqa: E402
 
-INT8_RECIPE = 3
+INT8_RECIPE = 4
 """Part of the cache's key. Raise it when the same network would be quantised differently."""
 
 # How much of an activation's outliers SmoothQuant moves into the weights. NNCF's 0.95 tripled ViT-B/16's error.
@@ -45,9 +45,14 @@ def convert(network: nn.Module, example: torch.Tensor, samples: torch.Tensor | N
 
 def _quantise(model: Any, samples: torch.Tensor, is_transformer: bool) -> Any:
     import nncf
+    from nncf.quantization.range_estimator import RangeEstimatorParametersSet
 
     nncf.set_log_level(logging.ERROR)
     smoothing = nncf.AdvancedSmoothQuantParameters(convolution=_SMOOTHING, matmul=_SMOOTHING)
+    # NNCF's default range clips the activations of unusual photos, which tripled ResNet-18's error.
+    advanced = nncf.AdvancedQuantizationParameters(
+        smooth_quant_alphas=smoothing, activations_range_estimator_params=RangeEstimatorParametersSet.MINMAX
+    )
     # These stay in floating point, as does attention, which is no faster in int8.
     exact = [] if is_transformer else _first_convolutions(model)
     # NNCF draws its progress on standard output, which is for results.
@@ -59,7 +64,7 @@ def _quantise(model: Any, samples: torch.Tensor, is_transformer: bool) -> Any:
             preset=nncf.QuantizationPreset.MIXED,
             model_type=nncf.ModelType.TRANSFORMER if is_transformer else None,
             ignored_scope=nncf.IgnoredScope(exact, types=["ScaledDotProductAttention"], validate=False),
-            advanced_parameters=nncf.AdvancedQuantizationParameters(smooth_quant_alphas=smoothing),
+            advanced_parameters=advanced,
         )
 
 
