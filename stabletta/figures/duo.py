@@ -52,7 +52,7 @@ def temperature_plane(
         traces.append(line(names[winner][:24], [None], [None], "", mode="markers", marker=key, line={}))
 
     def mark(name: str, pair: Temperatures, marker: Mapping[str, object]) -> dict[str, object]:
-        x, y = ([math.log10(min(max(value, PLANE[0]), PLANE[1]))] for value in (pair.large, pair.small))
+        x, y = ([at] for at in _place(pair))
         hover = f"{pair.large:.2f} and {pair.small:.2f}"
         return line(name, x, y, "", mode="markers", marker=dict(marker), line={}, hovertemplate=hover)
 
@@ -61,8 +61,10 @@ def temperature_plane(
         mark(name, pair, outlined | {"symbol": symbol})
         for (name, pair), symbol in zip(presets.items(), _SYMBOLS, strict=False)
     ]
-    ring = {"symbol": "circle-open", "size": 22, "color": "#e04b5a", "line": {"width": 3}}
-    traces.append(mark("Yours", chosen, ring) | {"showlegend": False})
+    # A shape and not a trace, so that it moves without the map being drawn again.
+    ring = {"type": "circle", "xsizemode": "pixel", "ysizemode": "pixel", "x0": -11, "x1": 11, "y0": -11, "y1": 11}
+    ring["xanchor"], ring["yanchor"] = _place(chosen)
+    ring["line"] = {"color": "#e04b5a", "width": 3}
     values = (0.1, 0.3, 1, 3, 10)
     ticks = {
         "tickvals": list(map(math.log10, values)),
@@ -71,7 +73,7 @@ def temperature_plane(
         "range": [-1.03, 1.03],
     }
     x_axis, y_axis = (ticks | {"title": f"{role} model's temperature"} for role in ("Large", "Small"))
-    return live_figure(traces, x_axis, y_axis, left=52, top=92, height=420)
+    return live_figure(traces, x_axis, y_axis, left=52, top=92, height=420, shapes=[ring])
 
 
 def confidence_by_severity(lines: Mapping[str, torch.Tensor], corruption: str, names: Sequence[str]) -> go.Figure:
@@ -87,3 +89,7 @@ def confidence_by_severity(lines: Mapping[str, torch.Tensor], corruption: str, n
     y_axis = {"title": "Confidence in its own answer", "range": [0, 1.03], "tickformat": ".0%"}
     x_axis = {"title": f"Severity of {in_words(corruption)}", "dtick": 1}
     return live_figure(traces, x_axis, y_axis, left=62, top=36, height=420)
+
+
+def _place(pair: Temperatures) -> list[float]:
+    return [math.log10(min(max(value, PLANE[0]), PLANE[1])) for value in (pair.large, pair.small)]

@@ -52,11 +52,11 @@ def figure(
 
 
 def live_figure(
-    traces: Sequence[Trace], x: Mapping[str, Any], y: Mapping[str, Any], left: int, top: int, height: int = 320
+    traces: Sequence[Trace], x: Mapping[str, Any], y: Mapping[str, Any], left: int, top: int, **layout: Any
 ) -> go.Figure:
     """For a figure that follows a slider. Fitting its margins would make the browser lay it out several times."""
     margin = {"l": left, "r": 4, "t": top, "b": 44, "autoexpand": False}
-    return figure(traces, {**x, "automargin": False}, {**y, "automargin": False}, height, margin=margin)
+    return figure(traces, {**x, "automargin": False}, {**y, "automargin": False}, margin=margin, **layout)
 
 
 def axis(title: str = "", **settings: Any) -> dict[str, Any]:

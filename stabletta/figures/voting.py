@@ -9,30 +9,23 @@ from stabletta.figures.style import COLOURS, line, live_figure, text
 from stabletta.votes import kept_by_nss
 
 _CLASSES_SHOWN = 10
-_KEPT = [[0, "#e3dcfb"], [0.5, "#9c84ee"], [1, "#4a23c9"]]
-_SUPPRESSED = [[0, "rgba(128,136,150,0.18)"], [1, "rgba(128,136,150,0.18)"]]
+# From -1, which stands for a suppressed logit, to 1, the largest.
+_SHADES = [[0, "rgba(128,136,150,0.18)"], [0.5, "#e3dcfb"], [0.75, "#9c84ee"], [1, "#4a23c9"]]
 
 
 def logit_map(experts: torch.Tensor, k: int, names: Sequence[str]) -> go.Figure:
     """The leading classes' logits in each of the `[N, C]` experts, grey where NSS suppresses them."""
     leading = experts.softmax(-1).mean(0).topk(min(_CLASSES_SHOWN, experts.shape[1])).indices
-    values, kept = experts[:, leading].T.double().round(decimals=2), kept_by_nss(experts, k)[:, leading].T
-    common = {"type": "heatmap", "x0": 1, "dx": 1, "xgap": 1, "ygap": 1, "hoverongaps": False}
-    traces = []
-    for name, mask, scale in (("suppressed", ~kept, _SUPPRESSED), ("kept", kept, _KEPT)):
-        cells = [
-            [value if shown else None for value, shown in zip(*row, strict=True)]
-            for row in zip(values.tolist(), mask.tolist(), strict=True)
-        ]
-        hover = f"view %{{x}}: logit %{{z}}, {name}<extra></extra>"
-        if mask.any():
-            traces.append(
-                common | {"name": name, "z": cells, "colorscale": scale, "hovertemplate": hover, "showscale": False}
-            )
+    values, kept = experts[:, leading].T.double(), kept_by_nss(experts, k)[:, leading].T
+    shades = ((values - values.min()) / (values.max() - values.min()).clamp(min=1e-6)).where(kept, -1)
+    cells = {"type": "heatmap", "x0": 1, "dx": 1, "xgap": 1, "ygap": 1, "z": shades.round(decimals=2).tolist()}
+    cells |= {"zmin": -1, "zmax": 1, "colorscale": _SHADES, "showscale": False}
+    cells["customdata"] = values.round(decimals=2).tolist()
+    cells["hovertemplate"] = "view %{x}: logit %{customdata}<extra></extra>"
     ticks = {"tickvals": list(range(len(leading))), "ticktext": [text(names[index], 18) for index in leading.tolist()]}
     views = {"title": "View", "showgrid": False} | ({"dtick": 1} if len(experts) < 8 else {})
     classes = ticks | {"autorange": "reversed", "showgrid": False}
-    return live_figure(traces, views, classes, left=124, top=8)
+    return live_figure([cells], views, classes, left=124, top=8)
 
 
 def settling(votes: Mapping[str, tuple[str, torch.Tensor]], plain: torch.Tensor, names: Sequence[str]) -> go.Figure:

@@ -15,12 +15,15 @@ PLOTLY_JS = Path(plotly.__file__).resolve().parent / "package_data" / "plotly.mi
 _ON_LOAD = """
 const canvas = Object.assign(document.createElement("div"), {className: "chart"});
 element.after(canvas);
-let width = 0;
+let width = 0, drawn;
 const draw = () => {
   canvas.hidden = !props.value;
   if (!props.value || !width) return;
   const {data, layout} = JSON.parse(props.value);
-  Plotly.react(canvas, data, {...layout, width}, {displayModeBar: false});
+  // Plotly skips the traces only if it gets the very same objects again.
+  const traces = JSON.stringify(data), unchanged = traces === drawn;
+  drawn = traces;
+  Plotly.react(canvas, unchanged ? canvas.data : data, {...layout, width}, {displayModeBar: false});
 };
 watch("value", draw);
 new ResizeObserver(([{contentRect}]) => {

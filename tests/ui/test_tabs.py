@@ -84,12 +84,9 @@ def test_the_heat_map_greys_what_nss_suppresses_and_names_stay_text(host, photo)
     list(classify.ClassifyTab(host).classify(visit := Visit(photo=photo), host.models[0], None, 5, 2))
     ballots = replace(pickle.loads(pickle.dumps(visit.ballots)), names=tuple(f"<b>{at}" for at in range(6)))
     *pages, heat, curve = classify.draw(ballots, 5, 2)
-    kept = next(trace for trace in validated(heat).data if trace.name == "kept")
-    for view, column in enumerate(zip(*kept.z, strict=True)):
-        expected = ballots.experts[view].topk(2).values.tolist()
-        assert sorted((value for value in column if value is not None), reverse=True) == pytest.approx(
-            expected, abs=0.01
-        )
+    (cells,) = validated(heat).data
+    kept = torch.tensor(cells.customdata).T[torch.tensor(cells.z).T >= 0].view(5, 2)
+    torch.testing.assert_close(kept.sort(descending=True).values, ballots.experts.topk(2).values, atol=0.01, rtol=0)
     assert not any(
         "<b>" in page
         for page in [*pages, *validated(heat).layout.yaxis.ticktext, validated(curve).layout.yaxis.title.text]
@@ -111,6 +108,8 @@ def test_the_temperature_plane_shows_each_members_answer_in_its_corner(host, pho
     maps = {trace.name: trace.z for trace in validated(plane).data if trace.type == "heatmap"}
     assert maps["red"][-1][0] == 1 and maps["blue"][0][-1] == 1 and not passes
     assert [len(trace.y) for trace in validated(curve).data] == [6] * 3
+    (ring,) = validated(plane).layout.shapes
+    assert (10**ring.xanchor, 10**ring.yanchor) == pytest.approx((2, 0.5))
 
 
 def start(host, visit, batches):
