@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 import plotly.graph_objects as go
 import torch
@@ -13,7 +14,7 @@ from stabletta.figures.style import COLOURS, category, line, live_figure, text
 PLANE = (0.1, 10.0)
 """The range of temperatures that is drawn."""
 
-_CELLS = 41
+_STEPS = torch.linspace(math.log10(PLANE[0]), math.log10(PLANE[1]), 41)
 _SYMBOLS = ("circle", "square", "diamond", "star")
 
 
@@ -24,9 +25,7 @@ def temperature_plane(
     presets: Mapping[str, Temperatures],
     names: Sequence[str],
 ) -> go.Figure:
-    steps = torch.linspace(math.log10(PLANE[0]), math.log10(PLANE[1]), _CELLS)
-    grid = 10 ** torch.stack(torch.meshgrid(steps, steps, indexing="xy"), -1)
-    shares, winners = duo_logits(large, small, grid).softmax(-1).max(-1)
+    shares, winners = _winners(tuple(large.tolist()), tuple(small.tolist()))
     traces = []
     for number, winner in enumerate(winners.unique().tolist()):
         red, green, blue = bytes.fromhex(category(number)[1:])
@@ -39,8 +38,8 @@ def temperature_plane(
         traces.append(
             {
                 "type": "heatmap",
-                "x": steps.tolist(),
-                "y": steps.tolist(),
+                "x": _STEPS.tolist(),
+                "y": _STEPS.tolist(),
                 "z": cells,
                 "zmin": 0,
                 "zmax": 1,
@@ -89,6 +88,13 @@ def confidence_by_severity(lines: Mapping[str, torch.Tensor], corruption: str, n
     y_axis = {"title": "Confidence in its own answer", "range": [0, 1.03], "tickformat": ".0%"}
     x_axis = {"title": f"Severity of {in_words(corruption)}", "dtick": 1}
     return live_figure(traces, x_axis, y_axis, left=62, top=36, height=420)
+
+
+@lru_cache(maxsize=32)
+def _winners(large: tuple[float, ...], small: tuple[float, ...]) -> tuple[torch.Tensor, torch.Tensor]:
+    """The top probability and class in each cell. Kept, since they stay the same while a slider moves."""
+    grid = 10 ** torch.stack(torch.meshgrid(_STEPS, _STEPS, indexing="xy"), -1)
+    return duo_logits(torch.tensor(large), torch.tensor(small), grid).softmax(-1).max(-1)
 
 
 def _place(pair: Temperatures) -> list[float]:

@@ -21,6 +21,7 @@ from stabletta.ui.answers import Answer
 from stabletta.ui.chart import chart
 from stabletta.ui.controls import LONG_WORK, REDRAW
 from stabletta.ui.host import Host, title
+from stabletta.ui.memory import release_freed_memory
 from stabletta.ui.sidebar import Sidebar
 from stabletta.ui.visit import Course, Visit
 from stabletta.ui.work.adapting import BATCH, MOST_UPLOADS, Lesson, Update, teach
@@ -123,6 +124,8 @@ def adapt(
             yield _draw(lesson, course, update, first + batches, alarms)
     except StablettaError as error:
         yield part("notice", str(error), "problem"), gr.skip(), gr.skip()
+    finally:
+        release_freed_memory()
     # A drawing that was on its way may have covered what Stop or Reset showed.
     if visit.running is None:
         yield forget(visit) if visit.course is None else (_stopped(visit), gr.skip(), gr.skip())
