@@ -144,7 +144,9 @@ class Tent:
         return self._trend.alarm(all(self._members[at].has_batch_norm for at in self._learner.networks))
 
     def _forget(self, brake: float) -> None:
-        self._last_good, self._trend, self._brake = self._initial, Trend.start(len(self.model.labels)), brake
+        self._last_good: dict[str, torch.Tensor] = self._initial
+        self._trend: Trend = Trend.start(len(self.model.labels))
+        self._brake: float = brake
 
     def _raise(self, alarm: Alarm, action: str, fallback: Step) -> Step:
         alarm = replace(alarm, message=f"{alarm.message} {action}")
