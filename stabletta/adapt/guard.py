@@ -11,6 +11,8 @@ SMALLEST_BATCH = 8
 _CALM_DRIFT, _MOST_DRIFT, _CROWDING = 0.1, 0.3, 0.04
 # Signs are averaged over at least this many images, so that one image in a tiny batch raises no alarm.
 _WINDOW = 32
+# Smaller batches give noisy updates, whose drift is harm.
+_STEADY_BATCH = 16
 # Set on clean images and the held-out corruptions, where batches of one class overlapped by 0.11 or more.
 _ALIKE_OVERLAP = 0.12
 _CONFIDENCE_RATIO = 0.6
@@ -61,6 +63,7 @@ class Trend:
     drift: float
     shares: torch.Tensor
     """`[2, C]`, on the CPU: each class's share of the adapted answers, and of the control's."""
+    largest_batch: int = 0
 
     @classmethod
     def start(cls, classes: int) -> "Trend":
@@ -70,7 +73,8 @@ class Trend:
         weight = min(1.0, len(adapted) / _WINDOW)
         answers = torch.stack([adapted, control]).argmax(-1).cpu()
         shares = torch.stack([row.bincount(minlength=adapted.shape[1]) / len(row) for row in answers])
-        return Trend(self.drift + weight * (drift(adapted, control) - self.drift), self.shares.lerp(shares, weight))
+        mean_drift = self.drift + weight * (drift(adapted, control) - self.drift)
+        return Trend(mean_drift, self.shares.lerp(shares, weight), max(self.largest_batch, len(adapted)))
 
     @property
     def is_calm(self) -> bool:
@@ -85,7 +89,7 @@ class Trend:
             now, before = self.shares.amax(-1).tolist()
             seen = f"the commonest has {now:.0%} of them, against {before:.0%} without learning"
             return Alarm("collapse", f"Answers are collapsing onto few classes: {seen}.")
-        if batch_norm or self.drift > _MOST_DRIFT:
+        if batch_norm or self.largest_batch < _STEADY_BATCH or self.drift > _MOST_DRIFT:
             return Alarm("collapse", "Many answers that were sure before learning are being overturned.")
         return None
 

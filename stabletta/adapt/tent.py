@@ -39,6 +39,10 @@ class Step:
 class Tent:
     """Adapts private copies of a model's normalisation layers; the model itself never changes."""
 
+    _last_good: dict[str, torch.Tensor]
+    _trend: Trend
+    _brake: float
+
     def __init__(self, model: Model, *, state: AdaptationState | None = None, **settings: Any) -> None:
         """`settings` are the fields of `TentSettings`. With a `state`, they default to those it was made with."""
         self.model = model
@@ -59,7 +63,7 @@ class Tent:
     def state(self) -> AdaptationState:
         tensors = self._learner.snapshot() | {f"good:{name}": value for name, value in self._last_good.items()}
         tensors["guard"] = torch.tensor([self._trend.drift, self._brake], dtype=torch.float64)
-        tensors["shares"] = self._trend.shares
+        tensors |= {"shares": self._trend.shares, "largest_batch": torch.tensor(self._trend.largest_batch)}
         stamps = tuple(ModelStamp.of(member) for member in self._members)
         return AdaptationState(stamps, self.settings, {name: value.cpu() for name, value in tensors.items()})
 
@@ -144,9 +148,7 @@ class Tent:
         return self._trend.alarm(all(self._members[at].has_batch_norm for at in self._learner.networks))
 
     def _forget(self, brake: float) -> None:
-        self._last_good: dict[str, torch.Tensor] = self._initial
-        self._trend: Trend = Trend.start(len(self.model.labels))
-        self._brake: float = brake
+        self._last_good, self._trend, self._brake = self._initial, Trend.start(len(self.model.labels)), brake
 
     def _raise(self, alarm: Alarm, action: str, fallback: Step) -> Step:
         alarm = replace(alarm, message=f"{alarm.message} {action}")
@@ -196,6 +198,6 @@ class Tent:
             )
         tensors = dict(state.tensors)
         drift, self._brake = tensors.pop("guard").tolist()
-        self._trend = Trend(drift, tensors.pop("shares", self._trend.shares))
+        self._trend = Trend(drift, tensors.pop("shares", self._trend.shares), int(tensors.pop("largest_batch", 0)))
         self._last_good = {name.removeprefix("good:"): tensors.pop(name) for name in state.tensors if "good:" in name}
         self._learner.restore(tensors)

@@ -186,7 +186,13 @@ def trend_of(adapted, control, confidence, batch):
     return trend
 
 
-@pytest.mark.parametrize("batch", [1, 8, 32])
+def test_tiny_batches_get_no_benefit_of_the_doubt_unless_they_only_end_a_stream():
+    varied = torch.arange(97)
+    assert "overturned" in trend_of(varied, varied.roll(1), 0.2, 1).alarm(False).message
+    assert trend_of(varied, varied.roll(1), 0.2, 32).alarm(False) is None
+
+
+@pytest.mark.parametrize("batch", [16, 32])
 def test_overturning_doubtful_answers_is_a_collapse_only_towards_few_classes(batch):
     varied, one_class = torch.arange(96), torch.full([96], 99)
     assert trend_of(varied, one_class, 0.2, batch).alarm(False) is None
