@@ -33,6 +33,11 @@ def check_size(count: int) -> Alarm | None:
     )
 
 
+def rate_share(count: int) -> float:
+    """At the full rate, single images damage a ViT faster than drift can show it."""
+    return min(1.0, count / _STEADY_BATCH)
+
+
 def check_variety(source: torch.Tensor, control: torch.Tensor) -> Alarm | None:
     """Batch statistics remove what a batch has in common: the fog if it is varied, the class itself if it is not.
 

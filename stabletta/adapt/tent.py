@@ -111,7 +111,8 @@ class Tent:
         if self._trend.is_calm:
             self._last_good = before
         loss = self._loss(step)
-        passes.run(self._members[0], (id(self), "update", turn), lambda: self._learner.update(loss, self._brake), 0)
+        brake = self._brake * (guard.rate_share(len(step.logits)) if self.settings.guard else 1)
+        passes.run(self._members[0], (id(self), "update", turn), lambda: self._learner.update(loss, brake), 0)
         return Step(step.logits.detach(), tuple(logits.detach() for logits in step.members))
 
     def _adapted_logits(self, passes: Passes, at: int, turn: int) -> torch.Tensor:

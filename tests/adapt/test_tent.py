@@ -203,6 +203,13 @@ def test_overturning_doubtful_answers_is_a_collapse_only_towards_few_classes(bat
     assert "overturned" in trend_of(varied, varied.roll(1), 0.2, batch).alarm(batch_norm=True).message
 
 
+def test_the_guard_slows_learning_from_tiny_batches(tiny_vit, stream):
+    guarded, slowed = Tent(tiny_vit, rate=0.016), Tent(tiny_vit, rate=0.002, guard=False)
+    for tent in (guarded, slowed):
+        tent.step(stream[0][:2])
+    torch.testing.assert_close(guarded.predict(stream[1]).logits, slowed.predict(stream[1]).logits)
+
+
 def test_the_guard_remembers_across_a_saved_state(tiny_vit, stream):
     photos = [photo for batch in stream for photo in batch]
     whole, resumed = Tent(tiny_vit, rate=2.0), Tent(tiny_vit, rate=2.0)
