@@ -20,7 +20,7 @@ sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
 
 import openvino as ov  # noqa: E402
 
-INT8_RECIPE = 4
+INT8_RECIPE = 5
 """Part of the cache's key. Raise it when the same network would be quantised differently."""
 
 # How much of an activation's outliers SmoothQuant moves into the weights. NNCF's 0.95 tripled ViT-B/16's error.
@@ -49,12 +49,16 @@ def _quantise(model: Any, samples: torch.Tensor, is_transformer: bool) -> Any:
 
     nncf.set_log_level(logging.ERROR)
     smoothing = nncf.AdvancedSmoothQuantParameters(convolution=_SMOOTHING, matmul=_SMOOTHING)
-    # NNCF's default range clips the activations of unusual photos, which tripled ResNet-18's error.
-    advanced = nncf.AdvancedQuantizationParameters(
-        smooth_quant_alphas=smoothing, activations_range_estimator_params=RangeEstimatorParametersSet.MINMAX
-    )
     # These stay in floating point, as does attention, which is no faster in int8.
     exact = [] if is_transformer else _first_convolutions(model)
+    advanced = nncf.AdvancedQuantizationParameters(
+        smooth_quant_alphas=smoothing,
+        # NNCF's default range clips the activations of unusual photos, which tripled ResNet-18's error.
+        activations_range_estimator_params=RangeEstimatorParametersSet.MINMAX,
+        # Without VNNI, sums over bright pixels overflow, so NNCF gives its first layer 7-bit weights. On a layer that
+        # reads no pixels, that only adds a fifth to the ResNets' error.
+        overflow_fix=nncf.OverflowFix.DISABLE if exact else nncf.OverflowFix.FIRST_LAYER,
+    )
     # NNCF draws its progress on standard output, which is for results.
     with contextlib.redirect_stdout(sys.stderr):
         return nncf.quantize(
