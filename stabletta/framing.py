@@ -8,7 +8,7 @@ import torch
 from PIL import Image, ImageOps
 from torchvision.transforms.v2 import functional as transforms
 
-from stabletta.images import to_tensor
+from stabletta.images import to_levels, to_tensor
 from stabletta.seeds import identify
 
 # A strip is trimmed to this shape first: 20,000 x 1 pixels, resized by the short side, would fill gigabytes.
@@ -77,13 +77,10 @@ class Batch:
         return cls(crops, identify(crops[distinct[0]]))
 
     @classmethod
-    def fit(cls, pixels: torch.Tensor, framings: Iterable[Framing], identities: Sequence[int] | None = None) -> "Batch":
+    def fit(cls, pixels: torch.Tensor, framings: Iterable[Framing]) -> "Batch":
         """From `[B, 3, H, W]` images, uint8 or in 0..1, that are cropped already."""
-        if pixels.is_floating_point():
-            pixels = pixels.mul(255).round().clamp(0, 255).to(torch.uint8)
-        return cls(
-            {framing: framing.fit(pixels) for framing in dict.fromkeys(framings)}, identities or identify(pixels)
-        )
+        levels = to_levels(pixels)
+        return cls({framing: framing.fit(levels) for framing in dict.fromkeys(framings)}, identify(levels))
 
     def __len__(self) -> int:
         return len(self.identities)

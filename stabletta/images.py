@@ -123,11 +123,14 @@ def to_tensor(image: Image.Image) -> torch.Tensor:
     return torch.from_numpy(np.array(image)).permute(2, 0, 1)
 
 
+def to_levels(pixels: torch.Tensor) -> torch.Tensor:
+    """Pixels that are uint8 or in 0..1, as uint8."""
+    return pixels.mul(255).round().clamp(0, 255).to(torch.uint8) if pixels.is_floating_point() else pixels
+
+
 def to_image(pixels: torch.Tensor) -> Image.Image:
     """`[3, H, W]`, uint8 or in 0..1, as an RGB picture."""
-    if pixels.is_floating_point():
-        pixels = pixels.mul(255).round().clamp(0, 255).to(torch.uint8)
-    return Image.fromarray(pixels.permute(1, 2, 0).cpu().numpy())
+    return Image.fromarray(to_levels(pixels).permute(1, 2, 0).cpu().numpy())
 
 
 def _decode(image: Image.Image, upright: bool) -> Image.Image:

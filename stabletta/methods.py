@@ -9,6 +9,7 @@ from stabletta import choices
 from stabletta.duo.pair import Duo, Model, members
 from stabletta.errors import StablettaError, require_choice, require_range
 from stabletta.framing import Framing
+from stabletta.models.classifier import engines_of
 from stabletta.models.engines.pytorch import EagerEngine
 from stabletta.passes import Passes
 from stabletta.views import crops
@@ -125,4 +126,4 @@ def engine_name(method: Method, model: Model) -> str:
     reads_features = isinstance(model, Duo) and model.fit == "network" and method.name in ("duo", "coherent")
     if method.name in ("feature-crop", "batch-stats", "tent"):
         return EagerEngine.name
-    return " + ".join(dict.fromkeys(member.engine(features=reads_features).name for member in members(model)))
+    return engines_of(members(model), reads_features)

@@ -17,11 +17,9 @@ def generator(*parts: int | str) -> np.random.Generator:
     return np.random.default_rng(address(*parts))
 
 
-def identify(pixels: torch.Tensor) -> list[int]:
-    """One identity per image of `[B, 3, H, W]`, from its content, so that a copy under another name draws the same."""
-    if pixels.is_floating_point():
-        pixels = pixels.mul(255).round().to(torch.uint8)
-    return [_digest(image.tobytes()) for image in pixels.cpu().numpy()]
+def identify(levels: torch.Tensor) -> list[int]:
+    """One identity per image of uint8 `[B, 3, H, W]`, from its content, so that a renamed copy draws the same."""
+    return [_digest(image.tobytes()) for image in levels.cpu().numpy()]
 
 
 def uniforms(seed: int, identities: Sequence[int], views: Iterable[int], draws: int) -> NDArray[np.float64]:

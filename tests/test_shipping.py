@@ -107,3 +107,9 @@ def test_documented_commands_parse_and_links_resolve(page):
         assert command.make_context("stabletta", words).params
     targets = re.findall(r"\]\((?!http)([^)#]+)", text)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_documented_commands_do_not_share_a_result_folder():
+    """The second would be refused, since a folder is tied to its settings."""
+    folders = [folder for page in PAGES for folder in re.findall(r"--out (results/\S+)", page.read_text())]
+    assert len(folders) > 10 and len(folders) == len(set(folders))

@@ -14,7 +14,7 @@ from stabletta.evaluation.plan import Plan
 from stabletta.evaluation.report import write_study
 from stabletta.evaluation.streams import streams_by_dataset
 from stabletta.evaluation.subject import Subject
-from stabletta.evaluation.tables import TextTable
+from stabletta.evaluation.tables import TextTable, engines_line
 from stabletta.framing import Batch
 from stabletta.methods import Method
 from stabletta.storage import read_json
@@ -47,8 +47,9 @@ def study(
     else:
         methods = {policy: Method.named("tta", views=policy) for policy in STANDARD_POLICIES}
         found = measure_spread(classifier, methods | {"stable": Method.named("stable", partner="batch")}, batches())
-        rows = [{"policy": policy, **figures} for policy, figures in found.items()]
+        rows = [{"policy": policy, "engine": classifier.engine().name, **figures} for policy, figures in found.items()]
     title = f"{classifier.name} · 32 views of {len(stream.indices):,} images · order {stream.order}"
+    title += f" · {engines_line(rows)}"
     normality = [
         [row["policy"], f"{row['normality']['tests']:,}", f"{row['normality']['rejected']:.1%}"] for row in rows
     ]

@@ -6,7 +6,7 @@ from typer import Option
 from stabletta import choices
 from stabletta.cli import options
 from stabletta.cli.options import integers, listed
-from stabletta.errors import StablettaError, require_choice
+from stabletta.errors import require_choice
 
 
 def evaluate(
@@ -69,8 +69,6 @@ def evaluate(
     from stabletta.cli.running import carry_out
     from stabletta.evaluation.plan import Plan, grid
 
-    if fit and not small:
-        raise StablettaError("Temperatures belong to a duo: add --small MODEL.")
     require_choice("reset", reset, choices.RESETS)
     for switch in listed(guard) + listed(eta):
         require_choice("switch", switch, ("on", "off"))
@@ -111,7 +109,7 @@ def evaluate(
         listed(model),
         labels=labels,
         small=small,
-        temperatures=options.temperature_source(temperatures),
+        temperatures=options.temperature_source(temperatures, fit, small),
         corruptions=listed(corruption),
         severities=integers(severity),
         seeds=integers(seed),

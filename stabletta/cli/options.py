@@ -82,14 +82,16 @@ def weight_ranges(text: str | None) -> list[tuple[float, float]]:
     return read_each(text, weight_range, "ranges like 0.7-1")
 
 
-def temperature_source(text: str | None) -> str | tuple[float, float] | None:
+def temperature_source(text: str | None, fit: str | None, small: str | None) -> str | tuple[float, float] | None:
+    if (text or fit) and not small:
+        raise StablettaError("Temperatures belong to a duo: add --small MODEL.")
     if text is None or "," not in text or Path(text).is_file():
         return text and str(Path(text).resolve())
     try:
-        large, small = map(float, text.split(","))
+        first, second = map(float, text.split(","))
     except ValueError as error:
         raise StablettaError(f"--temperatures takes a file or two numbers like 0.9,1.1, not {text!r}.") from error
-    return large, small
+    return first, second
 
 
 def loading(

@@ -80,8 +80,7 @@ def predict(
         require_record_file(path)
     if (state or save_state) and method not in (None, "tent"):
         raise StablettaError(f"An adaptation state goes with --method tent, not {method}.")
-    if (temperatures or fit) and not small:
-        raise StablettaError("Temperatures belong to a duo: add --small MODEL.")
+    source_of_temperatures = options.temperature_source(temperatures, fit, small)
     sequence = (
         sequence or method == "coherent" or any(given is not None for given in (fps, segments, lookahead, groups))
     )
@@ -98,7 +97,6 @@ def predict(
     reference = None if partner_image is None else load_image(partner_image)
     loading = options.loading(precision, architecture, class_names, calibration)
     loading |= {"device": device, "backend": backend, "micro_batch": micro_batch}
-    source_of_temperatures = options.temperature_source(temperatures)
     loaded: Model = (
         load_duo(model, small, source_of_temperatures, fit=fit, **loading) if small else load(model, **loading)
     )

@@ -72,6 +72,7 @@ def calibrate(
     record = {
         **provenance,
         "seed": recipe.seed,
+        "engine": photos.engine,
         "photos": {side: len(photos.part(CLEAN, side, recipe.seed).rows) for side in ("fit", "report")},
         "fitted_on": [str(condition) for condition in (pooled if "mixed" in fits else [CLEAN])],
         "held_out": held_out,

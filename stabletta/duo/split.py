@@ -14,7 +14,7 @@ from stabletta.data.order import sample
 from stabletta.duo.outputs import Advance, Extraction, Outputs
 from stabletta.duo.temperatures import LabelledLogits
 from stabletta.errors import StablettaError
-from stabletta.models.classifier import Classifier
+from stabletta.models.classifier import Classifier, engines_of
 
 # Shares of a seeded ranking of the photos. Early stopping takes its images from the fitting side.
 SIDES = {"fit": (0.0, 0.8), "train": (0.0, 0.64), "stop": (0.64, 0.8), "report": (0.8, 1.0)}
@@ -46,6 +46,7 @@ class Photos:
 
     outputs: Mapping[Condition, Outputs]
     count: int
+    engine: str
 
     @classmethod
     def extract(
@@ -82,7 +83,7 @@ class Photos:
                 outputs |= Extraction(classifiers, dataset, indices, seed, features, workers).outputs(
                     [condition], advance
                 )
-        return cls(outputs, len(chosen))
+        return cls(outputs, len(chosen), engines_of(classifiers, features))
 
     def part(self, condition: Condition, side: str, seed: int, most: int | None = None) -> Part:
         ranking = seeds.generator("split", seed).permutation(self.count)

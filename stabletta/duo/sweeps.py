@@ -27,12 +27,13 @@ def rank_pairs(candidates: Sequence[Candidate], seed: int) -> list[dict[str, Any
     for large, small in itertools.combinations(sorted(candidates, key=lambda one: -one.gflops), 2):
         outputs = large.photos.outputs[CLEAN]
         both = replace(outputs, arrays=[*outputs.arrays, *small.photos.outputs[CLEAN].arrays])
-        photos = Photos({CLEAN: both}, large.photos.count)
+        photos = replace(large.photos, outputs={CLEAN: both})
         fit, part = fit_parts([photos.part(CLEAN, "fit", seed)]), photos.part(CLEAN, "report", seed)
         alone = [member_figures(part, model)["top1"] for model in (0, 1)]
         duo = duo_figures(part, fit)
         row = {"large": large.name, "small": small.name, "large_top1": alone[0], "small_top1": alone[1], **duo}
         row |= {"gain": round(duo["top1"] - max(alone), 4), "added_cost": small.gflops / large.gflops}
+        row["engines"] = [large.photos.engine, small.photos.engine]
         rows.append(row | {"large_temperature": fit.large, "small_temperature": fit.small, "images": len(part.rows)})
     return sorted(rows, key=lambda row: (-row["top1"], row["nll"]))
 
@@ -59,4 +60,4 @@ def sweep_composition(
         for name, fit in (("fixed", fixed), ("network", network)):
             figures = [duo_figures(part, fit) for part in report]
             means = {metric: fmean(entry[metric] for entry in figures) for metric in figures[0]}
-            yield {"size": size, "used": used, "seed": seed, "fit": name, **means}
+            yield {"size": size, "used": used, "seed": seed, "fit": name, "engine": photos.engine, **means}

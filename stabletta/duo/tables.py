@@ -17,9 +17,8 @@ def calibration_tables(calibration: Calibration) -> list[TextTable]:
         fit = calibration.fits.get(condition.split()[0])
         temperatures = [f"{fit.large:.3f}", f"{fit.small:.3f}"] if fit else ["", ""]
         rows.append([condition, *temperatures, *(percent(figures[name]["top1"]) for name in names)])
-    tables = [
-        TextTable(f"Top-1 on {count} held-out photos", ["Condition", "Best T large", "Best T small", *names], rows)
-    ]
+    title = f"Top-1 on {count} held-out photos · {calibration.provenance['engine']}"
+    tables = [TextTable(title, ["Condition", "Best T large", "Best T small", *names], rows)]
     corrupted = [condition for condition in held_out if condition != "clean"]
     chosen = [condition for condition in corrupted if condition.split()[0] in TEST] or corrupted
     groups = {"Clean": ["clean"]} | ({f"Mean of {len(chosen)} corruptions": chosen} if chosen else {})
@@ -50,7 +49,9 @@ def pairs_table(pairs: Sequence[Entry]) -> TextTable:
         for pair in pairs
     ]
     headings = ["Large", "Small", "Large alone", "Small alone", "Duo", "Gain", "Added GFLOPs", "NLL"]
-    return TextTable(f"Top-1 on {pairs[0]['images']:,} held-out photos; gain over the better member", headings, rows, 2)
+    engines = " + ".join(dict.fromkeys(engine for pair in pairs for engine in pair["engines"]))
+    title = f"Top-1 on {pairs[0]['images']:,} held-out photos, and the gain over the better member · {engines}"
+    return TextTable(title, headings, rows, 2)
 
 
 def composition_label(entry: Entry) -> str:
@@ -71,4 +72,5 @@ def composition_table(entries: Sequence[Entry], pair: str, corruptions: int, pho
         rows.append(row)
     seeds = len({entry["seed"] for entry in entries})
     title = f"{pair} · mean of {corruptions} corruptions on 20% of {photos:,} photos · ± SD over {seeds} seeds"
+    title += f" · {entries[0]['engine']}"
     return TextTable(title, ["Training set", "Fixed top-1", "Fixed NLL", "Network top-1", "Network NLL"], rows)

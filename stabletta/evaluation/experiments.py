@@ -9,7 +9,7 @@ from typing import Any
 
 from stabletta import choices
 from stabletta.evaluation.plan import Run, grid
-from stabletta.evaluation.tables import Entry, TextTable, by_stream, change, percent, run_label
+from stabletta.evaluation.tables import Entry, TextTable, by_stream, change, engines_line, percent, run_label
 from stabletta.paths import ASSETS
 
 ABLATION_MODELS = tuple(
@@ -39,6 +39,7 @@ class Experiment:
         for order in dict.fromkeys(run["order"] for run in summary["runs"]):
             runs = [run for run in summary["runs"] if run["order"] == order]
             title = f"Top-1 on {runs[0]['images']:,} images · order {order} · batches of {runs[0]['batch_size']}"
+            title += f" · {engines_line(runs)}"
             headings, rows = self.table(runs)
             tables.append(TextTable(title, headings, rows, 1 + (headings[1] in ("Policy", "Views", "Method"))))
         return tables

@@ -1,14 +1,12 @@
 """What a reader must be told beside the figures: means over corruptions, and warnings."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
 from stabletta.corruptions.catalogue import SEVERITIES, TEST, mean_corruption_error
-from stabletta.evaluation.tables import run_label
-
-Entry = Mapping[str, Any]
+from stabletta.evaluation.tables import Entry, run_label
 
 _METRICS = ("top1", "top5", "nll", "ece", "brier", "aurc")
 

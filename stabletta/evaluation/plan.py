@@ -72,8 +72,6 @@ class Plan:
         kind, _, length = self.span.partition(":")
         if self.span not in ("batch", "stream", "causal") and not (kind == "window" and length.isdecimal()):
             raise StablettaError(f"Unknown span {self.span!r}. Choose from: batch, stream, causal, window:L.")
-        if self.temperatures is not None and self.small is None:
-            raise StablettaError("Temperatures belong to a duo: add --small MODEL.")
 
     @property
     def settings(self) -> dict[str, Any]:

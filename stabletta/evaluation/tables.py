@@ -56,6 +56,10 @@ def conditions_line(run: Entry) -> str:
     )
 
 
+def engines_line(runs: Sequence[Entry]) -> str:
+    return ", ".join(dict.fromkeys(run["engine"] for run in runs))
+
+
 def by_stream(runs: Sequence[Entry]) -> list[list[Entry]]:
     """The runs that saw the same batches, their plain run first."""
     streams: list[list[Entry]] = []
@@ -103,7 +107,9 @@ def audit_table(summary: Entry) -> TextTable:
     rows.append(["Partners with the image's own label", "", *shares])
     first = runs[0]
     title = f"Top-1 of {first['model']} on {first['images']:,} images, in batches of {first['batch_size']}"
-    return TextTable(title, ["Method", "Passes", *(order.capitalize() for order in orders)], rows)
+    return TextTable(
+        f"{title} · {engines_line(runs)}", ["Method", "Passes", *(order.capitalize() for order in orders)], rows
+    )
 
 
 def _gain(run: Entry) -> str:
@@ -125,7 +131,7 @@ def _stream_table(runs: Sequence[Entry]) -> TextTable:
         "Seconds": [f"{run['seconds']:.1f}" for run in runs],
     }
     columns = {heading: cells for heading, cells in columns.items() if any(cells)}
-    title = f"{conditions_line(runs[0])} · {runs[0]['engine']}"
+    title = f"{conditions_line(runs[0])} · {engines_line(runs)}"
     return TextTable(title, list(columns), list(zip(*columns.values(), strict=True)))
 
 

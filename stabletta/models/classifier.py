@@ -158,3 +158,8 @@ class Classifier:
                 self.micro_batch = count // 2
                 warn(f"The device ran out of memory, so the micro-batch is now {self.micro_batch}.")
         return torch.cat(results)
+
+
+def engines_of(classifiers: Sequence[Classifier], features: bool = False) -> str:
+    """How a result names the path that these models ran on."""
+    return " + ".join(dict.fromkeys(classifier.engine(features=features).name for classifier in classifiers))

@@ -8,7 +8,6 @@ import gradio as gr
 from stabletta.errors import StablettaError, require_choice, require_range
 from stabletta.ui import controls
 from stabletta.ui.host import Host
-from stabletta.ui.tabs.classify import MOST_VIEWS
 from stabletta.ui.work import voting
 
 _METHODS = ("plain", "stable", "tta", "scales", "feature-crop")
@@ -21,7 +20,7 @@ def build(host: Host) -> None:
         if not image:
             raise StablettaError("Send an image.")
         require_choice("method for one image", method, _METHODS)
-        require_range("N", n, 1, MOST_VIEWS)
+        require_range("N", n, 1, voting.MOST_VIEWS)
         host.download(model, lambda *_: None)
         return voting.classify(host, Path(image), model, method, n, k, seed)
 

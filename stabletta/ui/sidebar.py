@@ -19,6 +19,7 @@ from stabletta.ui.visit import Visit
 from stabletta.ui.work.scene import Scene
 
 OPENING_PHOTO = EXAMPLES / "cat.jpg"
+NO_PHOTO = part("notice", "Drop in a photo, or pick an example.", "calm")
 
 
 class Sidebar:

@@ -36,7 +36,7 @@ def test_the_audit_sets_the_orders_side_by_side(cli, common, tmp_path):
     assert cells(out, "stable, partner batch  ")[1::2] == [top1["stable", "batch", at] for at in ("sorted", "shuffled")]
     assert cells(out, "stable, partner reference")[1::2] == [top1["stable", "reference", "sorted"]] * 2
     assert cells(out, "batch-mean")[0] == "1" and cells(out, "Partners with the image's own label")[0] == "100%"
-    assert cli("audit", *common, "-n", 4, "--batch-size", 12).out == out
+    assert cli("audit", *common, "-n", 4, "--batch-size", 12).out == out and "eager-fp32" in out
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,7 @@ def test_the_papers_tables(cli, common, tiny_cnn, tmp_path, name, runs, rows):
     summary = read(tmp_path / "summary.json")
     assert len(summary["runs"]) == runs and out.count(tiny_cnn.name) == rows and "order sorted" in out
     assert all(f"{100 * run['top1']:.1f}" in out for run in summary["runs"])
-    assert "order sorted" in (tmp_path / "report.html").read_text()
+    assert "eager-fp32" in out and "order sorted" in (tmp_path / "report.html").read_text()
 
 
 def test_table_1_names_71_real_weights_and_goes_on_without_most(cli, class_folders, tmp_path):
@@ -80,7 +80,7 @@ def test_one_pass_serves_both_analyses(cli, common, tmp_path, forwards):
     out = cli("paper", "holder", *common, "--limit", 4, "--out", tmp_path).out
     found = {row["policy"]: row for row in read(tmp_path / "spread.json")["rows"]}
     assert len(found) == 9 and sum(forwards) == 1 and (tmp_path / "spread.html").is_file()
-    assert cells(out, "stable")[0] == f"{found['stable']['holder']['input_distance']:.3f}"
+    assert cells(out, "stable")[0] == f"{found['stable']['holder']['input_distance']:.3f}" and "eager-fp32" in out
 
 
 def test_calibrate_writes_what_eval_and_predict_read(cli, tiny, common, evaluate, tiny_vit, class_folders, tmp_path):
@@ -96,6 +96,7 @@ def test_calibrate_writes_what_eval_and_predict_read(cli, tiny, common, evaluate
     assert content["default"] == min(
         ["clean", "mixed", "network"], key=lambda fit: sum(at[fit]["nll"] for at in held_out.values())
     )
+    assert provenance["engine"] == "eager-fp32" and "eager-fp32" in out
     assert cells(out, "pixelate 3")[0] == f"{content['fits']['pixelate']['large']:.3f}"
 
     use = [*small, "--temperatures", file]
@@ -153,7 +154,7 @@ def test_every_pair_is_ranked_from_one_pass_a_model(cli, common, tiny_cnn, tiny_
     assert [pair["top1"] for pair in pairs] == sorted((pair["top1"] for pair in pairs), reverse=True)
     for pair in pairs:
         assert pair["gain"] == pytest.approx(pair["top1"] - max(pair["large_top1"], pair["small_top1"]), abs=1e-4)
-        assert 0 < pair["added_cost"] <= 1
+        assert 0 < pair["added_cost"] <= 1 and pair["engines"] == ["eager-fp32"] * 2
     assert "two models" in cli("sweep", "pairs", *common, "--out", tmp_path, status=1).error
 
 
@@ -165,4 +166,5 @@ def test_the_composition_sweep(cli, class_folders, tiny_cnn, tiny_vit, tmp_path)
     assert [(row["fit"], row["used"]) for row in found] == [
         (fit, used) for used in (0, 0, 1, 5, 20) for fit in ("fixed", "network")
     ]
+    assert "openvino-fp32" in out
     assert cells(out, "+ 20 of each")[3] == f"{found[-2]['nll']:.3f}" and (tmp_path / "composition.html").is_file()

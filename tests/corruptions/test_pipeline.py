@@ -49,7 +49,9 @@ def test_an_image_ignores_its_batch_and_the_thread_count(pixels, name, severity,
 @every_corruption
 def test_seed_and_identity_address_the_draws(pixels, name):
     default = corrupt(pixels, name, 3)
-    assert torch.equal(corrupt(pixels, name, 3, identities=np.array(seeds.identify(pixels))), default)
+    assert torch.equal(
+        corrupt(pixels, name, 3, identities=np.array(seeds.identify(pixels.mul(255).round().byte()))), default
+    )
     assert torch.equal(corrupt(pixels, name, 3, seed=1), default) == (name in FIXED)
     twins = corrupt(pixels[[0, 0]], name, 3, identities=[1, 2])
     assert torch.equal(*twins) == (name in FIXED)

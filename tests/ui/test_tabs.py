@@ -104,7 +104,8 @@ def test_the_temperature_plane_shows_each_members_answer_in_its_corner(host, pho
     ladder = pairing.climb(host, photo, next(iter(host.pairs)), "fog")
     ladder = replace(ladder, large=5 * torch.eye(6)[[0] * 6], small=5 * torch.eye(6)[[2] * 6])
     passes.clear()
-    _, plane, curve = duo.draw(ladder, 3, Temperatures(2, 0.5))
+    page, plane, curve = duo.draw(ladder, 3, Temperatures(2, 0.5))
+    assert f"{ladder.pair} on {host.classifier(host.models[0]).engine().name}" in page
     maps = {trace.name: trace.z for trace in validated(plane).data if trace.type == "heatmap"}
     assert maps["red"][-1][0] == 1 and maps["blue"][0][-1] == 1 and not passes
     assert [len(trace.y) for trace in validated(curve).data] == [6] * 3

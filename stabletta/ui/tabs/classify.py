@@ -17,13 +17,12 @@ from stabletta.ui.answers import VOTE_NOTES, VOTE_TITLES, Answer, verdict
 from stabletta.ui.chart import titled_chart
 from stabletta.ui.controls import MODEL_WORK, REDRAW
 from stabletta.ui.host import Host, title
-from stabletta.ui.sidebar import OPENING_PHOTO, Sidebar
+from stabletta.ui.sidebar import NO_PHOTO, OPENING_PHOTO, Sidebar
 from stabletta.ui.visit import Visit
 from stabletta.ui.work.scene import Scene
-from stabletta.ui.work.voting import Ballots, Question, gather
+from stabletta.ui.work.voting import MOST_VIEWS, Ballots, Question, gather
 from stabletta.votes import running_vote
 
-MOST_VIEWS = 64
 _END_K_AT_ALL_CLASSES = "(classes, k) => ({__type__: 'update', maximum: classes, value: Math.min(k, classes)})"
 _LESSON = (
     "StableTTA votes over N views, each a mix of your photo and a partner photo. An unrelated partner shows how steady "
@@ -93,7 +92,7 @@ class ClassifyTab:
             return
         if visit.photo is None:
             visit.ballots = visit.asked = None
-            yield _only_notice("Drop in a photo, or pick an example.", "calm")
+            yield _only(NO_PHOTO)
             return
         question = Question(Scene(visit.photo, visit.condition), model, Path(partner) if partner else None)
         if visit.ballots is None:
@@ -111,7 +110,7 @@ class ClassifyTab:
             yield from self._fill(visit, question)
         except StablettaError as error:
             # The earlier answer must go. The toast stays too, since the partner and the model are set far below.
-            yield _only_notice(str(error), "problem")
+            yield _only(part("notice", str(error), "problem"))
             raise
 
     @controls.telling_mistakes
@@ -149,8 +148,7 @@ def redraw(visit: Visit, n: int, k: int) -> Any:
     visit.n, visit.k = n, k
     if visit.ballots is None:
         # After a long pause the server has forgotten the photo that the page still shows.
-        notice = part("notice", "Drop in a photo, or pick an example.", "calm")
-        return gr.skip() if visit.photo else (notice, "", "", None, None, gr.skip())
+        return gr.skip() if visit.photo else (NO_PHOTO, "", "", None, None, gr.skip())
     return *draw(visit.ballots, n, k), time.time() if len(visit.ballots.experts) < n else gr.skip()
 
 
@@ -170,7 +168,7 @@ def draw(ballots: Ballots, n: int, k: int) -> tuple[Any, ...]:
     stable = Answer.of("StableTTA", "stable", final["nss"], names, progress)
     scales = Answer.of("Scales", "scales", ballots.scales, names, "4 passes; measured best on single photos")
     source = f"{title(ballots.question.model)} on {ballots.engine}"
-    headline = part("headline", ballots.seen, [plain, stable, scales], source)
+    headline = part("headline", ballots.seen, [plain, stable, scales]) + part("source", source)
     columns = [plain, *(Answer.of(VOTE_TITLES[rule], rule, final[rule], names, VOTE_NOTES[rule]) for rule in VOTES)]
     if not running:
         return headline, part("columns", columns), part("views", [], n), None, None
@@ -190,8 +188,8 @@ def draw(ballots: Ballots, n: int, k: int) -> tuple[Any, ...]:
     )
 
 
-def _only_notice(text: str, tone: str) -> tuple[Any, ...]:
-    return part("notice", text, tone), "", "", None, None, "", gr.skip()
+def _only(notice: str) -> tuple[Any, ...]:
+    return notice, "", "", None, None, "", gr.skip()
 
 
 def _draw_all(visit: Visit, ballots: Ballots) -> tuple[Any, ...]:

@@ -14,7 +14,7 @@ from stabletta.ui.answers import Answer, verdict
 from stabletta.ui.chart import titled_chart
 from stabletta.ui.controls import MODEL_WORK, REDRAW
 from stabletta.ui.host import Host
-from stabletta.ui.sidebar import Sidebar
+from stabletta.ui.sidebar import NO_PHOTO, Sidebar
 from stabletta.ui.visit import Visit
 from stabletta.ui.work.pairing import Ladder, climb
 
@@ -62,7 +62,7 @@ def build(host: Host, sidebar: Sidebar, tab: gr.Tab) -> None:
             return gr.skip()
         if visit.photo is None:
             visit.ladder = visit.paired = None
-            return part("notice", "Drop in a photo, or pick an example.", "calm"), None, None, gr.skip(), gr.skip()
+            return NO_PHOTO, None, None, gr.skip(), gr.skip()
         known = visit.ladder
         usual = known.corruption if known else _STAND_IN
         wanted = visit.photo, pair, visit.condition.corruption if visit.condition.severity else usual
@@ -107,6 +107,7 @@ def draw(ladder: Ladder, severity: int, chosen: Temperatures) -> tuple[Any, ...]
         for (role, logits), note in zip(lines.items(), notes, strict=True)
     ]
     page = part("notice", *verdict(columns)) + part("columns", columns)
+    page += part("source", f"{ladder.pair} on {ladder.engine}")
     if ladder.default == "given":
         page += part("note", "No temperatures are fitted for this pair, so it starts at 1 and 1.")
     presets = {_PRESETS[name]: fit for name, fit in ladder.presets(severity).items() if name in _PRESETS}

@@ -9,6 +9,7 @@ import torch
 from stabletta.data.conditions import CLEAN, Condition
 from stabletta.duo.pair import members
 from stabletta.duo.temperatures import Temperatures
+from stabletta.models.classifier import engines_of
 from stabletta.passes import Passes
 from stabletta.ui.host import Host, on_gpu
 from stabletta.ui.work.scene import Scene, join
@@ -22,6 +23,7 @@ class Ladder:
     pair: str
     corruption: str
     names: tuple[str, ...]
+    engine: str
     large: torch.Tensor
     small: torch.Tensor
     network: torch.Tensor | None
@@ -46,6 +48,6 @@ def climb(host: Host, photo: Path, pair: str, corruption: str) -> Ladder:
     network = duo.image_temperatures(passes)
     large, small = (passes.plain(one) if network is None else passes.with_features(one)[0] for one in members(duo))
     network = None if network is None else network.cpu()
-    return Ladder(
-        photo, pair, corruption, duo.labels.names, large.cpu(), small.cpu(), network, duo.calibration.fits, duo.fit
-    )
+    names, engine = duo.labels.names, engines_of(members(duo), features=network is not None)
+    fits = duo.calibration.fits
+    return Ladder(photo, pair, corruption, names, engine, large.cpu(), small.cpu(), network, fits, duo.fit)

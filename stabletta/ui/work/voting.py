@@ -15,6 +15,7 @@ from stabletta.ui.host import Host, on_gpu
 from stabletta.ui.work.scene import Scene, open_upload
 from stabletta.views.experts import Experts, Views
 
+MOST_VIEWS = 64
 _VIEWS_AT_ONCE = 8
 _VIEW_SIDE = 128
 
