@@ -56,8 +56,10 @@ def study(
     keys = ("input_distance", "logit_distance", "correlation")
     holder = [[row["policy"], *(f"{row['holder'][key]:.3f}" for key in keys)] for row in rows]
     tables = {
-        "normality": TextTable(title, ["Policy", "Jarque-Bera tests", "Not normal at 5%"], normality),
-        "holder": TextTable(title, ["Policy", "Input distance", "Logit distance", "Correlation"], holder),
+        "normality": TextTable(f"Normality · {title}", ["Policy", "Jarque-Bera tests", "Not normal at 5%"], normality),
+        "holder": TextTable(
+            f"Distances · {title}", ["Policy", "Input distance", "Logit distance", "Correlation"], holder
+        ),
     }
     write_study(out, "spread", rows, list(tables.values()))
     return tables

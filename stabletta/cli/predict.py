@@ -122,6 +122,8 @@ def predict(
         write_records(segments, stretches.records)
     if save_state is not None and tent is not None:
         tent.state.save(save_state)
+    if written := [str(path) for path in (out, segments, save_state) if path]:
+        say(f"Wrote {', '.join(written)}.")
     raise typer.Exit(bool(failures))
 
 

@@ -14,7 +14,7 @@ from stabletta.duo.network import JointTempNet
 from stabletta.duo.split import Part, Photos
 from stabletta.duo.temperatures import Temperatures, duo_logits, fit_temperatures
 from stabletta.duo.training import train_network
-from stabletta.errors import require_choice
+from stabletta.errors import require_choice, warn
 from stabletta.evaluation.metrics import Scores, score
 
 Figures = dict[str, float]
@@ -50,6 +50,8 @@ def calibrate(
 
     pooled = [CLEAN, *recipe.training]
     fits, network = {"clean": fit_parts(parts([CLEAN], "fit"))}, None
+    if duo_figures(parts([CLEAN], "fit")[0], fits["clean"])["top1"] == 1:
+        warn("The duo is right on every clean fitting photo, so the clean fit is far too confident. Give more photos.")
     if {"mixed", "network"} & set(recipe.fits):
         fits["mixed"] = fit_parts(parts(pooled, "fit"))
     candidates: dict[str, Temperatures | JointTempNet] = dict(fits)

@@ -39,6 +39,7 @@ def calibration_tables(calibration: Calibration) -> list[TextTable]:
 def pairs_table(pairs: Sequence[Entry]) -> TextTable:
     rows = [
         [
+            str(rank),
             pair["large"],
             pair["small"],
             *(percent(pair[key]) for key in ("large_top1", "small_top1", "top1")),
@@ -46,12 +47,12 @@ def pairs_table(pairs: Sequence[Entry]) -> TextTable:
             f"+{pair['added_cost']:.0%}",
             f"{pair['nll']:.3f}",
         ]
-        for pair in pairs
+        for rank, pair in enumerate(pairs, 1)
     ]
-    headings = ["Large", "Small", "Large alone", "Small alone", "Duo", "Gain", "Added GFLOPs", "NLL"]
+    headings = ["Rank", "Large", "Small", "Large alone", "Small alone", "Duo", "Gain", "Added GFLOPs", "NLL"]
     engines = " + ".join(dict.fromkeys(engine for pair in pairs for engine in pair["engines"]))
     title = f"Top-1 on {pairs[0]['images']:,} held-out photos, and the gain over the better member · {engines}"
-    return TextTable(title, headings, rows, 2)
+    return TextTable(title, headings, rows, 3)
 
 
 def composition_label(entry: Entry) -> str:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.optimize import minimize
 
 from stabletta.errors import require_range
 
@@ -36,6 +35,7 @@ def duo_logits(large: torch.Tensor, small: torch.Tensor, temperatures: Temperatu
 
 def fit_temperatures(pieces: Callable[[], Iterable[LabelledLogits]]) -> Temperatures:
     """The NLL is convex in the inverse temperatures, so descent finds the best pair. `pieces` is read many times."""
+    from scipy.optimize import minimize  # Slow to import, and predicting needs none of it.
 
     def nll_and_gradient(inverse: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
         sums, count = np.zeros(3), 0

@@ -12,7 +12,7 @@ from stabletta.evaluation.folder import FORMAT
 from stabletta.evaluation.gallery import Gallery
 from stabletta.evaluation.tables import Entry, TextTable, by_stream, conditions_line, results_tables
 from stabletta.figures import results
-from stabletta.figures.studies import CHARTS
+from stabletta.figures.studies import STUDIES
 from stabletta.markup import render
 from stabletta.storage import write_bytes, write_json
 
@@ -60,7 +60,9 @@ def render_report(summary: Entry, headline: Sequence[TextTable], galleries: Sequ
 def write_study(out: Path, name: str, rows: Sequence[Entry], tables: Sequence[TextTable]) -> Path:
     """Returns the page's path."""
     write_json(out / f"{name}.json", {"format": FORMAT, "rows": rows})
-    page = _page(f"Study: {name}", [Section("", tables, CHARTS[name](rows))], summary=None, galleries=())
+    study = STUDIES[name]
+    sections = [Section("", charts=study.charts(rows)), Section("", tables)]
+    page = _page(study.title, sections, lead=study.lead, summary=None, galleries=())
     write_bytes(out / f"{name}.html", page.encode())
     return out / f"{name}.html"
 

@@ -1,6 +1,7 @@
-"""Figures of the analyses and sweeps, each with its title."""
+"""The pages of the analyses and sweeps: their words and figures."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from statistics import fmean, pstdev
 
 import plotly.graph_objects as go
@@ -12,6 +13,13 @@ from stabletta.figures.style import COLOURS, GREY, category, figure, line, text
 Charts = dict[str, go.Figure]
 
 
+@dataclass(frozen=True)
+class Study:
+    title: str
+    lead: str
+    charts: Callable[[Sequence[Entry]], Charts]
+
+
 def spread_charts(rows: Sequence[Entry]) -> Charts:
     ecdfs, clouds = [line("if normal", [0, 1], [0, 1], GREY, "dot")], []
     others = (category(number) for number in range(99) if category(number) != COLOURS["stable"])
@@ -19,7 +27,7 @@ def spread_charts(rows: Sequence[Entry]) -> Charts:
         colour = COLOURS.get(row["policy"]) or next(others)
         ecdfs.append(line(row["policy"], row["normality"]["p"], row["normality"]["ecdf"], colour))
         cloud = line(row["policy"], row["holder"]["inputs"], row["holder"]["logits"], colour, mode="markers")
-        clouds.append(cloud | {"marker": {"color": colour, "size": 4, "opacity": 0.6}})
+        clouds.append(cloud | {"marker": {"color": colour, "size": 5, "opacity": 0.7}})
     shares = {"title": "Share of tests", "tickformat": ".0%"}
     inputs, logits = {"title": "RMS distance between two views"}, {"title": "RMS distance between their logits"}
     return {
@@ -32,11 +40,15 @@ def spread_charts(rows: Sequence[Entry]) -> Charts:
 
 def pairs_charts(rows: Sequence[Entry]) -> Charts:
     names = [text(f"{row['large']} + {row['small']}") for row in rows]
+    ranks = [str(rank) for rank in range(1, len(rows) + 1)]
     points = line("pairs", [row["added_cost"] for row in rows], [100 * row["gain"] for row in rows], COLOURS["duo"])
-    points |= {"mode": "markers", "text": names, "marker": {"color": COLOURS["duo"], "size": 11}}
+    points |= {"mode": "markers+text", "text": ranks, "textfont": {"color": "#0b2e33", "weight": 600}}
+    points |= {"marker": {"color": COLOURS["duo"], "size": 22}, "hovertext": names, "hoverinfo": "text"}
     cost = {"title": "GFLOPs that the small model adds", "tickformat": "+.0%", "rangemode": "tozero"}
     gain = {"title": "Points over the better member", "zeroline": True, "zerolinecolor": GREY}
-    return {"The best pairs lie towards the top left": figure([points], cost, gain, 400)}
+    return {
+        "The best value lies towards the top left; numbers are ranks in the table": figure([points], cost, gain, 400)
+    }
 
 
 def composition_charts(rows: Sequence[Entry]) -> Charts:
@@ -50,12 +62,28 @@ def composition_charts(rows: Sequence[Entry]) -> Charts:
         ]
         errors = {"array": list(map(pstdev, values)), "color": colour, "thickness": 1}
         traces.append(line(name, labels, list(map(fmean, values)), colour, mode="lines+markers", error_y=errors))
-    chart = figure(traces, {"title": "Training set"}, {"title": "Mean top-1", "tickformat": ".1~%"}, 400)
+    # Side by side, since one fit would often hide the other.
+    apart = {"scattermode": "group", "scattergap": 0.85}
+    chart = figure(traces, {"title": "Training set"}, {"title": "Mean top-1", "tickformat": ".1~%"}, 400, **apart)
     return {"Does the network gain from more corrupted data than fixed temperatures do?": chart}
 
 
-CHARTS: dict[str, Callable[[Sequence[Entry]], Charts]] = {
-    "spread": spread_charts,
-    "pairs": pairs_charts,
-    "composition": composition_charts,
+STUDIES = {
+    "spread": Study(
+        "How logits spread over an image's views",
+        "Each image and class gets one Jarque-Bera test of its logit over the views. With 32 views the test is weak: "
+        "flip has only two distinct views, and can still pass.",
+        spread_charts,
+    ),
+    "pairs": Study(
+        "Which models make the best duo",
+        "Each pair's temperatures are fitted on 80% of the photos, and it is scored on the rest.",
+        pairs_charts,
+    ),
+    "composition": Study(
+        "What a duo's temperatures should be fitted on",
+        "The training set grows from clean photos, to those and the held-out corruptions, to those and some photos "
+        "under each test corruption. Bars are one standard deviation over the seeds.",
+        composition_charts,
+    ),
 }

@@ -1,6 +1,7 @@
 """Stretches of a sequence that got the same answer."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain, groupby
 from typing import Any
 
 from stabletta.records import Record
@@ -14,15 +15,16 @@ class Segments:
 
     def watch(self, frames: Iterable[Record]) -> Iterator[Record]:
         """One call for each sequence, so that no stretch spans two."""
-        current: dict[str, Any] | None = None
-        for frame in frames:
-            if current is None or (frame["index"], frame.get("group")) != (current["index"], current["group"]):
-                current = {key: frame.get(key) for key in ("file", "group", "index", "label")}
-                current |= {"first_frame": frame["frame"], "start": frame["time"], "frames": 0, "overruled": 0}
-                current["confidence"] = 0.0
-                self.records.append(current)
-            current["frames"] += 1
-            current["overruled"] += frame["overruled"]
-            current["confidence"] += (frame["confidence"] - current["confidence"]) / current["frames"]
-            current |= {"last_file": frame["file"], "last_frame": frame["frame"], "end": frame["time"]}
-            yield frame
+        for (index, label, group), stretch in groupby(frames, _answer):
+            first, count, overruled, confidence = next(stretch), 0, 0, 0.0
+            for last in chain([first], stretch):
+                count, overruled, confidence = count + 1, overruled + last["overruled"], confidence + last["confidence"]
+                yield last
+            record = {"file": first["file"], "last_file": last["file"], "group": group, "index": index, "label": label}
+            record |= {"confidence": round(confidence / count, 6), "start": first["time"], "end": last["time"]}
+            record |= {"first_frame": first["frame"], "last_frame": last["frame"]}
+            self.records.append(record | {"frames": count, "overruled": overruled})
+
+
+def _answer(frame: Record) -> tuple[int, str, str | None]:
+    return frame["index"], frame["label"], frame.get("group")

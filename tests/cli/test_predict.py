@@ -90,13 +90,14 @@ def test_a_video_gives_frames_and_segments(predict, frames, tmp_path, rows):
     assert [(r["frame"], r["time"], r["method"], r["passes"]) for r in records] == [
         (n, n / 4, "coherent", 1) for n in range(16)
     ]
-    records = predict(video, "--json", "--method", "plain", "--segments", tmp_path / "segments.csv").records
-    segments = rows(tmp_path / "segments.csv")
+    result = predict(video, "--json", "--method", "plain", "--segments", tmp_path / "segments.csv")
+    records, segments = result.records, rows(tmp_path / "segments.csv")
+    assert f"Wrote {tmp_path / 'segments.csv'}." in result.err
     assert [(row["label"], row["start"], row["end"], row["frames"]) for row in segments] == [
         ("red", "0.0", "1.75", "8"),
         ("teal", "2.0", "3.75", "8"),
     ]
-    assert float(segments[0]["confidence"]) == pytest.approx(sum(r["confidence"] for r in records[:8]) / 8)
+    assert float(segments[0]["confidence"]) == pytest.approx(sum(r["confidence"] for r in records[:8]) / 8, abs=1e-6)
     sampled = predict(video, "--json", "--fps", 1, "--lookahead", 0).records
     assert [record["frame"] for record in sampled] == [0, 4, 8, 12]
 

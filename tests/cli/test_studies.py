@@ -7,6 +7,7 @@ import pytest
 import torch
 import torchvision
 
+from stabletta import predict
 from stabletta.evaluation.experiments import ABLATION_MODELS, published_table1
 from stabletta.images import list_images
 from stabletta.seeds import generator
@@ -111,22 +112,23 @@ def test_calibrate_writes_what_eval_and_predict_read(cli, tiny, common, evaluate
 
 def test_a_clean_fit_ignores_the_held_out_photos_labels(cli, common, tiny_vit, class_folders, tmp_path):
     names, held_out = list_images(class_folders), generator("split", 0).permutation(72)[58:]
-    fits = []
+    fits, small = [], ["--small", tiny_vit.name]
     for spoiled in ([], held_out):
         lines = [f"{name},{'red' if row in spoiled else name.split('/')[0]}" for row, name in enumerate(names)]
         (tmp_path / "labels.csv").write_text("\n".join(lines))
-        cli(
-            "calibrate",
-            *common,
-            "--small",
-            tiny_vit.name,
-            "--labels",
-            tmp_path / "labels.csv",
-            "--out",
-            tmp_path / "duo.json",
-        )
+        cli("calibrate", *common, *small, "--labels", tmp_path / "labels.csv", "--out", tmp_path / "duo.json")
         fits.append(read(tmp_path / "duo.json"))
     assert fits[0]["fits"] == fits[1]["fits"] and fits[0]["provenance"]["held_out"] != fits[1]["provenance"]["held_out"]
+
+
+@pytest.mark.parametrize("mislabelled", [0, 8])
+def test_a_fit_that_saw_no_mistake_is_called_too_confident(cli, tiny, tiny_cnn, class_folders, tmp_path, mislabelled):
+    names = list_images(class_folders)
+    answers = [one.index for one in predict([class_folders / name for name in names], tiny_cnn, "plain")]
+    lines = [f"{name},{(answers[row] + (row < mislabelled)) % 6}" for row, name in enumerate(names)]
+    (labels := tmp_path / "labels.csv").write_text("\n".join(lines))
+    options = ["--small", tiny_cnn.name, "--labels", labels, "--workers", 0, "--out", tmp_path / "duo.json"]
+    assert ("too confident" in cli("calibrate", class_folders, *tiny, *options).err) == (not mislabelled)
 
 
 @pytest.mark.parametrize(
