@@ -139,7 +139,9 @@ def label(store: Store, table: Path | None, below: str = "", cropped: bool = Fal
         groups = parsed.groups() if parsed.has_groups else folders if len(set(folders.values())) > 1 else None
     unlabelled = [name for name in names if name not in classes]
     if not (names := [name for name in names if name in classes]):
-        raise StablettaError("The images have no labels. Put them in one folder per class, or give --labels FILE.")
+        raise StablettaError(
+            "The images have no labels. Put them in one folder per class, or on the command line give --labels FILE."
+        )
     if unlabelled:
         warn(f"{len(unlabelled)} images have no label in {layout} and are left out, such as {unlabelled[0]}.")
     bursts = [groups[name] or name for name in names] if groups and any(groups.values()) else None

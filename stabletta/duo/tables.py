@@ -39,8 +39,7 @@ def calibration_tables(calibration: Calibration) -> list[TextTable]:
 def pairs_table(pairs: Sequence[Entry]) -> TextTable:
     rows = [
         [
-            str(rank),
-            pair["large"],
+            f"{rank}. {pair['large']}",
             pair["small"],
             *(percent(pair[key]) for key in ("large_top1", "small_top1", "top1")),
             f"{100 * pair['gain']:+.1f}",
@@ -49,10 +48,10 @@ def pairs_table(pairs: Sequence[Entry]) -> TextTable:
         ]
         for rank, pair in enumerate(pairs, 1)
     ]
-    headings = ["Rank", "Large", "Small", "Large alone", "Small alone", "Duo", "Gain", "Added GFLOPs", "NLL"]
+    headings = ["Large", "Small", "Large alone", "Small alone", "Duo", "Gain", "Added GFLOPs", "NLL"]
     engines = " + ".join(dict.fromkeys(engine for pair in pairs for engine in pair["engines"]))
     title = f"Top-1 on {pairs[0]['images']:,} held-out photos, and the gain over the better member · {engines}"
-    return TextTable(title, headings, rows, 3)
+    return TextTable(title, headings, rows, 2)
 
 
 def composition_label(entry: Entry) -> str:

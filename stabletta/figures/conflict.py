@@ -21,6 +21,6 @@ def conflict_curves(second_mean: float, n: int) -> go.Figure:
         line("simulated", coarse, simulated(1 - second_mean, coarse, n), COLOURS["logit"], mode="markers"),
     ]
     for mean, dash in _PAPER_MEANS.items():
-        traces.append(line(f"The paper's {mean:g}", fine, [closed_form(1 - mean, s, n) for s in fine], GREY, dash))
+        traces.append(line(f"Mean {mean:g} (paper)", fine, [closed_form(1 - mean, s, n) for s in fine], GREY, dash))
     y_axis = {"title": "Chance of a conflict", "tickformat": ".1~%", "rangemode": "tozero"}
     return figure(traces, {"title": "Standard deviation of the logits"}, y_axis, 380)

@@ -22,9 +22,10 @@ def temperature_plane(
     large: torch.Tensor,
     small: torch.Tensor,
     chosen: Temperatures,
-    presets: Mapping[str, Temperatures],
+    presets: Mapping[str, Temperatures | None],
     names: Sequence[str],
 ) -> go.Figure:
+    """A preset that is None keeps its symbol from going to the next."""
     shares, winners = _winners(tuple(large.tolist()), tuple(small.tolist()))
     traces = []
     for number, winner in enumerate(winners.unique().tolist()):
@@ -59,6 +60,7 @@ def temperature_plane(
     traces += [
         mark(name, pair, outlined | {"symbol": symbol})
         for (name, pair), symbol in zip(presets.items(), _SYMBOLS, strict=False)
+        if pair is not None
     ]
     # A shape and not a trace, so that it moves without the map being drawn again.
     ring = {"type": "circle", "xsizemode": "pixel", "ysizemode": "pixel", "x0": -11, "x1": 11, "y0": -11, "y1": 11}

@@ -57,7 +57,8 @@ def accuracy_against_cost(runs: Sequence[Entry], cost: str) -> go.Figure | None:
         each = [run["gflops"] * run["passes"] / (2 if run["on"] == "duo" else 1) for run in group]
         x = each if cost == "gflops" else [run["parameters"] / 1e6 for run in group]
         trace = _method_line(name, group[0], x, [run["top1"] for run in group], earlier=traces)
-        trace["marker"] |= {"size": 11, "symbol": DASHES.index(trace["line"]["dash"])}
+        # Plain is larger, since a one-pass method often lands on the very same point.
+        trace["marker"] |= {"size": 17 if name == "plain" else 11, "symbol": DASHES.index(trace["line"]["dash"])}
         traces.append(trace | {"mode": "markers", "text": [text(run["model"]) for run in group]})
     if len({x for trace in traces for x in trace["x"]}) == 1:
         return None
@@ -91,15 +92,19 @@ def audit_bars(runs: Sequence[Entry]) -> go.Figure:
             "array": [high - gain for gain, high in zip(gains, highs, strict=True)],
             "arrayminus": [gain - low for gain, low in zip(gains, lows, strict=True)],
         }
+        place = {"x": [run["order"] for run in group], "offsetgroup": name, "legendgroup": name}
         traces.append(
-            {"type": "bar", "name": name, "x": [run["order"] for run in group], "y": gains}
+            {"type": "bar", "name": name, "y": gains, **place}
             | {
                 "marker": {"color": COLOURS["logit" if group[0].get("vote") == "logit" else group[0]["method"]]},
                 "error_y": errors | {"color": GREY, "thickness": 1},
             }
         )
+        # Above the interval. Without it, a change of 0 would look like a missing bar.
+        figures = {"text": [f"{gain:+.1f}" for gain in gains], "y": [max(high, 0) + 1.2 for high in highs], **place}
+        traces.append({"type": "scatter", "mode": "text", "showlegend": False, "hoverinfo": "skip"} | figures)
     y_axis = {"title": "Top-1 against plain, points", "zeroline": True, "zerolinecolor": GREY}
-    return figure(traces, {"title": "Order of the images"}, y_axis, 340)
+    return figure(traces, {"title": "Order of the images"}, y_axis, 340, scattermode="group")
 
 
 def _pooled(bins: Sequence[Entry]) -> list[Entry]:

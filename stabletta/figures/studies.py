@@ -53,18 +53,19 @@ def pairs_charts(rows: Sequence[Entry]) -> Charts:
 
 def composition_charts(rows: Sequence[Entry]) -> Charts:
     labels, traces = list(dict.fromkeys(map(composition_label, rows))), []
-    for fit, name, colour in (
-        ("fixed", "Fixed temperatures", COLOURS["duo"]),
-        ("network", "JointTempNet", category(3)),
+    sets = {"title": "Training set", "tickvals": list(range(len(labels))), "ticktext": labels}
+    # Shifted apart, since one fit would often hide the other.
+    for fit, name, colour, shift in (
+        ("fixed", "Fixed temperatures", COLOURS["duo"], -0.04),
+        ("network", "JointTempNet", category(3), 0.04),
     ):
         values = [
             [row["top1"] for row in rows if (composition_label(row), row["fit"]) == (label, fit)] for label in labels
         ]
         errors = {"array": list(map(pstdev, values)), "color": colour, "thickness": 1}
-        traces.append(line(name, labels, list(map(fmean, values)), colour, mode="lines+markers", error_y=errors))
-    # Side by side, since one fit would often hide the other.
-    apart = {"scattermode": "group", "scattergap": 0.85}
-    chart = figure(traces, {"title": "Training set"}, {"title": "Mean top-1", "tickformat": ".1~%"}, 400, **apart)
+        places = [place + shift for place in range(len(labels))]
+        traces.append(line(name, places, list(map(fmean, values)), colour, mode="lines+markers", error_y=errors))
+    chart = figure(traces, sets, {"title": "Mean top-1", "tickformat": ".1~%"}, 400)
     return {"Does the network gain from more corrupted data than fixed temperatures do?": chart}
 
 

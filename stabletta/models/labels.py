@@ -5,6 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from functools import cache, cached_property
 
 from stabletta.errors import StablettaError
@@ -46,7 +47,13 @@ class Labels:
             if number < len(self):
                 return number
             raise StablettaError(f"The class number {text} is outside the model's range, 0 to {len(self) - 1}.")
-        raise StablettaError(f"The model has no class {text!r}. Use a wnid, an index or a name like {self[0]!r}.")
+        like = " or ".join(repr(name) for name in self._resembling(key) or self.names[:1])
+        raise StablettaError(f"The model has no class {text!r}. Use a wnid, an index or a name like {like}.")
+
+    def _resembling(self, key: str) -> list[str]:
+        """Up to three names that end in this word, as `Persian cat` does for `cats`, or else are spelt alike."""
+        kinds = [name for name in self._by_name if name.rpartition(" ")[2] in (key, key.removesuffix("s"))]
+        return [self[self._by_name[name][0]] for name in kinds[:3] or get_close_matches(key, self._by_name, cutoff=0.8)]
 
     def _describe(self, index: int) -> str:
         return self.synonyms[index][0] if self.synonyms else self.names[index]

@@ -1,7 +1,7 @@
 """Predictions as side-by-side columns of their top classes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -15,6 +15,8 @@ class Answer:
     note: str = ""
     top: Sequence[tuple[int, str, float]] = ()
     """Index, name and probability; empty while it is being computed."""
+    ballots: int | None = None
+    """If set, the shares are of this many votes, and are shown as counts."""
 
     @classmethod
     def of(cls, title: str, method: str, logits: torch.Tensor | None, names: Sequence[str], note: str = "") -> "Answer":
@@ -30,12 +32,24 @@ class Answer:
 
 
 VOTE_TITLES = {"hard": "Hard vote", "soft": "Soft vote", "logit": "Logit average", "nss": "NSS"}
-VOTE_NOTES = {
-    "hard": "top classes; soft breaks ties",
+_VOTE_NOTES = {
+    "hard": "one vote per view",
     "soft": "mean probability",
     "logit": "mean logit",
     "nss": "mean of top-K logits",
 }
+
+
+def vote_answer(rule: str, result: torch.Tensor | None, experts: torch.Tensor, names: Sequence[str]) -> Answer:
+    """For a vote's `result` over the `[N, C]` experts."""
+    answer = Answer.of(VOTE_TITLES[rule], rule, result, names, _VOTE_NOTES[rule])
+    if rule != "hard":
+        return answer
+    # The hard vote's probabilities include its tie-breaker, which would show as votes that nobody cast.
+    cast = experts.argmax(-1).tolist()
+    return replace(
+        answer, top=[(at, name, cast.count(at) / len(cast)) for at, name, _ in answer.top], ballots=len(cast)
+    )
 
 
 def verdict(answers: Sequence[Answer]) -> tuple[str, str]:

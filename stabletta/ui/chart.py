@@ -15,14 +15,17 @@ PLOTLY_JS = Path(plotly.__file__).resolve().parent / "package_data" / "plotly.mi
 _ON_LOAD = """
 const canvas = Object.assign(document.createElement("div"), {className: "chart"});
 element.after(canvas);
-let width = 0, drawn;
+let width = 0, drawn, drawnWidth;
 const draw = () => {
   canvas.hidden = !props.value;
   if (!props.value || !width) return;
   const {data, layout} = JSON.parse(props.value);
   // Plotly skips the traces only if it gets the very same objects again.
-  const traces = JSON.stringify(data), unchanged = traces === drawn;
+  const traces = JSON.stringify(data), unchanged = traces === drawn && width === drawnWidth;
   drawn = traces;
+  // Margins that were fitted to another width would be kept.
+  if (width !== drawnWidth) Plotly.purge(canvas);
+  drawnWidth = width;
   Plotly.react(canvas, unchanged ? canvas.data : data, {...layout, width}, {displayModeBar: false});
 };
 watch("value", draw);

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from stabletta.choices import PRECISIONS, RESNET18, RESNET50, VIT
 from stabletta.data.conditions import Data
-from stabletta.duo.pair import Duo, load_duo
+from stabletta.duo.pair import Duo, Model, load_duo
 from stabletta.errors import require_choice
 from stabletta.models.classifier import Classifier
 from stabletta.models.devices import choose_device
@@ -76,6 +76,10 @@ class Host:
     def duo(self, pair: str) -> Duo:
         require_choice("pair", pair, self.pairs)
         return load_duo(*map(self.classifier, self.pairs[pair]))  # type: ignore[arg-type]
+
+    def model(self, subject: str) -> Model:
+        """By a model's name or a pair's title."""
+        return self.duo(subject) if subject in self.pairs else self.classifier(subject)
 
     def download(self, name: str, progress: DownloadProgress) -> None:
         """Ahead of the model work, so that a visitor sees progress and no GPU time is spent on it."""

@@ -34,7 +34,7 @@ class Sidebar:
                     elem_id="photo",
                     sources=["upload", "clipboard", "webcam"],
                 )
-                problem, preview = controls.html(elem_id="photo-problem"), controls.html(elem_classes="unseen")
+                problem, style = controls.html(elem_id="photo-problem"), controls.html(elem_classes="unseen")
                 examples = gr.Gallery(
                     [str(path) for path in example_photos()],
                     columns=7,
@@ -57,7 +57,7 @@ class Sidebar:
         triggers = [page.load, self._photo.change, self._corruption.change, self._severity.change]
         self._inputs, self._outputs = (
             [visit, self._photo, self._corruption, self._severity],
-            [visit, comparison, problem, preview],
+            [visit, comparison, problem, style],
         )
         self._changed = gr.on(triggers, _set_scene, self._inputs, self._outputs, **REDRAW)
 
@@ -89,7 +89,7 @@ def _set_scene(visit: Visit, photo: str | None, corruption: str, severity: int) 
         crops = [data_uri(scene.batch([IMAGENET_C_FRAMING]).crops[IMAGENET_C_FRAMING][0]) for scene in scenes]
     except StablettaError as error:
         visit.photo, visit.condition = None, condition
-        return visit, "", part("notice", str(error), "problem"), ""
+        return visit, "", part("notice", str(error), "problem"), part("scene_style", None, corruption != "clean")
     visit.photo, visit.condition = path, condition
     comparison = part("comparison", *crops, condition.in_words) if len(crops) == 2 else ""
-    return visit, comparison, "", part("preview", crops[0]) if crops else ""
+    return visit, comparison, "", part("scene_style", crops[0] if crops else None, corruption != "clean")

@@ -49,15 +49,15 @@ class Experts:
         self._classifier, self._pixels, self._identities, self._views = classifier, pixels, identities, views
         if views.policy == "erasing":
             # Training erases after normalising, which leaves the mean colour.
-            self._filler = classifier.network.mean[0].to(pixels.device)
+            self.filler = classifier.network.mean[0].to(pixels.device)
         elif reference is None:
-            self._filler = _bundled_partner(classifier.framing, pixels.device)
+            self.filler = _bundled_partner(classifier.framing, pixels.device)
         else:
-            self._filler = classifier.framing.cut(reference).to(pixels.device) / 255
+            self.filler = classifier.framing.cut(reference).to(pixels.device) / 255
 
     def render(self, views: range, only: NDArray[np.int64] | None = None) -> ViewRenderer:
         plan = self._views.plan(self._identities, views, self._classifier.framing.size)
-        return ViewRenderer(self._pixels, self._filler, plan, only)
+        return ViewRenderer(self._pixels, self.filler, plan, only)
 
     def logits(self, views: range, only: NDArray[np.int64] | None = None) -> torch.Tensor:
         """`[len(views), B, C]`."""

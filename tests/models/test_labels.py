@@ -62,3 +62,11 @@ def test_imagenets_names_gain_their_wnids_only_in_imagenets_order():
     names = imagenet_labels().names
     assert named_labels(names).find("n01443537") == 1
     assert named_labels(names[::-1]).find("goldfish") == 998
+
+
+@pytest.mark.parametrize(
+    ("typed", "suggested"), [("cats", "'tiger cat'"), ("goldfsh", "'goldfish'"), ("qqq", "'tench'")]
+)
+def test_an_unknown_class_gets_the_nearest_names(typed, suggested):
+    with pytest.raises(StablettaError, match=f"no class '{typed}'.* like {suggested}"):
+        imagenet_labels().find(typed)

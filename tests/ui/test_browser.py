@@ -94,6 +94,17 @@ def test_a_corruption_reaches_the_picture_and_the_answer(visit):
     expect(page.locator(".headline img")).to_have_attribute("src", clean)
 
 
+def test_a_list_that_opens_over_the_tab_bar_gets_the_clicks(visit):
+    page = visit()
+    page.locator("#corruption input").click()
+    bar = page.get_by_role("tab", name="Why votes disagree").bounding_box()
+    with_animation_over = "list => Promise.all(list.getAnimations({subtree: true}).map(one => one.finished))"
+    page.locator("#corruption").evaluate(with_animation_over)
+    page.mouse.click(bar["x"] + bar["width"] / 2, bar["y"] + bar["height"] / 2)
+    expect(page.locator("#comparison")).to_contain_text("After")
+    expect(page.get_by_role("tab", name="Classify")).to_have_attribute("aria-selected", "true")
+
+
 def test_the_experts_can_be_made_to_agree_and_to_differ(visit):
     page = visit()
     open_tab(page, "Why votes disagree")
@@ -114,6 +125,8 @@ def test_temperatures_hand_the_duo_to_one_member(visit):
     expect(page.locator("#duo-answers")).to_contain_text("1% large, 99% small")
     small, duo = (page.locator("#duo-answers .card").nth(at).locator("li span").first.inner_text() for at in (1, 2))
     assert small == duo
+    press(page, "Oracle")
+    expect(page.get_by_text("choose one first")).to_be_visible()
 
 
 def test_one_visitors_adaptation_never_reaches_another(visit, class_folders, tiny_cnn, monkeypatch):
@@ -159,7 +172,11 @@ def test_modes_are_compared_on_the_hosts_folder(visit):
     press(page, "Compare modes")
     expect(page.locator("#adapt-status")).to_contain_text("Done")
     expect(page.locator("#adapt-results tbody tr")).to_have_count(8)
-    expect(page.locator("#adapt-results th").last).to_have_text("Accuracy")
+    expect(page.locator("#adapt-results th").nth(1)).to_have_text("Accuracy")
+    assert page.locator("#subject input").input_value().startswith("Duo: ")
+    first_photo = page.locator("#adapt-photo img").get_attribute("src")
+    page.locator("#examples button").nth(4).click()
+    expect(page.locator("#adapt-photo img")).not_to_have_attribute("src", first_photo)
 
 
 def test_a_burst_is_cut_into_its_segments(visit, class_folders, tiny_cnn, tmp_path):
@@ -190,6 +207,8 @@ def test_a_zip_gives_a_report(visit, class_folders, tmp_path):
     report = page.frame_locator("#report iframe")
     expect(report.locator("h2").first).to_contain_text("72 images")
     expect(report.locator(".js-plotly-plot").first).to_be_visible()
+    expect(page.locator("#audit")).to_be_hidden()
+    page.frames[-1].wait_for_function("innerHeight >= document.body.offsetHeight")
 
 
 def test_a_phone_shows_every_tab_the_corruption_and_any_format(visit, paint, tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import zipfile
 from dataclasses import replace
 
@@ -120,7 +121,7 @@ def start(host, visit, batches):
 
 def test_stop_and_start_continue_the_same_stream(host, photo):
     whole, halted = (Visit(photo=photo, condition=Condition("contrast", 2)) for _ in range(2))
-    *_, (_, chart, _), _ = start(host, whole, 5)
+    *_, (_, chart, *_), _ = start(host, whole, 5)
     assert {len(trace.y) for trace in validated(chart).data} == {5}
     run = start(host, halted, 5)
     next(run), next(run)
@@ -131,6 +132,31 @@ def test_stop_and_start_continue_the_same_stream(host, photo):
     assert halted.course.history == whole.course.history
     adapt.forget(halted)
     assert halted.course is None
+
+
+def test_a_new_photo_gets_the_answer_that_it_would_have_got_all_along(host, photo):
+    changed, throughout = Visit(tab="adapt", photo=photo), Visit(photo=photo.with_name("purple5.png"))
+    *_, (*_, before), _ = start(host, changed, 2)
+    *_, (*_, expected), _ = start(host, throughout, 2)
+    assert adapt.follow_scene(host, changed) == gr.skip()
+    changed.photo = throughout.photo
+    assert adapt.follow_scene(host, changed)[1] == expected != before
+
+
+def test_the_hard_vote_shows_only_votes_that_were_cast():
+    page = disagreement.count(1, 6, 5, 0, 0, 5, 6, 7, 5, 0)
+    assert re.findall(r"(\w+)</span><span>(\d) of 3", page) == [("cat", "2"), ("fox", "1"), ("dog", "0")]
+
+
+def test_a_zips_classes_can_be_the_only_ones(host, class_folders, tmp_path):
+    with zipfile.ZipFile(tmp_path / "two.zip", "w") as archive:
+        for name in ("red/red0.png", "teal/teal0.png"):
+            archive.write(class_folders / name, name)
+    for mask in (False, True):
+        page = scoring.report_on(
+            host, tmp_path / "two.zip", host.models[0], [], "sorted", 1, mask, CLEAN, lambda *_, **__: 0
+        )
+        assert ("The data has 2 of the model" in page) != mask
 
 
 def test_reset_has_the_last_word_and_an_idle_stop_says_nothing(host, photo):

@@ -13,7 +13,7 @@ from stabletta.errors import StablettaError
 from stabletta.figures.voting import logit_map, settling
 from stabletta.markup import part
 from stabletta.ui import controls
-from stabletta.ui.answers import VOTE_NOTES, VOTE_TITLES, Answer, verdict
+from stabletta.ui.answers import VOTE_TITLES, Answer, verdict, vote_answer
 from stabletta.ui.chart import titled_chart
 from stabletta.ui.controls import MODEL_WORK, REDRAW
 from stabletta.ui.host import Host, title
@@ -37,38 +37,39 @@ class ClassifyTab:
 
     def build(self, sidebar: Sidebar, tab: gr.Tab) -> None:
         answer = controls.html(part("notice", "Classifying…", "calm"), elem_id="answer")
-        controls.html(part("note", _LESSON))
+        controls.html(part("lesson", _LESSON))
         with gr.Row():
             n = controls.slider(1, MOST_VIEWS, Visit.n, "Views (N)", elem_id="n")
             k = controls.slider(1, 1000, Visit.k, "Logits kept in each view (K)", ceiling=math.inf, elem_id="k")
         classes, call_for_views = gr.Number(1000, visible="hidden"), gr.Number(0, visible="hidden")
-        controls.heading(
-            "Four ways to count the same views",
-            "StableTTA's way is NSS: it keeps each view's K largest logits, flattens the rest and takes the mean.",
-        )
-        votes = controls.html(elem_id="votes")
-        controls.heading(
-            "Each view votes",
-            "Each is the photo blended with a partner photo, or with a window of the partner pasted in.",
-        )
-        gallery, pictures = controls.html(elem_id="views"), controls.html(elem_classes="unseen")
-        with gr.Row():
-            with gr.Column():
-                heat = titled_chart(
-                    "Which logits NSS keeps",
-                    "Deeper purple is larger; grey is outside that view's top K.",
-                    elem_id="heat",
-                )
-            with gr.Column():
-                curve = titled_chart(
-                    "How each vote settles", "A cross marks where a vote has another winner.", elem_id="curve"
-                )
-        with gr.Accordion("Model and partner", open=False):
+        with gr.Accordion("Change the model or the partner", open=False):
             model = gr.Dropdown(
                 self._host.model_choices, value=self._host.models[0], label="Model", filterable=False, elem_id="model"
             )
             controls.html(part("note", "Try a second photo of the same thing as the partner."))
             partner = controls.image_input(label="Your own partner", height=200, elem_id="partner")
+        with gr.Column(elem_id="ballots"):
+            controls.heading(
+                "Four ways to count the same views",
+                "StableTTA's way is NSS: it keeps each view's K largest logits, flattens the rest and takes the mean.",
+            )
+            votes = controls.html(elem_id="votes")
+            controls.heading(
+                "Each view votes",
+                "Each is the photo blended with a partner photo, or with a window of the partner pasted in.",
+            )
+            gallery, pictures = controls.html(elem_id="views"), controls.html(elem_classes="unseen")
+            with gr.Row():
+                with gr.Column():
+                    heat = titled_chart(
+                        "Which logits NSS keeps",
+                        "Deeper purple is larger; grey is outside that view's top K.",
+                        elem_id="heat",
+                    )
+                with gr.Column():
+                    curve = titled_chart(
+                        "How each vote settles", "A cross marks where a vote has another winner.", elem_id="curve"
+                    )
 
         drawn = [answer, votes, gallery, heat, curve]
         work = self.classify, [sidebar.visit, model, partner, n, k], [*drawn, pictures, classes]
@@ -109,7 +110,7 @@ class ClassifyTab:
                 yield _draw_all(visit, visit.ballots)
             yield from self._fill(visit, question)
         except StablettaError as error:
-            # The earlier answer must go. The toast stays too, since the partner and the model are set far below.
+            # The earlier answer must go. The toast stays too, since on a phone the partner is set far below.
             yield _only(part("notice", str(error), "problem"))
             raise
 
@@ -169,7 +170,7 @@ def draw(ballots: Ballots, n: int, k: int) -> tuple[Any, ...]:
     scales = Answer.of("Scales", "scales", ballots.scales, names, "4 passes; measured best on single photos")
     source = f"{title(ballots.question.model)} on {ballots.engine}"
     headline = part("headline", ballots.seen, [plain, stable, scales]) + part("source", source)
-    columns = [plain, *(Answer.of(VOTE_TITLES[rule], rule, final[rule], names, VOTE_NOTES[rule]) for rule in VOTES)]
+    columns = [plain, *(vote_answer(rule, final[rule], experts, names) for rule in VOTES)]
     if not running:
         return headline, part("columns", columns), part("views", [], n), None, None
     shares, winners = experts.softmax(-1).max(-1)
@@ -195,4 +196,8 @@ def _only(notice: str) -> tuple[Any, ...]:
 def _draw_all(visit: Visit, ballots: Ballots) -> tuple[Any, ...]:
     """The thumbnails travel as a style sheet of their own, so that a redraw need not send them again."""
     visit.streamed = True
-    return *draw(ballots, visit.n, visit.k), part("view_pictures", ballots.thumbnails), len(ballots.names)
+    return (
+        *draw(ballots, visit.n, visit.k),
+        part("view_pictures", ballots.thumbnails, ballots.partner),
+        len(ballots.names),
+    )

@@ -7,7 +7,7 @@ from stabletta.choices import VOTES
 from stabletta.figures.conflict import conflict_curves
 from stabletta.markup import part
 from stabletta.ui import controls
-from stabletta.ui.answers import VOTE_NOTES, VOTE_TITLES, Answer, verdict
+from stabletta.ui.answers import verdict, vote_answer
 from stabletta.ui.chart import chart
 from stabletta.ui.controls import REDRAW
 from stabletta.votes import vote
@@ -25,7 +25,8 @@ _OPENING, _OPENING_K = "A steady runner-up", 1
 def build() -> None:
     controls.heading(
         "Three experts, four ways to count",
-        "An expert is one forward pass on one view. Move their logits until the votes differ, or try a case.",
+        "An expert is one pass on one view. Move their logits until the votes differ, or try a case. "
+        "The soft vote breaks a tied hard vote.",
     )
     with gr.Row(elem_classes="buttons"):
         buttons = {name: gr.Button(name, size="sm") for name in PRESETS}
@@ -58,5 +59,5 @@ def conflicts(second_mean: float, n: int) -> str:
 
 def count(k: int, *values: float) -> str:
     logits = torch.tensor(values, dtype=torch.float32).view(3, 3)
-    answers = [Answer.of(VOTE_TITLES[rule], rule, vote(logits, rule, k), CLASSES, VOTE_NOTES[rule]) for rule in VOTES]
+    answers = [vote_answer(rule, vote(logits, rule, k), logits, CLASSES) for rule in VOTES]
     return part("notice", *verdict(answers)) + part("columns", answers)

@@ -32,10 +32,12 @@ def build(host: Host, sidebar: Sidebar, tab: gr.Tab) -> None:
     )
     answers = controls.html(part("notice", "Running both models…", "calm"), elem_id="duo-answers")
     with gr.Row():
-        large = controls.slider(*PLANE, 1, "Temperature of the large model", 0.01, elem_id="large-temperature")
-        small = controls.slider(*PLANE, 1, "Temperature of the small model", 0.01, elem_id="small-temperature")
+        pairs = list(host.pairs)
+        pair = gr.Dropdown(pairs, value=pairs[0], label="Pair", filterable=False, elem_id="pair")
+        large = controls.slider(*PLANE, 1, "Large temperature", 0.01, elem_id="large-temperature")
+        small = controls.slider(*PLANE, 1, "Small temperature", 0.01, elem_id="small-temperature")
     with gr.Row(elem_classes="buttons"):
-        buttons = {name: gr.Button(label, size="sm") for name, label in _PRESETS.items()}
+        buttons = {name: gr.Button(label, size="sm", elem_id=f"preset-{name}") for name, label in _PRESETS.items()}
     controls.html(
         part(
             "note",
@@ -43,7 +45,7 @@ def build(host: Host, sidebar: Sidebar, tab: gr.Tab) -> None:
             "the chosen corruption at severity 5. JointTempNet picks a pair for this very image.",
         )
     )
-    with gr.Row():
+    with gr.Row(elem_id="duo-charts"):
         with gr.Column():
             plane = titled_chart(
                 "Which class wins where", "Fainter means less sure. The ring is your pair.", elem_id="plane"
@@ -54,7 +56,6 @@ def build(host: Host, sidebar: Sidebar, tab: gr.Tab) -> None:
                 "A cross marks an answer other than at severity 0.",
                 elem_id="nerve",
             )
-    pair = gr.Dropdown(list(host.pairs), value=next(iter(host.pairs)), label="Pair", filterable=False, elem_id="pair")
 
     @controls.telling_mistakes
     def run(visit: Visit, pair: str, large: float, small: float, progress: gr.Progress = controls.PROGRESS) -> Any:
@@ -86,7 +87,10 @@ def build(host: Host, sidebar: Sidebar, tab: gr.Tab) -> None:
     pair.change(*work, **settings)
     gr.on([large.change, small.change], redraw, [sidebar.visit, large, small], drawn, **REDRAW)
     for name, button in buttons.items():
-        button.click(controls.telling_mistakes(partial(_preset, name)), sidebar.visit, [large, small], **REDRAW)
+        # Only a queued event can show its error.
+        button.click(
+            controls.telling_mistakes(partial(_preset, name)), sidebar.visit, [large, small], **REDRAW | {"queue": True}
+        )
 
 
 def redraw(visit: Visit, large: float, small: float) -> Any:
@@ -110,13 +114,15 @@ def draw(ladder: Ladder, severity: int, chosen: Temperatures) -> tuple[Any, ...]
     page += part("source", f"{ladder.pair} on {ladder.engine}")
     if ladder.default == "given":
         page += part("note", "No temperatures are fitted for this pair, so it starts at 1 and 1.")
-    presets = {_PRESETS[name]: fit for name, fit in ladder.presets(severity).items() if name in _PRESETS}
-    plane = temperature_plane(ladder.large[severity], ladder.small[severity], chosen, presets, ladder.names)
+    presets = ladder.presets(severity)
+    active = [name for name, fit in presets.items() if _on_sliders(fit) == (chosen.large, chosen.small)]
+    page += part("preset_style", [name for name in _PRESETS if name not in presets], active)
+    marks = {label: presets.get(name) for name, label in _PRESETS.items()}
+    plane = temperature_plane(ladder.large[severity], ladder.small[severity], chosen, marks, ladder.names)
     return page, plane.to_json(), confidence_by_severity(lines, ladder.corruption, ladder.names).to_json()
 
 
 def _preset(name: str, visit: Visit) -> tuple[float, float]:
-    """Brought within the sliders' range."""
     if visit.ladder is None:
         raise StablettaError("The presets need both models' answers for a photo first.")
     presets = visit.ladder.presets(visit.condition.severity)
@@ -124,7 +130,9 @@ def _preset(name: str, visit: Visit) -> tuple[float, float]:
         if name == "oracle" and not visit.condition.severity:
             raise StablettaError("The oracle belongs to a corruption: choose one first.")
         raise StablettaError(f"There are no {_PRESETS[name]} temperatures for this pair and photo.")
-    large, small = (
-        round(min(max(value, PLANE[0]), PLANE[1]), 2) for value in (presets[name].large, presets[name].small)
-    )
+    return _on_sliders(presets[name])
+
+
+def _on_sliders(fit: Temperatures) -> tuple[float, float]:
+    large, small = (round(min(max(value, PLANE[0]), PLANE[1]), 2) for value in (fit.large, fit.small))
     return large, small

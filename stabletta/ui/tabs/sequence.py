@@ -29,7 +29,7 @@ def build(host: Host, sidebar: Sidebar, tab: gr.Tab) -> None:
         "StableTTA mixes each frame with the others in its batch of 16, in N passes.",
     )
     uploads = gr.File(
-        label=f"Several photos, a video or a GIF: up to {MOST_FRAMES} frames",
+        label=f"Photos (by name), a video or a GIF: up to {MOST_FRAMES} frames",
         file_count="multiple",
         height=130,
         elem_id="clip",
@@ -38,7 +38,8 @@ def build(host: Host, sidebar: Sidebar, tab: gr.Tab) -> None:
     strip = controls.html(elem_id="film")
     chart = titled_chart(
         "Fewer changes of colour mean less flicker",
-        "Each colour is a class, and each bar's height its confidence.",
+        "Each colour is a class, and each bar's height its confidence. Dashed lines part Coherent's segments, and a "
+        "frame is overruled where Coherent changed Plain's answer.",
         elem_id="timeline",
     )
     tables = controls.html(elem_id="film-tables")
@@ -101,6 +102,8 @@ def draw(film: Film, origin: str) -> tuple[Any, ...]:
             f"{track.seconds:.1f}",
             str(sum(one != other for one, other in zip(winners[method], winners[method][1:], strict=False))),
         ]
+        if len(winners[method]) == count
+        else [_TITLES[method], "…", "…", "…"]
         for method, track in tracks.items()
     ]
     segments = [

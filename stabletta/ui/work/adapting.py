@@ -22,6 +22,7 @@ from stabletta.passes import Passes
 from stabletta.paths import example_photos
 from stabletta.preparation import prepare
 from stabletta.sequence.clips import pan_and_zoom
+from stabletta.thumbnails import data_uri
 from stabletta.ui.host import Host, on_gpu
 from stabletta.ui.work.scene import Scene, open_upload
 
@@ -60,28 +61,43 @@ class Reading:
 
 
 @dataclass(frozen=True)
+class Exam:
+    """The visitor's photo under the stream's corruption, and its logits without and with adaptation."""
+
+    seen: str
+    """A data URI."""
+    names: tuple[str, ...]
+    before: torch.Tensor
+    after: torch.Tensor
+
+    @classmethod
+    def of(cls, tent: Tent, photo: Passes) -> "Exam":
+        before, after = _unadapted(tent.model)(tent.model, photo), tent.predict(photo).logits
+        seen = data_uri(next(iter(photo.batch.crops.values()))[0])
+        return cls(seen, tent.model.labels.names, before[0].cpu(), after[0].cpu())
+
+
+@dataclass(frozen=True)
 class Update:
     readings: Mapping[str, Reading]
     alarms: Sequence[str]
-    names: tuple[str, ...]
-    before: torch.Tensor | None
-    after: torch.Tensor | None
-    """The logits of the visitor's photo, under the first of the lesson's settings."""
+    exam: Exam | None
+    """Under the first of the lesson's settings."""
     state: AdaptationState
 
 
 @on_gpu(60)
 def teach(host: Host, lesson: Lesson, batches: range, state: AdaptationState | None) -> Iterator[Update]:
     """`state` continues the first of the lesson's settings."""
-    model = host.duo(lesson.subject) if lesson.subject in host.pairs else host.classifier(lesson.subject)
-    unadapted = Method("duo" if isinstance(model, Duo) else "plain")
+    model = host.model(lesson.subject)
+    unadapted = _unadapted(model)
     tents = {
         name: Tent(model, state=None if at else state, **asdict(one))
         for at, (name, one) in enumerate(lesson.settings.items())
     }
     first = next(iter(tents.values()))
     control = Tent(model, **asdict(first.settings.control()))
-    photo = lesson.photo and Passes(Scene(lesson.photo, lesson.condition).batch(unadapted.framings(model)))
+    photo = _photo(lesson, model)
     for batch, targets in _stream(host, lesson, model, unadapted, batches):
         passes = Passes(batch)
         logits, alarms = {UNADAPTED: unadapted(model, passes), CONTROL: control.step(passes).logits}, []
@@ -91,11 +107,24 @@ def teach(host: Host, lesson: Lesson, batches: range, state: AdaptationState | N
             alarms += [step.alarm.message] if step.alarm else []
             if len(tents) == 1 and isinstance(model, Duo):
                 logits |= dict(zip(("large", "small"), step.members, strict=True))
-        before, after = (
-            (unadapted(model, photo)[0].cpu(), first.predict(photo).logits[0].cpu()) if photo else (None, None)
-        )
         readings = {name: Reading.of(values, targets) for name, values in logits.items()}
-        yield Update(readings, alarms, model.labels.names, before, after, first.state)
+        yield Update(readings, alarms, Exam.of(first, photo) if photo else None, first.state)
+
+
+@on_gpu(20)
+def reexamine(host: Host, lesson: Lesson, state: AdaptationState) -> Exam | None:
+    model = host.model(lesson.subject)
+    photo = _photo(lesson, model)
+    return Exam.of(Tent(model, state=state), photo) if photo else None
+
+
+def _unadapted(model: Model) -> Method:
+    return Method("duo" if isinstance(model, Duo) else "plain")
+
+
+def _photo(lesson: Lesson, model: Model) -> Passes | None:
+    framings = _unadapted(model).framings(model)
+    return Passes(Scene(lesson.photo, lesson.condition).batch(framings)) if lesson.photo else None
 
 
 def _stream(

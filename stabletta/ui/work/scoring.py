@@ -37,6 +37,7 @@ def report_on(
     methods: Sequence[str],
     order: str,
     n: int,
+    mask: bool,
     condition: Condition,
     progress: Callable[..., object],
 ) -> str:
@@ -45,7 +46,7 @@ def report_on(
     corrupted = (
         {"corruptions": [condition.corruption], "severities": [condition.severity]} if condition.severity else {}
     )
-    plan, done = Plan(archive, {order: runs}, [model], **corrupted), 0.0  # type: ignore[arg-type]
+    plan, done = Plan(archive, {order: runs}, [model], mask_classes=mask, **corrupted), 0.0  # type: ignore[arg-type]
 
     def advance(share: float, _earlier: bool) -> None:
         nonlocal done

@@ -36,6 +36,7 @@ class Ballots:
     engine: str
     seen: str
     """The model's input, as a data URI."""
+    partner: str
     plain: torch.Tensor
     experts: torch.Tensor
     """`[views so far, C]`."""
@@ -53,11 +54,12 @@ def gather(host: Host, question: Question, n: int, known: Ballots | None) -> Ite
     partner = None if question.partner is None else open_upload(question.partner, "Partner")
     passes = Passes(question.scene.batch(scales.framings(classifier)))
     pixels = passes.pixels(classifier)
+    experts = Experts(classifier, pixels, passes.batch.identities, Views(), partner)
     if known is None:
         plain = passes.plain(classifier).cpu()
         names, engine = classifier.labels.names, classifier.engine().name
-        yield (known := Ballots(question, names, engine, data_uri(pixels[0]), plain[0], plain[:0]))
-    experts = Experts(classifier, pixels, passes.batch.identities, Views(), partner)
+        pictures = data_uri(pixels[0]), data_uri(experts.filler, _VIEW_SIDE)
+        yield (known := Ballots(question, names, engine, *pictures, plain[0], plain[:0]))
     for first in range(len(known.experts), n, _VIEWS_AT_ONCE):
         views = experts.render(range(first, min(first + _VIEWS_AT_ONCE, n)))[:]
         thumbnails = (*known.thumbnails, *(data_uri(view, _VIEW_SIDE) for view in views))
