@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 import pytest
+import timm
 import torch
 from torch import nn
 from torch.testing import assert_close
@@ -10,7 +11,7 @@ import stabletta
 from stabletta import Preprocessing, StablettaWarning
 from stabletta.framing import Batch
 from stabletta.models.engines import openvino as engine
-from stabletta.models.engines.conversion import _Pointwise
+from stabletta.models.engines.rewrites import FirstToken, Pointwise, rewrite_linear_layers
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +86,22 @@ def test_int8_keeps_nearly_every_answer(request, kind, class_folders, pixels, ca
 @pytest.mark.parametrize("bias", [True, False])
 def test_a_linear_layer_as_a_convolution_is_the_same_function(shape, bias):
     layer, tokens = nn.Linear(5, 7, bias), torch.randn(shape)
-    assert_close(_Pointwise(layer)(tokens), layer(tokens))
+    assert_close(Pointwise(layer)(tokens), layer(tokens))
+
+
+@pytest.mark.parametrize(
+    ("pooling", "narrowed"),
+    [("token", ["blocks.1.attn.proj", "blocks.1.mlp.fc1", "blocks.1.mlp.fc2"]), ("avg", []), ("max", [])],
+)
+def test_only_layers_whose_other_tokens_go_unread_are_narrowed(pooling, narrowed):
+    shape = {"img_size": 32, "patch_size": 8, "embed_dim": 12, "depth": 2, "num_heads": 2}
+    model = timm.create_model("vit_tiny_patch16_224", global_pool=pooling, **shape).eval().requires_grad_(False)
+    pixels = torch.rand(3, 3, 32, 32, generator=torch.Generator())
+    expected = model(pixels)
+    with torch.inference_mode():
+        rewrite_linear_layers(model, pixels[:1], as_convolutions=False)
+    assert [name for name, layer in model.named_modules() if isinstance(layer, FirstToken)] == narrowed
+    assert_close(model(pixels), expected)
 
 
 def test_running_out_of_memory_halves_the_micro_batch(tiny_cnn, tiny_cnn_folder, pixels):

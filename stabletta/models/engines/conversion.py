@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
-from torch.nn import functional
 
+from stabletta.models.engines.rewrites import rewrite_linear_layers
 from stabletta.models.network import twin
 
 # OpenVINO and NNCF send usage data unless this package is missing, so it is made to look missing.
@@ -20,8 +20,8 @@ sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
 
 import openvino as ov  # noqa: E402
 
-INT8_RECIPE = 5
-"""Part of the cache's key. Raise it when the same network would be quantised differently."""
+RECIPE = 6
+"""Part of the cache's key. Raise it when the same network would be converted or quantised differently."""
 
 # How much of an activation's outliers SmoothQuant moves into the weights. NNCF's 0.95 tripled ViT-B/16's error.
 _SMOOTHING = 0.5
@@ -33,10 +33,8 @@ def convert(network: nn.Module, example: torch.Tensor, samples: torch.Tensor | N
     """With uint8 `samples` to calibrate on, the result is int8."""
     copy = twin(network)
     is_transformer = any(isinstance(layer, nn.LayerNorm) for layer in network.modules())
-    if samples is not None and is_transformer:
-        for name, layer in list(copy.named_modules()):
-            if type(layer) is nn.Linear:
-                copy.set_submodule(name, _Pointwise(layer))
+    if is_transformer:
+        rewrite_linear_layers(copy, example, as_convolutions=samples is not None)
     with _BUILD_LOCK, warnings.catch_warnings(action="ignore"), torch.no_grad():
         traced = torch.jit.trace(copy, example, check_trace=False)
         model = ov.convert_model(traced, example_input=example, input=[list(example.shape)])
@@ -77,19 +75,3 @@ def _first_convolutions(model: Any) -> list[str]:
     layers = [layer for layer in model.get_ordered_ops() if layer.get_type_name() == "Convolution"]
     work = np.cumsum([math.prod(one.output(0).shape) * math.prod(list(one.input(1).get_shape())[1:]) for one in layers])
     return [layer.get_friendly_name() for layer, done in zip(layers, work, strict=True) if done <= work[-1] / 10]
-
-
-class _Pointwise(nn.Module):
-    """A linear layer as a 1 x 1 convolution. In int8, ViT-B/16 is then twice as fast on AVX2, and closer to fp32."""
-
-    def __init__(self, layer: nn.Linear) -> None:
-        super().__init__()
-        # Some attention blocks read these two and never call the layer.
-        self.weight, self.bias = layer.weight, layer.bias
-        self.kernel = nn.Parameter(layer.weight.detach()[..., None, None].clone(), requires_grad=False)
-
-    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
-        if tokens.ndim < 3:
-            return functional.linear(tokens, self.weight, self.bias)
-        column = tokens.reshape(1, -1, 1, tokens.shape[-1]).permute(0, 3, 1, 2)
-        return functional.conv2d(column, self.kernel, self.bias).permute(0, 2, 3, 1).reshape(*tokens.shape[:-1], -1)

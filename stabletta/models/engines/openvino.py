@@ -14,7 +14,7 @@ from torch import nn
 
 from stabletta.errors import StablettaError, warn
 from stabletta.models.engines.base import EngineError, probe_pixels, require_agreement
-from stabletta.models.engines.conversion import INT8_RECIPE, convert, ov
+from stabletta.models.engines.conversion import RECIPE, convert, ov
 from stabletta.paths import cache_folder
 from stabletta.storage import write_bytes
 
@@ -48,7 +48,7 @@ class OpenVinoEngine:
             "ENABLE_CPU_PINNING": False,
         }
         samples = calibration(size) if precision == "int8" else None
-        key = hashlib.sha256(b"" if samples is None else bytes([INT8_RECIPE]) + samples.numpy().tobytes())
+        key = hashlib.sha256(bytes([RECIPE]) + (b"" if samples is None else samples.numpy().tobytes()))
         versions = [version(package) for package in ("openvino", "nncf", "torch")]
         processor = (_CORE.get_property("CPU", "FULL_DEVICE_NAME"), torch.backends.cpu.get_cpu_capability(), abilities)
         key.update(repr((weights, repr(network), versions, size, precision, config, processor)).encode())
