@@ -44,7 +44,7 @@ def build(host: Host, sidebar: Sidebar, tab: gr.Tab) -> None:
         mode = gr.Dropdown(
             list(MODES), value="joint", label="Mode (for a duo)", filterable=False, interactive=False, elem_id="mode"
         )
-        source = gr.Dropdown(sources, value="demo", label="Stream", filterable=False, elem_id="stream")
+        source = gr.Dropdown(sources, value="demo", label="Stream", filterable=False, min_width=280, elem_id="stream")
     uploads = gr.File(
         label=f"Up to {MOST_UPLOADS} varied images",
         file_count="multiple",
