@@ -49,8 +49,9 @@ def calibrate(
         return [photos.part(condition, side, recipe.seed) for condition in dict.fromkeys(conditions)]
 
     pooled = [CLEAN, *recipe.training]
-    fits, network = {"clean": fit_parts(parts([CLEAN], "fit"))}, None
-    if duo_figures(parts([CLEAN], "fit")[0], fits["clean"])["top1"] == 1:
+    clean = photos.part(CLEAN, "fit", recipe.seed)
+    fits, network = {"clean": fit_parts([clean])}, None
+    if duo_figures(clean, fits["clean"])["top1"] == 1:
         warn("The duo is right on every clean fitting photo, so the clean fit is far too confident. Give more photos.")
     if {"mixed", "network"} & set(recipe.fits):
         fits["mixed"] = fit_parts(parts(pooled, "fit"))

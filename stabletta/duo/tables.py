@@ -5,7 +5,7 @@ from statistics import fmean, pstdev
 
 from stabletta.corruptions.catalogue import TEST
 from stabletta.duo.calibration import Calibration
-from stabletta.evaluation.tables import Entry, TextTable, percent
+from stabletta.evaluation.tables import Entry, TextTable, engines_line, percent
 
 
 def calibration_tables(calibration: Calibration) -> list[TextTable]:
@@ -72,5 +72,5 @@ def composition_table(entries: Sequence[Entry], pair: str, corruptions: int, pho
         rows.append(row)
     seeds = len({entry["seed"] for entry in entries})
     title = f"{pair} · mean of {corruptions} corruptions on 20% of {photos:,} photos · ± SD over {seeds} seeds"
-    title += f" · {entries[0]['engine']}"
+    title += f" · {engines_line(entries)}"
     return TextTable(title, ["Training set", "Fixed top-1", "Fixed NLL", "Network top-1", "Network NLL"], rows)

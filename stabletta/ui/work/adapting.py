@@ -98,7 +98,7 @@ def teach(host: Host, lesson: Lesson, batches: range, state: AdaptationState | N
     first = next(iter(tents.values()))
     control = Tent(model, **asdict(first.settings.control()))
     photo = _photo(lesson, model)
-    for batch, targets in _stream(host, lesson, model, unadapted, batches):
+    for batch, targets in _stream(host, lesson, model, batches):
         passes = Passes(batch)
         logits, alarms = {UNADAPTED: unadapted(model, passes), CONTROL: control.step(passes).logits}, []
         for name, tent in tents.items():
@@ -127,9 +127,8 @@ def _photo(lesson: Lesson, model: Model) -> Passes | None:
     return Passes(Scene(lesson.photo, lesson.condition).batch(framings)) if lesson.photo else None
 
 
-def _stream(
-    host: Host, lesson: Lesson, model: Model, unadapted: Method, batches: range
-) -> Iterator[tuple[Batch, torch.Tensor | None]]:
+def _stream(host: Host, lesson: Lesson, model: Model, batches: range) -> Iterator[tuple[Batch, torch.Tensor | None]]:
+    unadapted = _unadapted(model)
     framings = unadapted.framings(model)
     if lesson.source == "host" and host.stream is not None:
         dataset = Data(host.stream).dataset()
