@@ -7,11 +7,12 @@ run: .venv/installed
 	$(BIN)/stabletta serve --open $(ARGS)
 
 test: .venv/installed-dev chromium lint
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
 	$(BIN)/mypy
 
 $(BIN)/python:

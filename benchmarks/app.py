@@ -7,12 +7,10 @@ import argparse
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from harness import chromium, report, serving
 from playwright.sync_api import Page
-
-from stabletta.choices import RESNET50
-from stabletta.paths import EXAMPLES
 
 # Resolves once the frame that holds the new figures has been painted.
 MOVE_SLIDER = """async ([slider, value, figures]) => {
@@ -29,27 +27,31 @@ MOVE_SLIDER = """async ([slider, value, figures]) => {
 }"""
 # Every move changes all of its figures.
 SLIDERS = [
-    ("Classify", "k", [1, 3, 5, 7, 9] * 8, ["heat", "curve"]),
-    ("Classify", "n", [*range(31, 11, -1), *range(13, 33)], ["heat", "curve"]),
-    ("Why votes disagree", "experts", range(33, 73), ["conflict"]),
-    ("Duo", "large-temperature", [2 + step / 10 for step in range(40)], ["plane", "nerve"]),
+    ("Classify", "classify-k", [1, 3, 5, 7, 9] * 8, ["classify-heat", "classify-curve"]),
+    ("Classify", "classify-n", [*range(31, 11, -1), *range(13, 33)], ["classify-heat", "classify-curve"]),
+    ("Why votes disagree", "why-n", range(33, 73), ["why-conflict"]),
+    ("Duo", "duo-large", [2 + step / 10 for step in range(40)], ["duo-plane", "duo-severities"]),
 ]
 
 
 def redraw() -> None:
+    from stabletta.ui.app import build
     from stabletta.ui.host import Host
-    from stabletta.ui.tabs import classify
-    from stabletta.ui.visit import Visit
 
-    visit = Visit(photo=EXAMPLES / "cat.jpg")
+    screen = build(Host()).screen
+
+    def draw(n: int, k: int) -> dict[str, Any]:
+        return screen.reply({"visitor": "benchmark", "choices": {"classify-n": n, "classify-k": k}})
+
     started = time.perf_counter()
-    list(classify.ClassifyTab(Host()).classify(visit, RESNET50, None, 64, 10))
+    while draw(64, 10)["busy"]:
+        time.sleep(0.5)
     print(f"Loading the model and computing 64 views: {time.perf_counter() - started:.1f} s")
     for n in (32, 64):
         times = []
         for k in range(1, 1001, 10):
             started = time.perf_counter()
-            classify.redraw(visit, n, k)
+            draw(n, k)
             times.append(1000 * (time.perf_counter() - started))
         report(f"Server redraw at N={n}", times)
 
@@ -58,10 +60,10 @@ def redraw() -> None:
 def visiting(height: int) -> Iterator[Page]:
     """The default app, once its first tab is complete and its server has finished compiling."""
     with serving() as (address, server, _), chromium() as browser:
-        page = browser.new_page(viewport={"width": 1440, "height": height})
+        page = browser.new_page(viewport={"width": 1280, "height": height})
         page.set_default_timeout(300_000)
         page.goto(address)
-        page.locator(".headline .winner:has-text('%')").nth(2).wait_for()
+        page.locator("html[data-screen=settled]").wait_for()
         while server.cpu_percent(1) > 20:
             pass
         yield page
@@ -78,7 +80,7 @@ def slider() -> None:
             for value in values:
                 times.append(page.evaluate(MOVE_SLIDER, [name, value, figures]))
                 time.sleep(0.2)
-            report(f"{tab}, slider {name}", times)
+            report(f"Slider {name}", times)
 
 
 def adapt() -> None:
@@ -86,7 +88,7 @@ def adapt() -> None:
         page.get_by_role("tab", name="Adapt").click()
         page.get_by_role("button", name="Start", exact=True).click()
         started = time.perf_counter()
-        for what, shown in (("First update", "#adapt-curves .xtick"), ("Done", "#adapt-status :text('Done')")):
+        for what, shown in (("First update", "#adapt-curves .xtick"), ("Done", "#adapt-status .conclusion")):
             page.locator(shown).first.wait_for()
             print(f"{what} after {time.perf_counter() - started:.1f} s")
 

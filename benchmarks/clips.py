@@ -13,15 +13,15 @@ import numpy as np
 import torch
 
 import stabletta
-from stabletta import seeds
-from stabletta.choices import RESNET18
 from stabletta.cli.terminal import print_tables
-from stabletta.corruptions.catalogue import TEST
+from stabletta.core import seeds
+from stabletta.core.choices import RESNET18
+from stabletta.core.tensor_files import read_tensors, write_tensors
 from stabletta.data.conditions import Data
 from stabletta.evaluation.metrics import Scores, score
-from stabletta.evaluation.tables import TextTable, percent
-from stabletta.sequence.clips import make_clip
-from stabletta.tensor_files import read_tensors, write_tensors
+from stabletta.imaging.clips import make_clip
+from stabletta.imaging.corruptions.catalogue import TEST
+from stabletta.reporting.tables import TextTable, percent
 
 SHOTS, SHOT_FRAMES, BURST = 5, 20, 5
 

@@ -19,9 +19,9 @@ from timm.data import ImageNetInfo
 from torch import Tensor
 from torchvision.transforms.functional import center_crop, normalize, resize
 
-from stabletta.corruptions import corrupt
-from stabletta.corruptions.catalogue import NAMES, SEVERITIES, expand
-from stabletta.images import load_image
+from stabletta.imaging.corruptions import corrupt
+from stabletta.imaging.corruptions.catalogue import NAMES, SEVERITIES, expand
+from stabletta.imaging.images import load_image
 
 MODEL = "timm/resnet18.a1_in1k"
 # The oracle's frost uses other textures, and its elastic_transform is another corruption.

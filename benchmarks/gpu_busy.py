@@ -5,7 +5,6 @@ python benchmarks/gpu_busy.py DATA [--model M] [--method NAME,...]
 
 import argparse
 import statistics
-import tempfile
 import threading
 import time
 from pathlib import Path
@@ -13,13 +12,11 @@ from pathlib import Path
 import torch
 
 import stabletta
-from stabletta.choices import RESNET50
-from stabletta.evaluation.evaluate import evaluate
-from stabletta.evaluation.plan import Plan, grid
+from stabletta.core.choices import RESNET50
 from stabletta.models.classifier import Classifier
 
 
-def measure(plan: Plan, classifier: Classifier) -> None:
+def measure(data: Path, classifier: Classifier, method: str, seeds: int) -> None:
     """From the first batch to the last, so without loading the model or writing the report."""
     batches, samples, done = [], [], threading.Event()
 
@@ -31,11 +28,10 @@ def measure(plan: Plan, classifier: Classifier) -> None:
         batches.extend([] if earlier else [time.perf_counter()])
 
     threading.Thread(target=sample, daemon=True).start()
-    with tempfile.TemporaryDirectory() as out:
-        runs = evaluate(plan, Path(out), progress=note, loaded={classifier.name: classifier})["runs"]
+    runs = stabletta.evaluate(data, classifier, method, seed=range(seeds), partner="batch", progress=note).runs
     done.set()
     busy = statistics.fmean(share for at, share in samples if batches[0] <= at <= batches[-1])
-    rate = runs[0]["images"] * len(plan.seeds) / (batches[-1] - batches[0])
+    rate = runs[0]["images"] * seeds / (batches[-1] - batches[0])
     print(f"{classifier.name}, {runs[-1]['method']}: {busy:.0f}% busy, {rate:,.0f} images a second", flush=True)
 
 
@@ -49,8 +45,7 @@ def main() -> None:
     for model in arguments.model.split(","):
         classifier = stabletta.load(model, device="cuda")
         for method in arguments.method.split(","):
-            runs = {"shuffled": grid([method], partners=["batch"])}
-            measure(Plan(arguments.data, runs, [model], seeds=range(arguments.seeds)), classifier)
+            measure(arguments.data, classifier, method, arguments.seeds)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,9 @@ python benchmarks/load.py [--seconds 300]
 """
 
 import argparse
+import json
 import random
+import re
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -13,13 +15,14 @@ from typing import Any
 import httpx
 from harness import report, serving
 
-from stabletta.choices import RESNET18
-from stabletta.paths import EXAMPLES
+from stabletta.core.choices import RESNET18
+from stabletta.core.paths import EXAMPLES
 
 # Photos that ResNet-18 is sure of, so that a mixed-up answer shows.
 ANSWERS = {"cat": "Egyptian cat", "espresso": "espresso", "spaniels": "cocker spaniel", "wine": "wine bottle"}
 # Uploads are kept for a short time, so that five minutes show whether they level off.
 UPLOAD_SECONDS = "90"
+POLL_SECONDS = 0.2
 
 
 class Visitor:
@@ -29,8 +32,11 @@ class Visitor:
         self._client = httpx.Client(base_url=f"{address}/gradio_api", timeout=300)
         self._session, self._random = f"visitor{number}", random.Random(number)
         config = self._client.get(f"{address}/config").json()
-        controls = {component["id"]: component["props"].get("elem_id") for component in config["components"]}
-        self._events = [(event, [controls[at] for at in event["inputs"]]) for event in config["dependencies"]]
+        (self._component,) = (one["id"] for one in config["components"] if one["props"].get("elem_id") == "connection")
+        self._choices: dict[str, Any] = {"classify-n": 8, "adapt-batches": 2}
+        self._uploads: dict[str, Any] = {}
+        self._regions: dict[str, dict[str, str]] = {}
+        self._last: dict[str, Any] = {}
         self.counts: Counter[str] = Counter()
         self.redraws: list[float] = []
 
@@ -39,35 +45,47 @@ class Visitor:
             name = self._random.choice(list(ANSWERS))
             # A few more bytes make each upload a new file.
             content = (EXAMPLES / f"{name}.jpg").read_bytes() + self._random.randbytes(8)
-            (path,) = self._client.post("/upload", files={"files": (f"{name}.jpg", content)}).json()
-            photo = {"path": path, "meta": {"_type": "gradio.FileData"}}
-            self._send([None, "photo", "corruption", "severity"], [None, photo, "clean", 0])
-            self._send([None, "model", "partner", "n", "k"], [None, RESNET18, None, 8, 10])
+            paths = self._client.post("/upload", files={"files": (f"{name}.jpg", content)}).json()
+            self._uploads = {"upload": {"names": [f"{name}.jpg"], "paths": paths}}
+            self._settle({"tab": "classify", "photo": "upload"})
             self.counts["uploads"] += 1
             for _ in range(5):
                 k, started = self._random.randint(1, 1000), time.perf_counter()
-                headline = self._send([None, "n", "k"], [None, 8, k])[0]
+                self._draw({"classify-k": k})
                 self.redraws.append(1000 * (time.perf_counter() - started))
-                self.counts["mixed up"] += ANSWERS[name] not in headline or f"K = {k}<" not in headline
+                is_right = ANSWERS[name] in self._html("classify-status") and f"K = {k}." in self._html(
+                    "classify-votes"
+                )
+                self.counts["mixed up"] += not is_right
                 time.sleep(0.5)
             if self._random.random() < 0.3:
-                self._send([None], [None], returns_visit=True)
-                controls = [None, "subject", "mode", "stream", "stream-files", "batches", None, None, None]
-                self._send(controls, [None, RESNET18, "joint", "demo", None, 2, 1, True, False])
-                self.counts["adaptations"] += 1
+                self._draw({"tab": "adapt", "adapt-until": 0})
+                start = re.findall(r"data-choose='([^']*)'>Start", self._html("adapt-buttons"))[0]
+                self._settle({f"adapt-{key}": value for key, value in json.loads(start).items()})
+                self.counts["adaptations"] += "2 batches" in self._html("adapt-status")
 
-    def _send(self, controls: list[str | None], values: list[Any], returns_visit: bool = False) -> Any:
-        """To the first event that reads these controls; None stands for the visit, or a control without an id."""
-        matching = (event for event, inputs in self._events if inputs == controls)
-        event = next(event for event in matching if not returns_visit or event["outputs"][0] == event["inputs"][0])
-        body = {"fn_index": event["id"], "data": values, "session_hash": self._session}
-        if not event["queue"]:
-            return self._client.post("/run/predict", json=body).raise_for_status().json()["data"]
-        self._client.post("/queue/join", json=body).raise_for_status()
-        messages = self._client.get("/queue/data", params={"session_hash": self._session}).text
-        self.counts["errors"] += '"success":false' in messages or "notice problem" in messages
-        self.counts["adapted batches"] += messages.count("Batch ") + messages.count("Done: ")
-        return None
+    def _draw(self, changes: dict[str, Any]) -> None:
+        self._choices |= changes
+        request = {"visitor": self._session, "choices": self._choices, "uploads": self._uploads}
+        request |= {
+            "shown": {key: one["digest"] for key, one in self._regions.items()},
+            "version": self._last.get("version"),
+        }
+        body = {"component_id": self._component, "fn_name": "draw", "data": request, "session_hash": self._session}
+        reply = self._client.post("/component_server/", json=body).raise_for_status().json()
+        if "regions" in reply:
+            self._regions = {key: self._regions.get(key, {}) | one for key, one in reply["regions"].items()}
+            self._last = reply
+
+    def _settle(self, changes: dict[str, Any]) -> None:
+        self._draw(changes)
+        while self._last["busy"]:
+            time.sleep(POLL_SECONDS)
+            self._draw({})
+        self.counts["errors"] += any("notice problem" in one["html"] for one in self._regions.values())
+
+    def _html(self, region: str) -> str:
+        return self._regions.get(region, {}).get("html", "")
 
 
 def load(seconds: int, visitors: int) -> None:
@@ -86,10 +104,7 @@ def load(seconds: int, visitors: int) -> None:
         for job in jobs:
             job.result()
     print(
-        {
-            key: sum(visitor.counts[key] for visitor in crowd)
-            for key in ("uploads", "adaptations", "adapted batches", "errors", "mixed up")
-        }
+        {key: sum(visitor.counts[key] for visitor in crowd) for key in ("uploads", "adaptations", "errors", "mixed up")}
     )
     report("Redraws under load", [one for visitor in crowd for one in visitor.redraws])
 

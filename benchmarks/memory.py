@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from stabletta.images import list_images
+from stabletta.imaging.images import list_images
 
 
 def peak_megabytes(source: Path, count: int, options: list[str]) -> float:

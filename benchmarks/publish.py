@@ -11,8 +11,8 @@ from typing import Any
 from harness import chromium
 from plotly.subplots import make_subplots
 
-from stabletta.figures.style import COLOURS
-from stabletta.storage import write_json
+from stabletta.core.storage import write_json
+from stabletta.reporting.figures.style import colour_of
 
 ROOT = Path(__file__).parents[1]
 PANELS = {"shuffled": "Single photos (shuffled)", "bursts:5": "Bursts of 5"}
@@ -35,7 +35,7 @@ def figure(runs: list[dict[str, Any]]) -> Any:
         for name in dict.fromkeys(map(series_name, usual)):
             group = [run for run in usual if series_name(run) == name and (run["order"] == order or not run["leakage"])]
             points = dict(sorted({run["passes"]: run["top1"] for run in group}.items()))
-            colour = COLOURS[group[0]["method"]]
+            colour = colour_of(group[0]["method"])
             chart.add_scatter(
                 x=list(points),
                 y=list(points.values()),
@@ -48,7 +48,7 @@ def figure(runs: list[dict[str, Any]]) -> Any:
                 col=column,
             )
         chart.add_hline(
-            usual[0]["top1"], line={"color": COLOURS["plain"], "dash": "dot", "width": 1}, row=1, col=column
+            usual[0]["top1"], line={"color": colour_of("plain"), "dash": "dot", "width": 1}, row=1, col=column
         )
     chart.update_xaxes(title="Forward passes per image", type="log", tickvals=[1, 2, 4, 8, 16, 32])
     chart.update_yaxes(tickformat=".0%").update_yaxes(title="Top-1", col=1)

@@ -5,16 +5,13 @@ python benchmarks/throughput.py DATA [--model M] [--precision P]
 
 import argparse
 import statistics
-import tempfile
 import time
 from pathlib import Path
 
 import torch
 
 import stabletta
-from stabletta.choices import RESNET18
-from stabletta.evaluation.evaluate import evaluate
-from stabletta.evaluation.plan import PLAIN, Plan
+from stabletta.core.choices import RESNET18
 from stabletta.models.classifier import Classifier
 
 
@@ -39,11 +36,11 @@ def main() -> None:
     arguments = parser.parse_args()
     model, batch_size = arguments.model, arguments.batch_size
     classifier = stabletta.load(model, precision=arguments.precision)
-    plan = Plan(arguments.data, {"shuffled": [PLAIN]}, [model], batch_size=batch_size, limit=arguments.limit)
     shares = []
     for _ in range(arguments.rounds):
-        with tempfile.TemporaryDirectory() as out:
-            (run,) = evaluate(plan, Path(out), loaded={model: classifier})["runs"]
+        (run,) = stabletta.evaluate(
+            arguments.data, classifier, "plain", batch_size=batch_size, limit=arguments.limit
+        ).runs
         bare = bare_rate(classifier, batch_size, run["images"])
         shares.append(run["images_per_second"] / bare)
         print(f"eval {run['images_per_second']:.1f} images a second; {run['engine']} alone {bare:.1f}")

@@ -4,52 +4,79 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from stabletta.adapt.state import AdaptationState
-    from stabletta.adapt.tent import Tent
-    from stabletta.corruptions import corrupt
-    from stabletta.duo.pair import load_duo
-    from stabletta.errors import StablettaError, StablettaWarning
-    from stabletta.images import load_image
+    from stabletta.api.evaluation import Evaluation, evaluate
+    from stabletta.api.tuning import tune
+    from stabletta.core.errors import StablettaError, StablettaWarning
+    from stabletta.imaging.corruptions import corrupt
+    from stabletta.imaging.images import load_image
+    from stabletta.inference.export import export
+    from stabletta.inference.prediction import Prediction, predict
+    from stabletta.inference.recipe import Recipe
+    from stabletta.inference.tent import Tent
+    from stabletta.methods.adaptation.state import AdaptationState
+    from stabletta.methods.base import ModelMethod, SetMethod, ViewMethod
+    from stabletta.methods.smoothing.markov import CoherentStream, coherent
+    from stabletta.methods.table import register
+    from stabletta.methods.votes import vote
+    from stabletta.models.duo import load_duo
     from stabletta.models.loading import load
     from stabletta.models.network import Preprocessing
-    from stabletta.prediction import Prediction, predict
-    from stabletta.sequence.coherent import CoherentStream, coherent
-    from stabletta.votes import vote
+    from stabletta.models.outputs import Outputs
 
 __version__ = "0.1.0"
 __all__ = [
     "AdaptationState",
     "CoherentStream",
+    "Evaluation",
+    "ModelMethod",
+    "Outputs",
     "Prediction",
     "Preprocessing",
+    "Recipe",
+    "SetMethod",
     "StablettaError",
     "StablettaWarning",
     "Tent",
+    "ViewMethod",
     "coherent",
     "corrupt",
+    "evaluate",
+    "export",
     "load",
     "load_duo",
     "load_image",
     "predict",
+    "register",
+    "tune",
     "vote",
 ]
 
 # Imported on first use, since torch takes seconds and `stabletta --help` needs none of it.
 _HOMES = {
-    "AdaptationState": "adapt.state",
-    "CoherentStream": "sequence.coherent",
-    "Prediction": "prediction",
+    "AdaptationState": "methods.adaptation.state",
+    "CoherentStream": "methods.smoothing.markov",
+    "Evaluation": "api.evaluation",
+    "ModelMethod": "methods.base",
+    "Outputs": "models.outputs",
+    "Prediction": "inference.prediction",
     "Preprocessing": "models.network",
-    "StablettaError": "errors",
-    "StablettaWarning": "errors",
-    "Tent": "adapt.tent",
-    "coherent": "sequence.coherent",
-    "corrupt": "corruptions",
+    "Recipe": "inference.recipe",
+    "SetMethod": "methods.base",
+    "StablettaError": "core.errors",
+    "StablettaWarning": "core.errors",
+    "Tent": "inference.tent",
+    "ViewMethod": "methods.base",
+    "coherent": "methods.smoothing.markov",
+    "corrupt": "imaging.corruptions",
+    "evaluate": "api.evaluation",
+    "export": "inference.export",
     "load": "models.loading",
-    "load_duo": "duo.pair",
-    "load_image": "images",
-    "predict": "prediction",
-    "vote": "votes",
+    "load_duo": "models.duo",
+    "load_image": "imaging.images",
+    "predict": "inference.prediction",
+    "register": "methods.table",
+    "tune": "api.tuning",
+    "vote": "methods.votes",
 }
 
 

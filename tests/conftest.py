@@ -13,7 +13,7 @@ from hypothesis import settings
 from PIL import Image
 
 import stabletta
-from stabletta.choices import RESNET18
+from stabletta.core.choices import RESNET18
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 COLOURS = {
@@ -35,6 +35,11 @@ def require(condition, what):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
 
 
+def pytest_configure():
+    """Before any fixture starts a thread: each keeps the count that it first saw, and the count changes last digits."""
+    torch.set_num_threads(1)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
@@ -49,11 +54,10 @@ def _private_cache(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def _threads(request):
-    """Tiny models run faster on one thread."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(before if request.node.get_closest_marker("real") else 1)
+    """Real models take the paths for several threads, as they do for users."""
+    torch.set_num_threads(2 if request.node.get_closest_marker("real") else 1)
     yield
-    torch.set_num_threads(before)
+    torch.set_num_threads(1)
 
 
 @pytest.fixture(scope="session")
@@ -94,11 +98,12 @@ def class_folders(tmp_path_factory):
 
 
 def _train_tiny(folder, architecture, arguments, size, seed):
+    """In doubles, as training magnifies rounding: in floats, each kind of processor would test other weights."""
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        model = timm.create_model(architecture, num_classes=len(COLOURS), **arguments)
+        model = timm.create_model(architecture, num_classes=len(COLOURS), **arguments).double()
     pictures = [np.array(_paint(name, number, (size, size))) for name in COLOURS for number in range(100, 108)]
-    pixels = torch.from_numpy(np.stack(pictures)).permute(0, 3, 1, 2) / 127.5 - 1
+    pixels = torch.from_numpy(np.stack(pictures)).permute(0, 3, 1, 2).double() / 127.5 - 1
     targets = torch.arange(len(COLOURS)).repeat_interleave(8)
     optimizer = torch.optim.Adam(model.parameters(), 3e-3)
     for _ in range(40):
@@ -109,7 +114,7 @@ def _train_tiny(folder, architecture, arguments, size, seed):
     recipe |= {"mean": [0.5] * 3, "std": [0.5] * 3}
     config = {"architecture": architecture, "num_classes": len(COLOURS), "label_names": list(COLOURS)}
     (folder / "config.json").write_text(json.dumps(config | {"model_args": arguments, "pretrained_cfg": recipe}))
-    safetensors.torch.save_file(model.state_dict(), folder / "model.safetensors")
+    safetensors.torch.save_file(model.float().state_dict(), folder / "model.safetensors")
     return folder
 
 

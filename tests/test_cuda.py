@@ -7,13 +7,15 @@ import timm
 import torch
 
 import stabletta
-from stabletta import choices
 from stabletta.cli import main
-from stabletta.framing import Batch
-from stabletta.methods import Method
-from stabletta.passes import Passes
-from stabletta.paths import example_photos
-from stabletta.views.experts import Experts, Views
+from stabletta.core import choices
+from stabletta.core.paths import example_photos
+from stabletta.imaging.framing import Batch
+from stabletta.inference.loop import Pipeline
+from stabletta.methods.chain import Chain
+from stabletta.methods.experts import Experts, Views
+from stabletta.methods.table import table
+from stabletta.models.passes import Passes
 
 pytestmark = pytest.mark.cuda
 
@@ -55,12 +57,12 @@ def test_views_are_the_same_on_both_devices(tiny_cnn, tiny_cnn_folder, pictures,
 
 @pytest.mark.parametrize("name", ["stable", "tta", "scales", "feature-crop", "batch-mean"])
 def test_methods_never_wait_for_the_gpu(tiny_cnn_folder, pictures, name):
-    model, method = stabletta.load(tiny_cnn_folder), Method.named(name, partner="batch")
-    batch = Batch.cut(pictures, method.framings(model)).pin_memory()
-    expected = method(model, Passes(batch))
+    pipeline = Pipeline(stabletta.load(tiny_cnn_folder), Chain.parse(name, {"partner": "batch"}))
+    batch = Batch.cut(pictures, pipeline.framings).pin_memory()
+    expected = pipeline(Passes(batch)).outputs.logits
     torch.cuda.set_sync_debug_mode("error")
     try:
-        again = method(model, Passes(batch))
+        again = pipeline(Passes(batch)).outputs.logits
     finally:
         torch.cuda.set_sync_debug_mode("default")
     torch.testing.assert_close(again, expected)
@@ -92,7 +94,7 @@ def test_eval_agrees_with_the_cpu(tiny_cnn_folder, tiny_vit_folder, class_folder
     runs = {}
     for device in ("cpu", "cuda"):
         command = f"eval {class_folders} --out {tmp_path / device} --model {tiny_vit_folder} --small {tiny_cnn_folder}"
-        command += f" --method {','.join(choices.METHODS)} --partner batch --corruption clean,contrast --severity 1"
+        command += f" --method {','.join(table())} --partner batch --corruption clean,contrast --severity 1"
         with pytest.raises(SystemExit) as stop:
             main([*command.split(), "--device", device, "--workers", "2", "--precision", "fp32"])
         assert not stop.value.code

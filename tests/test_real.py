@@ -9,10 +9,8 @@ from PIL import Image, ImageOps
 from torch.testing import assert_close
 
 import stabletta
-from stabletta.choices import RESNET18, VIT
+from stabletta.core.choices import RESNET18, VIT
 from stabletta.data.conditions import Data
-from stabletta.evaluation.evaluate import evaluate
-from stabletta.evaluation.plan import Plan, grid
 from stabletta.models.hub import fetch
 
 pytestmark = pytest.mark.real
@@ -23,9 +21,8 @@ def photos(shared):
     return sorted((shared / "val").rglob("*.JPEG"))[::97]
 
 
-def test_resnet18_scores_about_84_percent_and_more_on_sorted_batches(resnet18, shared, tmp_path):
-    plan = Plan(shared / "val", {"sorted": grid(["batch-mean"])}, [RESNET18])
-    plain, batch_mean = evaluate(plan, tmp_path, loaded={RESNET18: resnet18})["runs"]
+def test_resnet18_scores_about_84_percent_and_more_on_sorted_batches(resnet18, shared):
+    plain, batch_mean = stabletta.evaluate(shared / "val", resnet18, "batch-mean", order="sorted").runs
     assert plain["top1"] == pytest.approx(0.839, abs=0.005) and plain["unreadable"] == 0
     assert batch_mean["top1"] == pytest.approx(0.968, abs=0.01) and batch_mean["leakage"]["above_chance"]
 

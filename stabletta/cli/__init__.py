@@ -1,5 +1,7 @@
 """The `stabletta` command. Its modules import torch only once a command runs, so that `--help` is quick."""
 
+import atexit
+import gc
 import io
 import sys
 import warnings
@@ -7,9 +9,10 @@ import warnings
 import typer
 
 import stabletta
-from stabletta.cli import audit, bench, calibrate, corrupt, evaluate, paper, predict, serve, sweep
-from stabletta.cli.terminal import say, show_warning
-from stabletta.errors import StablettaError, first_line
+from stabletta.cli import audit, bench, calibrate, corrupt, evaluate, export, paper, predict, serve, sweep, tune
+from stabletta.cli.command import ListingMethods, checked
+from stabletta.cli.terminal import obeying_ctrl_c, say, show_warning
+from stabletta.core.errors import StablettaError, first_line
 
 app = typer.Typer(
     help=stabletta.__doc__,
@@ -19,15 +22,17 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-app.command("serve")(serve.serve)
-app.command("predict")(predict.predict)
-app.command("eval")(evaluate.evaluate)
-app.command("audit")(audit.audit)
-app.command("paper")(paper.paper)
-app.command("corrupt")(corrupt.corrupt)
-app.command("calibrate")(calibrate.calibrate)
+app.command("serve")(checked(serve.serve))
+app.command("predict", cls=ListingMethods)(checked(predict.predict))
+app.command("tune")(checked(tune.tune))
+app.command("export")(checked(export.export))
+app.command("eval", cls=ListingMethods)(checked(evaluate.evaluate))
+app.command("audit")(checked(audit.audit))
+app.command("paper")(checked(paper.paper))
+app.command("corrupt")(checked(corrupt.corrupt))
+app.command("calibrate")(checked(calibrate.calibrate))
 app.add_typer(sweep.app, name="sweep")
-app.command("bench")(bench.bench)
+app.command("bench")(checked(bench.bench))
 
 
 def _print_version(asked: bool) -> None:
@@ -41,12 +46,21 @@ def _options(_: bool = typer.Option(False, "--version", callback=_print_version,
     warnings.showwarning = show_warning
 
 
+def _spare_the_collector() -> None:
+    """Importing torch makes a million lasting objects. Searching them for garbage took a fifth of a short command."""
+    gc.set_threshold(100_000, 10, 10)
+    atexit.register(gc.freeze)
+
+
 def main(arguments: list[str] | None = None) -> None:
+    if arguments is None:
+        _spare_the_collector()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Redirected output may have an encoding that lacks some of a name's letters.
         sys.stdout.reconfigure(errors="replace")
     try:
-        status = app(arguments, prog_name="stabletta", standalone_mode=False)
+        with obeying_ctrl_c():
+            status = app(arguments, prog_name="stabletta", standalone_mode=False)
     except StablettaError as error:
         say(f"Error: {error}")
         status = 1
@@ -55,6 +69,7 @@ def main(arguments: list[str] | None = None) -> None:
         status = 1
     except typer.TyperException as error:
         message = error.format_message()
-        say(message if message.startswith("Usage:") else f"Error: {' '.join(message.split())}")
+        for line in message.splitlines() if message.startswith("Usage:") else [f"Error: {' '.join(message.split())}"]:
+            say(line)
         status = 2
     sys.exit(status)

@@ -3,8 +3,9 @@ from typing import Annotated
 
 from typer import Option
 
-from stabletta import choices
 from stabletta.cli import options
+from stabletta.cli.model_flags import ModelFlags
+from stabletta.core import choices
 
 
 def audit(
@@ -18,22 +19,25 @@ def audit(
     batch_size: options.BatchSize = 16,
     limit: options.Limit = None,
     seed: options.Seed = 0,
-    device: options.Device = "auto",
-    precision: options.Precision = "auto",
-    backend: options.Backend = "auto",
     workers: options.Workers = None,
+    *,
+    flags: ModelFlags,
 ) -> None:
     """Show how much of StableTTA's gain comes from the order of the data."""
-    from stabletta import seeds
-    from stabletta.cli.running import carry_out
-    from stabletta.evaluation.experiments import audit_runs
+    from stabletta.api.evaluation import run_plan
+    from stabletta.cli.running import evaluating, report
+    from stabletta.core import seeds
+    from stabletta.core.paths import cache_folder
     from stabletta.evaluation.plan import Plan
-    from stabletta.evaluation.tables import audit_table
-    from stabletta.paths import cache_folder
+    from stabletta.reporting.tables import audit_table
+    from stabletta.studies.experiments import audit_runs
 
     runs = audit_runs(n, k, options.listed(order))
     plan = Plan(
-        data, runs, [model], labels, seeds=[seed], batch_size=batch_size, limit=limit, loading={"precision": precision}
+        data, runs, [model], labels, seeds=[seed], batch_sizes=[batch_size], limit=limit, loading=flags.loading()
     )
-    out = out or cache_folder("audits") / f"{seeds.address(repr(plan.settings)):016x}"
-    carry_out(plan, out, lambda summary: [audit_table(summary)], workers=workers, device=device, backend=backend)
+    out = out or cache_folder("audits") / f"{seeds.address(repr(plan.stored)):016x}"
+    with evaluating() as progress:
+        how = {"workers": workers, "progress": progress, **flags.machine()}
+        result = run_plan(plan, out, lambda summary: [audit_table(summary)], **how)
+    report(result, out)

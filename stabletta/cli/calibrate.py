@@ -3,16 +3,17 @@ from typing import Annotated
 
 from typer import Option
 
-from stabletta import choices
 from stabletta.cli import options
+from stabletta.cli.command import Writes
+from stabletta.cli.model_flags import ModelFlags
 from stabletta.cli.options import listed
 from stabletta.cli.terminal import print_tables, say
-from stabletta.errors import StablettaError
+from stabletta.core import choices
 
 
 def calibrate(
     data: options.Data,
-    out: Annotated[Path, Option(help="The temperature file to write.")],
+    out: Annotated[Path, Option(help="The temperature file to write."), Writes("a temperature file")],
     model: Annotated[str, Option(help="The large model.")] = choices.VIT,
     small: Annotated[str, Option(help="The small model.")] = choices.RESNET50,
     labels: options.Labels = None,
@@ -29,31 +30,29 @@ def calibrate(
     limit: options.Limit = None,
     seed: options.Seed = 0,
     source: Annotated[str | None, Option(help="How the file names the data. Default: its folder's name.")] = None,
-    device: options.Device = "auto",
-    precision: options.Precision = "auto",
-    backend: options.Backend = "auto",
     workers: options.Workers = None,
+    *,
+    flags: ModelFlags,
 ) -> None:
     """Fit a duo's temperatures on 80% of the photos, and report on the rest."""
     from stabletta.cli.pairs import run_pair
-    from stabletta.data.conditions import Data, conditions
-    from stabletta.duo import fitting
-    from stabletta.duo.calibration import ModelStamp
-    from stabletta.duo.tables import calibration_tables
+    from stabletta.data.conditions import Data
     from stabletta.evaluation.evaluate import versions
+    from stabletta.evaluation.temperatures import fitting
+    from stabletta.imaging.conditions import conditions
+    from stabletta.models.calibration import ModelStamp
+    from stabletta.reporting.duo_tables import calibration_tables
 
-    if out.is_dir():
-        raise StablettaError(f"{out} is a folder; --out names the temperature file, such as {out / 'duo.json'}.")
     fits, severities = listed(fit) or ["mixed" if corruption else "clean"], options.integers(severity)
     seen = listed(corruption) or ([] if fits == ["clean"] else ["held-out"])
     reported = conditions(listed(test_corruption) + seen, [max(severities)])
-    recipe = fitting.Recipe(fits, conditions(seen, severities), reported, hidden, seed)
-    clean, loading = Data(data, labels), {"device": device, "precision": precision, "backend": backend}
+    plan = fitting.Fitting(fits, conditions(seen, severities), reported, hidden, seed)
+    clean, loading = Data(data, labels), flags.arguments()
     extraction = {"seed": seed, "features": "network" in fits, "workers": workers}
-    pair, photos = run_pair([model, small], loading, clean, imagenet_c, recipe.conditions, limit, **extraction)
+    pair, photos = run_pair([model, small], loading, clean, imagenet_c, plan.conditions, limit, **extraction)
     provenance = {"data": source or data.resolve().name, "digest": clean.dataset().digest, "versions": versions()}
     provenance["corruptions"] = "official files" if imagenet_c else "generated"
-    calibration = fitting.calibrate(photos, [ModelStamp.of(member) for member in pair], recipe, provenance)
+    calibration = fitting.calibrate(photos, [ModelStamp.of(member) for member in pair], plan, provenance)
     calibration.save(out)
     print_tables(calibration_tables(calibration))
     say(f"Wrote {out}. Its default is {calibration.default}; use it with --temperatures.")

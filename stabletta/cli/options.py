@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, TypeVar
 
 from typer import Argument, Option
 
-from stabletta import choices
-from stabletta.errors import StablettaError
+from stabletta.core import choices
+from stabletta.core.errors import StablettaError
+
+CHAINS = "One of the methods below, or a chain such as tent+scales+centre(strength=0.5)."
 
 Value = TypeVar("Value")
 
@@ -16,33 +18,30 @@ OutFolder = Annotated[Path, Option("--out", help="The result folder. The same co
 Labels = Annotated[
     Path | None, Option(help="A file,label table, Kaggle's solution file, or the devkit's ground truth.")
 ]
-Model = Annotated[str, Option(help="A Hub id, torchvision/NAME.WEIGHTS, a folder, or a safetensors file.")]
-Models = Annotated[str, Option("--model", help="Hub ids, torchvision/NAME.WEIGHTS or folders, with commas between.")]
+Model = Annotated[str, Option(help="A Hub id, torchvision/NAME.WEIGHTS, a folder, a checkpoint or an ONNX file.")]
+Models = Annotated[
+    str, Option("--model", help="Hub ids, torchvision/NAME.WEIGHTS, folders or files, with commas between.")
+]
 Small = Annotated[str | None, Option(help="The small model of a duo; --model is then the large one.")]
-Architecture = Annotated[str | None, Option(help="For a safetensors file: a timm name, or torchvision/NAME.")]
-ClassNames = Annotated[Path | None, Option(help="The model's class names, one per line.")]
 Temperatures = Annotated[str | None, Option(help="A file from calibrate, or LARGE,SMALL. Default: those shipped.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
-Precision = Annotated[str, Option(help=f"{', '.join(choices.PRECISIONS)}.")]
-Backend = Annotated[str, Option(help=f"{', '.join(choices.BACKENDS)}.")]
-Calibration = Annotated[Path | None, Option(help="A folder of images to calibrate int8 on. Default: the examples.")]
-MicroBatch = Annotated[int | None, Option(help="How many views exist at once: 1 is sequential, N is parallel.")]
 Workers = Annotated[int | None, Option(min=0, help="Processes that decode images.")]
 BatchSize = Annotated[int, Option(help="How many images are batch-mates.")]
 Limit = Annotated[int | None, Option(min=1, help="Take a seeded sample of at most this many images.")]
 Seed = Annotated[int, Option(min=0, help="Fixes every random draw.")]
 N = Annotated[int, Option("-n", help="Views per image.")]
 K = Annotated[int, Option("-k", help="The logits that NSS keeps in each view.")]
-Orders = Annotated[str, Option("--order", help="shuffled, sorted, bursts:L or groups, with commas between.")]
+Orders = Annotated[
+    str, Option("--order", help="shuffled, sorted, bursts:L, dirichlet:A or groups, with commas between.")
+]
 PartnerImage = Annotated[Path | None, Option(help="Your own reference partner.")]
 EarlyStop = Annotated[bool, Option("--early-stop", help="Make no more views once the vote is settled.")]
 FrostTextures = Annotated[Path | None, Option(help="A folder of frost photos, in place of generated textures.")]
 ImagenetC = Annotated[Path | None, Option(help="Take corrupted images from this ImageNet-C tree.")]
 Hidden = Annotated[int, Option(min=1, help="The width of JointTempNet's hidden layer.")]
-Optimizer = Annotated[str, Option(help="TENT's optimiser: adam or sgd.")]
-Rate = Annotated[float | None, Option(help="TENT's learning rate for the only model, or the large one.")]
-SmallRate = Annotated[float | None, Option(help="TENT's learning rate for the small model.")]
-Steps = Annotated[int, Option(min=1, help="TENT's updates per batch.")]
+AllowTruncated = Annotated[
+    bool, Option("--allow-truncated", help="Classify what is there of an image that is cut short.")
+]
 
 
 def listed(text: str | None) -> list[str]:
@@ -92,22 +91,3 @@ def temperature_source(text: str | None, fit: str | None, small: str | None) -> 
     except ValueError as error:
         raise StablettaError(f"--temperatures takes a file or two numbers like 0.9,1.1, not {text!r}.") from error
     return first, second
-
-
-def loading(
-    precision: str, architecture: str | None, class_names: Path | None, calibration: Path | None
-) -> dict[str, Any]:
-    """Those arguments of `load` that can change logits."""
-    from stabletta.data.tables import read_text
-    from stabletta.images import list_images
-
-    arguments: dict[str, Any] = {"precision": precision}
-    if architecture is not None:
-        arguments["architecture"] = architecture
-    if class_names is not None:
-        arguments["labels"] = [" ".join(line.split()) for line in read_text(class_names).splitlines() if line.strip()]
-    if calibration is not None:
-        arguments["calibration"] = [calibration / name for name in list_images(calibration)]
-        if not arguments["calibration"]:
-            raise StablettaError(f"{calibration} holds no images to calibrate on.")
-    return arguments

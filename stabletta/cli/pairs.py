@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from stabletta.cli.terminal import progress_bar
-from stabletta.data.conditions import Condition, Data
-from stabletta.duo.pair import require_compatible
-from stabletta.duo.split import Photos
+from stabletta.data.conditions import Data
+from stabletta.evaluation.temperatures.split import Photos
+from stabletta.imaging.conditions import Condition
 from stabletta.models.classifier import Classifier
-from stabletta.models.loading import load
+from stabletta.models.duo import load_model
 
 
 def run_pair(
@@ -24,7 +24,7 @@ def run_pair(
     """The data is opened first, so that a mistake in it does not wait for a download."""
     tree = Data(imagenet_c) if imagenet_c else None
     count = 0 if clean.is_tree else len(clean.dataset().names[:limit])
-    pair = [load(name, **loading) for name in names]
-    require_compatible(*pair)
+    options = {**loading, "default_labels": clean.class_names()}
+    pair = list(load_model(names[0], names[1], (1.0, 1.0), **options).members)
     with progress_bar("Running both models", count * len(conditions)) as bar:
         return pair, Photos.extract(pair, clean, conditions, bar.update, tree=tree, limit=limit, **extraction)

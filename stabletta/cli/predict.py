@@ -1,51 +1,76 @@
-import itertools
-import sys
-from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from stabletta import choices
 from stabletta.cli import options
+from stabletta.cli.command import Writes
+from stabletta.cli.model_flags import ModelFlags
 from stabletta.cli.terminal import say
-from stabletta.errors import StablettaError
-from stabletta.records import Record, require_record_file, write_csv, write_json_lines, write_records
+from stabletta.core import choices
+from stabletta.core.errors import StablettaError
+from stabletta.core.records import require_record_file, write_csv, write_json_lines
+
+_ANSWERS = Writes("a table of answers")
 
 
 def predict(
     files: Annotated[list[Path], Argument(help="Images, folders, videos or animated GIFs.")],
-    model: options.Model = choices.DEFAULT_MODEL,
-    method: Annotated[
-        str | None, Option(help=f"{', '.join(choices.METHODS)}. Default: stable; for a sequence, coherent.")
+    model: Annotated[
+        str | None,
+        Option(
+            help="A Hub id, torchvision/NAME.WEIGHTS, a folder, a checkpoint or an ONNX file. "
+            f"Default: the recipe's, or {choices.DEFAULT_MODEL}."
+        ),
     ] = None,
-    n: options.N = 32,
-    k: options.K = 10,
+    method: Annotated[
+        str | None, Option(help=f"{options.CHAINS} Default: auto; with one of StableTTA's settings, stable.")
+    ] = None,
+    recipe: Annotated[Path | None, Option(help="A file from tune, in place of --method. It names its model.")] = None,
+    n: Annotated[int | None, Option("-n", help="Views per image. Default: 32.")] = None,
+    k: Annotated[int | None, Option("-k", help="The logits that NSS keeps in each view. Default: 10.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object a line.")] = False,
     as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
-    out: Annotated[Path | None, Option(help="Write each image's result to a .csv, .json or .jsonl file.")] = None,
-    segments: Annotated[Path | None, Option(help="Write each stretch with one answer to such a file.")] = None,
+    out: Annotated[
+        Path | None,
+        Option(help="Write each image's result to a .csv, .xlsx, .json or .jsonl file. The same command resumes."),
+        _ANSWERS,
+    ] = None,
+    segments: Annotated[
+        Path | None, Option(help="Write each stretch with one answer, or each timed burst, to such a file."), _ANSWERS
+    ] = None,
+    per_file: Annotated[bool, Option("--per-file", help="One row for each file: a clip is summed up.")] = False,
     sequence: Annotated[
         bool, Option("--sequence", help="The images are a sequence; take all frames of a GIF.")
     ] = False,
     fps: Annotated[
-        float | None, Option(min=0.001, max=1000, help="Sample clips at this rate. Default: every frame.")
+        float | None, Option(min=0.001, max=1000, help="Sample clips at this rate, and classify each sample.")
     ] = None,
+    every_frame: Annotated[
+        bool, Option("--every-frame", help="Give each frame of a clip its own pass. Default: those that matter.")
+    ] = False,
     sort: Annotated[
         str, Option(help="Take photos by name (a folder's, in natural order) or by capture time.")
     ] = "name",
     lookahead: Annotated[
-        int | None, Option(min=0, help="Frames that coherent waits for; 0 is causal. Default: all.")
+        int | None,
+        Option(min=0, help="Later images that a set stage waits for; 0 is causal. Default: all; in a clip, 128."),
     ] = None,
     groups: Annotated[str | None, Option(help="Known bursts: the word folder, or a file,group table.")] = None,
+    burst_gap: Annotated[
+        float | None,
+        Option(metavar="SECONDS", help="Photos form bursts. A longer gap, or another folder or camera, starts one."),
+    ] = None,
     views: Annotated[str | None, Option(help=f"For tta: {', '.join(choices.POLICIES)}.")] = None,
     vote: Annotated[str | None, Option(help=f"{', '.join(choices.VOTES)}.")] = None,
     partner: Annotated[str | None, Option(help=f"{', '.join(choices.PARTNERS)}.")] = None,
     partner_image: options.PartnerImage = None,
     early_stop: options.EarlyStop = False,
     batch_size: options.BatchSize = 16,
-    seed: options.Seed = 0,
+    seed: Annotated[int | None, Option(min=0, help="Fixes every random draw. Default: 0.")] = None,
     small: options.Small = None,
     temperatures: options.Temperatures = None,
     fit: Annotated[str | None, Option(help="Which of a file's temperatures: clean, mixed or network.")] = None,
@@ -53,87 +78,84 @@ def predict(
     state: Annotated[
         Path | None, Option(help="Predict with this adaptation state; learn only with --save-state.")
     ] = None,
-    save_state: Annotated[Path | None, Option(help="Adapt with TENT, and save the state here.")] = None,
-    architecture: options.Architecture = None,
-    class_names: options.ClassNames = None,
-    device: options.Device = "auto",
-    precision: options.Precision = "auto",
-    backend: options.Backend = "auto",
-    calibration: options.Calibration = None,
-    micro_batch: options.MicroBatch = None,
+    save_state: Annotated[
+        Path | None,
+        Option(help="Adapt, by default with TENT, and save the state here."),
+        Writes("an adaptation state", updates="state"),
+    ] = None,
+    allow_truncated: options.AllowTruncated = False,
+    *,
+    flags: ModelFlags,
 ) -> None:
     """Classify photos, folders and video, with the plain answer beside the method's."""
-    from stabletta import load, load_duo, load_image
-    from stabletta.duo.pair import Model
-    from stabletta.methods import Method
-    from stabletta.prediction import Predictor, default_method, tent_for
-    from stabletta.sequence import inputs
-    from stabletta.sequence.segments import Segments
+    from stabletta.cli.predicting import complete, print_lines, write_rows
+    from stabletta.core.processes import joined
+    from stabletta.imaging.images import load_image
+    from stabletta.inference.arranging import Arrangement
+    from stabletta.inference.job import Job
+    from stabletta.inference.loop import Pipeline
+    from stabletta.inference.prediction import Predictor, choose_chain
+    from stabletta.inference.recipe import Recipe
+    from stabletta.inference.stored_parts import StoredParts, file_stamp
+    from stabletta.methods.adaptation.state import AdaptationState
+    from stabletta.methods.model_stage.tent import TentMethod
+    from stabletta.models.duo import load_model
 
-    failures = []
+    with joined() as processes:
+        failures = 0
 
-    def report(error: StablettaError) -> None:
-        failures.append(error)
-        say(f"Error: {error}")
+        def report(error: StablettaError) -> None:
+            nonlocal failures
+            if processes.rank == 0:
+                failures += 1
+                say(f"Error: {error}")
 
-    for path in filter(None, (out, segments)):
-        require_record_file(path)
-    if (state or save_state) and method not in (None, "tent"):
-        raise StablettaError(f"An adaptation state goes with --method tent, not {method}.")
-    source_of_temperatures = options.temperature_source(temperatures, fit, small)
-    sequence = (
-        sequence or method == "coherent" or any(given is not None for given in (fps, segments, lookahead, groups))
-    )
-    sources = inputs.gather(files, sort, sequence, report)
-    bursts = None if groups is None else inputs.known_groups(groups, sources)
+        for path in filter(None, (out, segments)):
+            require_record_file(path)
+        if processes.count > 1 and out is None:
+            raise StablettaError("Under torchrun, predict needs --out.")
+        wants = {"wants_segments": segments is not None, "wants_frames": every_frame or fps is not None}
+        arrangement = Arrangement(sort, sequence, groups, burst_gap, lookahead, **wants)
 
-    def method_for(is_sequence: bool) -> Method:
-        usual = default_method(bool(small), bool(state or save_state), is_sequence)
-        return Method.named(
-            method or usual, n=n, k=k, views=views, vote=vote, partner=partner, seed=seed, early_stop=early_stop
-        )
+        tuned = None if recipe is None else Recipe.load(recipe)
+        if tuned is not None and (save_state or temperatures or fit):
+            raise StablettaError("A recipe is finished, so it takes no --save-state, --temperatures or --fit.")
+        earlier = None if state is None else AdaptationState.load(state)
+        settings: dict[str, Any] = {"n": n, "k": k, "views": views, "vote": vote, "partner": partner, "seed": seed}
+        settings |= {"mode": mode, "early_stop": early_stop or None, "partner_image": partner_image}
+        method = method or (TentMethod.name if save_state and not state else None)
+        chain_for = partial(choose_chain, method, 1 + bool(small), settings, state=earlier, recipe=tuned)
+        clip_chain = arrangement.clip_chain(chain_for)
+        if (state or save_state) and not clip_chain.learns:
+            raise StablettaError(
+                f"An adaptation state goes with a method that learns, such as --method tent, not {method}."
+            )
+        sources, photo_chain = arrangement.arrange(files, chain_for, report)
 
-    first_method = method_for(sequence)
-    reference = None if partner_image is None else load_image(partner_image)
-    loading = options.loading(precision, architecture, class_names, calibration)
-    loading |= {"device": device, "backend": backend, "micro_batch": micro_batch}
-    loaded: Model = (
-        load_duo(model, small, source_of_temperatures, fit=fit, **loading) if small else load(model, **loading)
-    )
-    tent = tent_for(first_method, loaded, state, **({"mode": mode} if mode else {}))
-    stretches = Segments()
-
-    def records() -> Iterator[Record]:
-        for source in sources:
-            chosen = method_for(sequence or source.is_clip)
-            predictor = Predictor(loaded, chosen, batch_size, reference, lookahead, tent, bool(save_state or not state))
-            frames = inputs.classify(predictor, source.pictures(fps, report), bursts)
-            yield from stretches.watch(frames) if segments else frames
-
-    pending = records()
-    if (first := next(pending, None)) is None:
-        raise typer.Exit(1)  # Each failure has had its line, and earlier results are not replaced by empty ones.
-    results = itertools.chain([first], pending)
-    if out is not None:
-        write_records(out, results)
-    else:
-        (write_json_lines if as_json else write_csv if as_csv else _print_lines)(sys.stdout, results)
-    if segments is not None:
-        write_records(segments, stretches.records)
-    if save_state is not None and tent is not None:
-        tent.state.save(save_state)
-    if written := [str(path) for path in (out, segments, save_state) if path]:
-        say(f"Wrote {', '.join(written)}.")
-    raise typer.Exit(bool(failures))
-
-
-def _print_lines(_: object, records: Iterable[Record]) -> None:
-    engines = set()
-    for record in records:
-        engines.add(record["engine"])
-        where = record["file"] + ("" if record["time"] is None else f" at {record['time']:.2f} s")
-        line = f"{where}: {record['label']} {record['confidence']:.1%}"
-        if record["method"] != "plain":
-            line += f" ({record['method']}; plain: {record['plain_label']} {record['plain_confidence']:.1%})"
-        print(line + " overruled" * record["overruled"], flush=True)
-    say(f"Ran on {', '.join(sorted(engines))}.")
+        reference = None if partner_image is None else load_image(partner_image)
+        if tuned is not None:
+            loaded = tuned.model(model, small, **flags.arguments())
+        else:
+            pair = options.temperature_source(temperatures, fit, small)
+            loaded = load_model(model or choices.DEFAULT_MODEL, small, pair, fit, **flags.arguments())
+        pipeline = Pipeline(loaded, photo_chain, earlier, learn=bool(save_state or not state))
+        for_video = Pipeline(loaded, clip_chain, earlier, pipeline.learn)
+        # A model stage goes on from photos to clips.
+        for_video.adapter = pipeline.adapter
+        photos, clips = (Predictor(one, batch_size, reference, tuned is not None) for one in (pipeline, for_video))
+        job, stored = Job(sources, photos, clips, fps, every_frame, allow_truncated), None
+        if out is not None and (processes.count > 1 or len(list(islice(job.parts(), 2))) > 1):
+            stamps = [file_stamp(path) for path in (recipe, state, partner_image, flags.calibration) if path]
+            stored = StoredParts(out, job, (flags.precision, flags.backend, loaded.device.type, pipeline.learn, stamps))
+            complete(stored, processes, sum(len(source.paths) for source in sources))
+            if processes.rank:
+                return
+        show = write_json_lines if as_json else write_csv if as_csv else print_lines
+        wrote = write_rows(job.rows(report, stored.read if stored else None), out, show, segments, per_file)
+        if wrote and save_state is not None and (learned := pipeline.state):
+            learned.save(save_state)
+        if stored is not None:
+            stored.remove()
+        if wrote and (written := [str(path) for path in (out, segments, save_state) if path]):
+            say(f"Wrote {', '.join(written)}.")
+        raise typer.Exit(bool(failures) or not wrote)

@@ -1,38 +1,47 @@
-"""What `eval`, `audit` and `paper` do once they have a plan."""
+"""What `eval`, `audit` and `paper` show while they run, and at the end."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import typer
 
+from stabletta.api.evaluation import Evaluation
 from stabletta.cli.terminal import print_tables, progress_bar, say
-from stabletta.evaluation.evaluate import Summary, evaluate
-from stabletta.evaluation.plan import Plan
-from stabletta.evaluation.tables import TextTable, results_tables
+from stabletta.evaluation.evaluate import Progress
+from stabletta.reporting.result_tables import results_tables
 
 
-def carry_out(
-    plan: Plan, out: Path, headline: Callable[[Summary], Sequence[TextTable]] | None = None, **machine: Any
-) -> None:
-    with progress_bar("Evaluating", 1) as bar:
+@contextmanager
+def evaluating(description: str = "Evaluating") -> Iterator[Progress]:
+    """The bar appears with the first work, so that a mistake in the input comes before it."""
+    with ExitStack() as stack:
+        bars: list[Any] = []
 
         def advance(share: float, earlier: bool) -> None:
+            if not bars:
+                bars.append(stack.enter_context(progress_bar(description, 1)))
             # Work that was done before, or by another process, must not count towards the speed.
-            if earlier and not bar.disable:
-                bar.initial += share
-            bar.update(share)
+            if earlier and not bars[0].disable:
+                bars[0].initial += share
+            bars[0].update(share)
 
         try:
-            summary = evaluate(plan, out, progress=advance, headline=headline or (lambda _: ()), **machine)
+            yield advance
         except KeyboardInterrupt:
             say("Stopped. The same command resumes.")
             raise
-    if summary is None:
+
+
+def report(result: Evaluation, out: Path) -> None:
+    if not result.summary:
         return
-    print_tables((headline or results_tables)(summary))
-    for warning in summary["warnings"]:
+    if not result.headline:
+        print(result.conclusion)
+    print_tables(result.headline or results_tables(result.summary))
+    for warning in result.summary["warnings"]:
         say(f"Note: {warning}")
-    say(f"Results are in {out}{os.sep}: summary.json, report.html and predictions.")
-    raise typer.Exit(bool(summary["skipped"]))
+    say(f"Results are in {out}{os.sep}: summary.json, report.html, tables and predictions.")
+    raise typer.Exit(bool(result.summary["skipped"]))

@@ -4,45 +4,48 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from stabletta import choices
 from stabletta.cli import options
+from stabletta.cli.command import checked, study_folder
+from stabletta.cli.model_flags import ModelFlags
 from stabletta.cli.options import integers, listed
 from stabletta.cli.terminal import print_tables, progress_bar, say
-from stabletta.errors import StablettaError
+from stabletta.core import choices
+from stabletta.core.errors import StablettaError
 
 app = typer.Typer(help="Rank pairs of models, or vary JointTempNet's training set.", no_args_is_help=True)
 
-Out = Annotated[Path, Option(help="A folder for the figures, as JSON and as a page.")]
+_OUT = Option(help="A folder for the figures, as JSON and as a page.")
 
 
 @app.command()
+@checked
 def pairs(
     data: options.Data,
-    out: Out,
+    out: Annotated[Path, _OUT, study_folder("pairs")],
     model: options.Models = f"{choices.VIT},{choices.RESNET50},{choices.RESNET18}",
     labels: options.Labels = None,
     limit: options.Limit = None,
     seed: options.Seed = 0,
-    device: options.Device = "auto",
-    precision: options.Precision = "auto",
-    backend: options.Backend = "auto",
     workers: options.Workers = None,
+    *,
+    flags: ModelFlags,
 ) -> None:
     """Rank every pair of M models, from M passes over the data."""
     from stabletta import load
-    from stabletta.data.conditions import CLEAN, Data
-    from stabletta.duo.pair import require_compatible
-    from stabletta.duo.split import Photos
-    from stabletta.duo.sweeps import Candidate, rank_pairs
-    from stabletta.duo.tables import pairs_table
-    from stabletta.evaluation.report import write_study
+    from stabletta.data.conditions import Data
+    from stabletta.evaluation.temperatures.split import Photos
+    from stabletta.imaging.conditions import CLEAN
+    from stabletta.models.duo import require_compatible
+    from stabletta.reporting.duo_tables import pairs_table
+    from stabletta.reporting.report import write_study
+    from stabletta.studies.sweeps import Candidate, rank_pairs
 
     if len(names := listed(model)) < 2:
         raise StablettaError("A pair sweep needs at least two models.")
     clean, candidates, first = Data(data, labels), [], None
     with progress_bar("Running each model", len(names)) as bar:
         for name in names:
-            classifier = load(name, device=device, precision=precision, backend=backend)
+            classifier = load(name, default_labels=clean.class_names(), **flags.arguments())
             require_compatible(first := first or classifier, classifier)
             photos = Photos.extract(
                 [classifier], clean, [CLEAN], lambda _: None, limit=limit, seed=seed, workers=workers
@@ -55,9 +58,10 @@ def pairs(
 
 
 @app.command()
+@checked
 def composition(
     data: options.Data,
-    out: Out,
+    out: Annotated[Path, _OUT, study_folder("composition")],
     model: Annotated[str, Option(help="The large model.")] = choices.VIT,
     small: Annotated[str, Option(help="The small model.")] = choices.RESNET50,
     labels: options.Labels = None,
@@ -71,21 +75,23 @@ def composition(
     imagenet_c: options.ImagenetC = None,
     hidden: options.Hidden = 256,
     limit: options.Limit = None,
-    device: options.Device = "auto",
     workers: options.Workers = None,
+    *,
+    flags: ModelFlags,
 ) -> None:
     """JointTempNet against fixed temperatures as its training set grows: the poster's Figure 1."""
     from stabletta.cli.pairs import run_pair
-    from stabletta.data.conditions import CLEAN, Data, conditions
-    from stabletta.duo.sweeps import sweep_composition
-    from stabletta.duo.tables import composition_table
-    from stabletta.evaluation.report import write_study
+    from stabletta.data.conditions import Data
+    from stabletta.imaging.conditions import CLEAN, conditions
+    from stabletta.reporting.duo_tables import composition_table
+    from stabletta.reporting.report import write_study
+    from stabletta.studies.sweeps import sweep_composition
 
     severities, all_sizes, all_seeds = integers(severity), integers(sizes), integers(seeds)
     held_out, test = conditions(listed(corruption), severities), conditions(listed(test_corruption), [max(severities)])
     clean, needed = Data(data, labels), list(dict.fromkeys([CLEAN, *held_out, *test]))
     _, photos = run_pair(
-        [model, small], {"device": device}, clean, imagenet_c, needed, limit, features=True, workers=workers
+        [model, small], flags.arguments(), clean, imagenet_c, needed, limit, features=True, workers=workers
     )
     rows = []
     with progress_bar("Training", 2 * len(all_sizes) * len(all_seeds)) as bar:

@@ -1,31 +1,57 @@
 """Results go to standard output; notices and progress go to standard error."""
 
 import os
+import signal
 import sys
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from stabletta.errors import StablettaWarning
+from stabletta.core.errors import StablettaWarning
+from stabletta.core.storage import discard_unfinished
+from stabletta.core.text import printable
 
 if TYPE_CHECKING:
     from tqdm import tqdm
 
-    from stabletta.evaluation.tables import TextTable
+    from stabletta.reporting.tables import TextTable
 
 _WIDEST = 400
+_SECONDS_TO_STOP = 3
 
 
 def say(message: str) -> None:
     from tqdm import tqdm
 
-    tqdm.write(message, file=sys.stderr)
+    tqdm.write(printable(message), file=sys.stderr)
 
 
 def show_warning(message: Warning | str, category: type[Warning], *_: object, **__: object) -> None:
     """Libraries' warnings are for their programmers; PYTHONWARNINGS brings them back."""
     if issubclass(category, StablettaWarning) or sys.warnoptions:
         say(f"Note: {message}")
+
+
+@contextmanager
+def obeying_ctrl_c() -> Iterator[None]:
+    """Converters and decoders can swallow a KeyboardInterrupt, so a command that is still running is ended."""
+
+    def end() -> None:
+        discard_unfinished()
+        os._exit(130)
+
+    def interrupt(*_: object) -> None:
+        timer = threading.Timer(_SECONDS_TO_STOP, end)
+        timer.daemon = True
+        timer.start()
+        raise KeyboardInterrupt
+
+    before = signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 @contextmanager
@@ -58,8 +84,8 @@ def print_tables(tables: Iterable["TextTable"]) -> None:
     for text in tables:
         table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
         for column, heading in enumerate(text.headings):
-            table.add_column(heading, justify="left" if column < text.text_columns else "right")
+            table.add_column(printable(heading), justify="left" if column < text.text_columns else "right")
         for row in text.rows:
-            table.add_row(*row)
-        console.print(f"\n{text.title}", style="bold")
+            table.add_row(*map(printable, row))
+        console.print(f"\n{printable(text.title)}", style="bold")
         console.print(table)

@@ -2,49 +2,33 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
-from stabletta.corruptions.catalogue import NAMES, SEVERITIES, expand, in_words
-from stabletta.data.dataset import Dataset, label, open_store, usual_table
-from stabletta.errors import StablettaError, require_range
+from stabletta.core.errors import StablettaError
+from stabletta.data.dataset import Dataset, label
+from stabletta.data.locations import locate, usual_table
+from stabletta.data.mixture import Mixture
+from stabletta.imaging.conditions import CLEAN, Condition, conditions
+from stabletta.imaging.corruptions.catalogue import NAMES, SEVERITIES, expand
 
 _TREE = re.compile(rf"(?:^|/)({'|'.join(NAMES)})/([1-5])/")
-
-
-@dataclass(frozen=True)
-class Condition:
-    corruption: str = "clean"
-    severity: int = 0
-
-    def __str__(self) -> str:
-        return f"{self.corruption} {self.severity}" if self.severity else "clean"
-
-    @property
-    def in_words(self) -> str:
-        return in_words(str(self))
-
-
-CLEAN = Condition()
-
-
-def conditions(corruptions: Sequence[str], severities: Sequence[int]) -> list[Condition]:
-    for severity in severities:
-        require_range("The severity", severity, 0, 5)
-    pairs = [(name, severity) for name in expand(corruptions) for severity in severities]
-    return list(dict.fromkeys(Condition(name, at) if at and name != "clean" else CLEAN for name, at in pairs))
 
 
 class Data:
     """What a DATA argument points to."""
 
     def __init__(self, path: Path, table: Path | None = None) -> None:
-        self.path, self._table = path, table or usual_table(path)
+        self.path = path
+        self.unlabelled: dict[str, None] = {}
+        """The images that the datasets so far have left out for having no label."""
         self._latest: tuple[Condition | None, Dataset] | None = None
         # A whole tree has millions of files, so its folders are listed only when their turn comes.
         self._folders = _tree_folders(path)
-        self._store = None if self._folders else open_store(path)
-        found = (_TREE.search(name) for name in (self._store.names if self._store else ()))
+        self._location = None if self._folders else locate(path, table is not None)
+        self._table = self._location.table(table) if self._location else table or usual_table(path)
+        self._below = self._location.below if self._location else ""
+        names = self._location.store.names if self._location else ()
+        found = (_TREE.search(name) for name in names if name.startswith(self._below))
         self._prefixes = {Condition(at[1], int(at[2])): at.string[: at.end()] for at in found if at}
 
     @property
@@ -66,15 +50,28 @@ class Data:
             raise StablettaError(f"The ImageNet-C tree {self.path} has no files for {missing[0]}.")
         return found
 
+    def class_names(self) -> list[str]:
+        """The classes as the data writes them; in a tree, those of its first condition."""
+        return self.dataset(self.conditions()[0]).class_names
+
     def dataset(self, condition: Condition = CLEAN) -> Dataset:
         """The same clean dataset for every condition, unless this is a tree."""
         key = condition if self.is_tree else None
         if self._latest is None or self._latest[0] != key:
             if self.is_tree and condition not in self._folders.keys() | self._prefixes.keys():
                 raise StablettaError(f"The ImageNet-C tree {self.path} has no files for {condition}.")
-            store = self._store or open_store(self._folders[condition])
-            self._latest = key, label(store, self._table, self._prefixes.get(condition, ""), self.is_tree)
+            location = self._location or locate(self._folders[condition], self._table is not None)
+            below = self._prefixes.get(condition, self._below)
+            self._latest = key, label(location.store, self._table, below, self.is_tree, location.root)
+            taken = set(self._latest[1].rows)
+            left = (
+                name for row, name in enumerate(location.store.names) if row not in taken and name.startswith(below)
+            )
+            self.unlabelled |= dict.fromkeys(name.removeprefix(below) for name in left)
         return self._latest[1]
+
+    def mixture(self, conditions: Sequence[Condition]) -> Mixture:
+        return Mixture.of([self.dataset(condition) for condition in conditions], conditions)
 
 
 def _tree_folders(path: Path) -> dict[Condition, Path]:

@@ -2,19 +2,20 @@
 
 import itertools
 import os
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from torch.utils import data
 
-from stabletta.data.conditions import CLEAN, Condition
+from stabletta.core.errors import StablettaError
 from stabletta.data.dataset import Dataset
-from stabletta.framing import IMAGENET_C_FRAMING, Batch, Framing
-from stabletta.images import to_tensor
-from stabletta.preparation import prepare
+from stabletta.data.mixture import Mixture
+from stabletta.data.workers import in_workers
+from stabletta.imaging.conditions import CLEAN, Condition
+from stabletta.imaging.framing import IMAGENET_C_FRAMING, Batch, Framing
+from stabletta.imaging.images import to_tensor
+from stabletta.imaging.preparation import prepare
 
 _MOST_WORKERS = 14
 
@@ -23,54 +24,85 @@ _MOST_WORKERS = 14
 class Request:
     indices: Sequence[int]
     condition: Condition = CLEAN
+    """Of all its images, unless they are a mixture's, which have their own."""
     seed: int = 0
 
 
 @dataclass(frozen=True)
-class Delivery:
+class Loaded:
     batch: Batch | None
     """None if no image could be read."""
     indices: list[int]
     failures: list[dict[str, str]]
 
-    def pin_memory(self) -> "Delivery":
-        return Delivery(self.batch and self.batch.pin_memory(), self.indices, self.failures)
+    def pin_memory(self) -> "Loaded":
+        return Loaded(self.batch and self.batch.pin_memory(), self.indices, self.failures)
 
 
 @dataclass(frozen=True)
-class Loader(data.Dataset[Delivery]):
+class Loader:
+    """As in published scores, EXIF orientations and colour profiles are ignored unless `upright` and `srgb`."""
+
     dataset: Dataset
     framings: Sequence[Framing]
     upright: bool = False
     frost_textures: Path | None = None
+    srgb: bool = False
+    allow_truncated: bool = False
 
-    def __getitem__(self, request: Request) -> Delivery:
-        pictures = self.dataset.images(request.indices, self.upright)
+    def __getitem__(self, request: Request) -> Loaded:
+        pictures = self.dataset.images(
+            request.indices, self.upright, srgb=self.srgb, allow_truncated=self.allow_truncated
+        )
         if (first := next(pictures, None)) is None:
-            return Delivery(None, [], pictures.failures)
+            return Loaded(None, [], pictures.failures)
         images = itertools.chain([first], pictures)
         if self.dataset.cropped:
             crops = [IMAGENET_C_FRAMING.fit(to_tensor(image)) for image in images]
             batch = Batch.fit(torch.stack(crops), self.framings)
+        elif isinstance(self.dataset, Mixture):
+            own = ((image, self.dataset.condition_of(pictures.read[-1])) for image in images)
+            batch = _joined([prepare([one], self.framings, at, request.seed, self.frost_textures) for one, at in own])
         else:
             batch = prepare(images, self.framings, request.condition, request.seed, self.frost_textures)
-        return Delivery(batch, pictures.read, pictures.failures)
+        return Loaded(batch, pictures.read, pictures.failures)
 
-    def deliver(self, requests: Iterable[Request], device: torch.device, workers: int | None) -> Iterator[Delivery]:
-        """One delivery for each request, in order."""
+    def load(self, requests: Iterable[Request], device: torch.device, workers: int | None) -> Iterator[Loaded]:
+        """One result for each request, in order."""
         if workers is None:
             # On a CPU the model needs the cores, and decoding is a small part of the work.
             cores = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
             workers = max(1, min(_MOST_WORKERS, cores // 4 if device.type == "cpu" else cores - 2))
-        # Its own generator keeps DataLoader from drawing on the global one.
-        with warnings.catch_warnings(action="ignore"):
-            return iter(
-                data.DataLoader(
-                    self,
-                    batch_size=None,
-                    sampler=requests,
-                    num_workers=workers,
-                    pin_memory=device.type == "cuda",
-                    generator=torch.Generator(),
-                )
-            )
+        gpu = None
+        if device.type == "cuda":
+            gpu = torch.cuda.current_device() if device.index is None else device.index
+
+        def receive(loaded: Loaded) -> Loaded:
+            if gpu is None:
+                return loaded
+            with torch.cuda.device(gpu):
+                return loaded.pin_memory()
+
+        if not workers:
+            return (receive(self[request]) for request in requests)
+        return in_workers(self._shared, requests, workers, receive)
+
+    def _shared(self, request: Request) -> Loaded:
+        loaded = self[request]
+        try:
+            for crops in loaded.batch.crops.values() if loaded.batch else ():
+                crops.share_memory_()
+        except RuntimeError as error:
+            # PyTorch leaves behind the file that it could not fill.
+            for leftover in Path("/dev/shm").glob(f"torch_{os.getpid()}_*"):
+                leftover.unlink(missing_ok=True)
+            raise StablettaError(
+                "The data workers ran out of shared memory. Use --workers 0, or allow more of it "
+                "(Docker's --shm-size, or ulimit -f)."
+            ) from error
+        return loaded
+
+
+def _joined(batches: Sequence[Batch]) -> Batch:
+    crops = {framing: torch.cat([batch.crops[framing] for batch in batches]) for framing in batches[0].crops}
+    return Batch(crops, [identity for batch in batches for identity in batch.identities])

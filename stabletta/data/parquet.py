@@ -4,15 +4,17 @@ import json
 import os
 from collections import OrderedDict
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import Path, PurePath
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from stabletta.core.errors import StablettaError, first_line
+from stabletta.data.class_lists import numbered_classes
+from stabletta.data.splits import SPLIT_HEADINGS, require_one_split_in_column
 from stabletta.data.stores import Content
-from stabletta.data.tables import LABEL_HEADINGS
-from stabletta.errors import StablettaError, first_line
-from stabletta.models.labels import named_labels
+from stabletta.data.tables import FILE_HEADINGS, LABEL_HEADINGS
+from stabletta.imaging.images import is_image_name
 
 # Parquet can only be read a row group at a time, so each process keeps the latest ones.
 _CACHE_BYTES = 128 * 2**20
@@ -26,6 +28,8 @@ class ParquetStore:
         self._root = os.path.commonpath([path.parent for path in paths])
         self.names: list[str] = []
         self.labels: dict[str, str] = {}
+        self.tables: list[str] = []
+        self._linked: dict[int, Path] = {}
         self._places: list[tuple[tuple[Path, str, int], int]] = []
         self._cache: OrderedDict[tuple[Path, str, int], pa.ChunkedArray] = OrderedDict()
         for path in paths:
@@ -45,27 +49,34 @@ class ParquetStore:
             group, offset = self._places[row]
             try:
                 cell = self._row_group(group)[offset].as_py()
-                found[row] = (cell["bytes"] if isinstance(cell, dict) else cell) or b""
+                content = cell.get("bytes") if isinstance(cell, dict) else cell
+                found[row] = content if isinstance(content, bytes) and content else self._linked.get(row, b"")
             except (pa.ArrowException, OSError) as error:
                 found[row] = StablettaError(f"{self.names[row]}: {first_line(error)}")
         return [found[row] for row in rows]
 
     def files(self) -> Sequence[Path]:
-        return self._paths
+        return [*self._paths, *self._linked.values()]
 
     def _index(self, path: Path, file: pq.ParquetFile) -> None:
         schema = file.schema_arrow
-        image = next((column for column in schema if _holds_bytes(column.type)), None)
+        image = next((column for column in schema if _holds_bytes(column.type)), None) or _path_column(file)
         label = next((name for wanted in LABEL_HEADINGS for name in schema.names if name.lower() == wanted), None)
         if image is None or label is None:
-            raise StablettaError(f"{path} needs a column of image bytes and a label column, but has {schema.names}.")
+            raise StablettaError(
+                f"{path} needs a column of image bytes or paths and a label column, but has {schema.names}."
+            )
+        for heading in (name for name in schema.names if name.lower() in SPLIT_HEADINGS):
+            require_one_split_in_column(path, file.read([heading])[0].to_pylist())
         classes = _class_names(schema, label)
         values = file.read([label])[label].to_pylist()
-        has_paths = pa.types.is_struct(image.type) and image.type.get_field_index("path") >= 0
-        files = file.read([f"{image.name}.path"]).flatten()[0].to_pylist() if has_paths else [None] * len(values)
+        files = _paths(file, image)
+        linked = not _all_embedded(file, image)
         shard = path.relative_to(self._root).as_posix()
         for row, (value, original) in enumerate(zip(values, files, strict=True)):
             self.names.append(f"{shard}/{row}" + (f"/{original}" if original else ""))
+            if linked and original:
+                self._linked[len(self.names) - 1] = _find(path, original)
             # A test split marks its hidden labels with -1.
             if value is not None and value != -1:
                 self.labels[self.names[-1]] = classes.get(value, str(value))
@@ -90,9 +101,39 @@ def _holds_bytes(kind: pa.DataType) -> bool:
     return pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
 
 
+def _path_column(file: pq.ParquetFile) -> pa.Field | None:
+    """The column whose first rows name image files; of several, one with a usual heading."""
+    if (first := next(file.iter_batches(100), None)) is None:
+        return None
+    columns = sorted(file.schema_arrow, key=lambda column: column.name.lower().replace("_", "") not in FILE_HEADINGS)
+    for column in columns:
+        cells = (cell.get("path") if isinstance(cell, dict) else cell for cell in first[column.name].to_pylist())
+        if any(isinstance(cell, str) and is_image_name(PurePath(PurePath(cell).name)) for cell in cells):
+            return column
+    return None
+
+
+def _paths(file: pq.ParquetFile, image: pa.Field) -> list[str | None]:
+    if pa.types.is_struct(image.type) and image.type.get_field_index("path") >= 0:
+        return file.read([f"{image.name}.path"]).flatten()[0].to_pylist()
+    return [None] * file.metadata.num_rows if _holds_bytes(image.type) else file.read([image.name])[0].to_pylist()
+
+
+def _all_embedded(file: pq.ParquetFile, image: pa.Field) -> bool:
+    """From the footer's statistics, without reading an image."""
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    chunks = (group.column(at) for group in groups for at in range(group.num_columns))
+    counts = (chunk.statistics for chunk in chunks if chunk.path_in_schema == f"{image.name}.bytes")
+    return _holds_bytes(image.type) and all(count is not None and count.null_count == 0 for count in counts)
+
+
+def _find(shard: Path, written: str) -> Path:
+    """A relative path starts at the shard's folder or, as in `data/` or `config/split/`, up to two above it."""
+    places = [folder / written.replace("\\", "/") for folder in shard.absolute().parents[:3]]
+    return next((place for place in places if os.path.isfile(place)), places[0])  # noqa: PTH113
+
+
 def _class_names(schema: pa.Schema, column: str) -> dict[int, str]:
-    """What the numbers stand for. In a subset such as Imagenette they are not the model's indices."""
     described = json.loads((schema.metadata or {}).get(b"huggingface", b"{}"))
     names = described.get("info", {}).get("features", {}).get(column, {}).get("names", [])
-    # ImageNet's full list repeats some names, so it is turned into wnids.
-    return dict(enumerate([synonyms[0] for synonyms in named_labels(names).synonyms] or names))
+    return numbered_classes(names)

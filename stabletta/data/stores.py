@@ -1,21 +1,26 @@
-"""Folders and archives of images, read in place."""
+"""Folders and zips of images, read in place."""
 
-import json
+import lzma
 import os
-import tarfile
 import zipfile
 import zlib
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
-from stabletta.errors import StablettaError, first_line
-from stabletta.images import is_clutter, is_image_name, list_images
+from stabletta.core.errors import StablettaError, first_line
+from stabletta.imaging.images import IMAGE_SUFFIXES, is_clutter, is_image_name, list_files
 
 Content = Path | bytes | StablettaError
 """An image's file, its bytes, or the reason why it cannot be had."""
+
+# A member is read whole. This holds a PNG of 64 megapixels that does not compress at all.
+MAX_MEMBER_BYTES = 256_000_000
+TABLE_SUFFIXES = frozenset({".csv", ".tsv", ".txt", ".xlsx"})
+_SHARD_ENDINGS = (".parquet", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz", ".tar.zst")
+_ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
+_DEFLATE64 = 9
 
 
 class Store(Protocol):
@@ -23,76 +28,37 @@ class Store(Protocol):
     names: list[str]
     labels: dict[str, str]
     """By name, if the store carries labels of its own."""
+    tables: list[str]
+    """The names of the files that could be label tables."""
 
-    def read(self, rows: Sequence[int]) -> list[Content]: ...
+    def read(self, rows: Sequence[int]) -> Iterable[Content]: ...
 
     def files(self) -> Sequence[Path]: ...
+
+
+@runtime_checkable
+class Archive(Protocol):
+    def read_table(self, name: str) -> bytes: ...
 
 
 class FolderStore:
     kind = "folder"
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self.names = list_images(folder)
+        self.folder = folder
+        found = list_files(
+            folder, IMAGE_SUFFIXES | TABLE_SUFFIXES | {f".{end.split('.')[-1]}" for end in _SHARD_ENDINGS}
+        )
+        self.names = [name for name in found if _suffix(name) in IMAGE_SUFFIXES]
+        self.tables = [name for name in found if _suffix(name) in TABLE_SUFFIXES]
+        self.shards = sorted(folder / name for name in found if is_shard(name))
         self.labels: dict[str, str] = {}
 
     def read(self, rows: Sequence[int]) -> list[Content]:
-        return [self._folder / self.names[row] for row in rows]
+        return [self.folder / self.names[row] for row in rows]
 
     def files(self) -> Sequence[Path]:
-        return [self._folder / name for name in self.names]
-
-
-@dataclass
-class TarStore:
-    """Plain tars, and WebDataset shards, in which `KEY.cls` or `KEY.json` labels `KEY.jpg`."""
-
-    paths: Sequence[Path]
-    kind: str = "tar"
-    names: list[str] = field(default_factory=list)
-    labels: dict[str, str] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self._places: list[tuple[Path, int, int]] = []
-        for path in self.paths:
-            try:
-                with tarfile.open(path, "r:") as archive:
-                    self._index(path, archive)
-            except (tarfile.TarError, ValueError) as error:
-                raise StablettaError(
-                    f"{path} is damaged or compressed ({first_line(error)}). Only a plain tar can be read in place."
-                ) from error
-
-    def read(self, rows: Sequence[int]) -> list[Content]:
-        contents: list[Content] = []
-        for path, offset, size in (self._places[row] for row in rows):
-            with path.open("rb") as file:
-                file.seek(offset)
-                contents.append(file.read(size))
-        return contents
-
-    def files(self) -> Sequence[Path]:
-        return self.paths
-
-    def _index(self, path: Path, archive: tarfile.TarFile) -> None:
-        images, sidecars = [], {}
-        for member in archive:
-            name = PurePosixPath(member.name)
-            if member.isfile() and is_image_name(name):
-                images.append((name, member))
-            elif name.suffix in (".cls", ".json") and not is_clutter(name) and (file := archive.extractfile(member)):
-                if name.suffix == ".cls":
-                    sidecars[name.with_suffix("")] = file.read().decode("utf-8-sig").strip()
-                elif isinstance(content := json.load(file), dict) and "label" in content:
-                    sidecars.setdefault(name.with_suffix(""), str(content["label"]))
-        for name, member in images:
-            label = sidecars.get(name.with_suffix(""))
-            # Shards often number their keys from zero each.
-            self.names.append(f"{path.name}/{name}" if label is not None and len(self.paths) > 1 else str(name))
-            self._places.append((path, member.offset_data, member.size))
-            if label is not None:
-                self.labels[self.names[-1]] = label
+        return [self.folder / name for name in self.names]
 
 
 class ZipStore:
@@ -100,38 +66,68 @@ class ZipStore:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._members = [member for member in zip_members(path) if is_image_name(_zip_name(member))]
-        self.names = [str(_zip_name(member)) for member in self._members]
+        # Some Windows tools write backslashes.
+        members = [(PurePosixPath(member.filename.replace("\\", "/")), member) for member in zip_members(path)]
+        self._images = [member for name, member in members if is_image_name(name)]
+        self._tables = {str(name): member for name, member in members if is_table_name(name)}
+        self.names = [str(name) for name, _ in members if is_image_name(name)]
+        self.tables = list(self._tables)
         self.labels: dict[str, str] = {}
+        if methods := {member.compress_type for member in self._images} - set(_ZIP_METHODS):
+            method = "Deflate64" if _DEFLATE64 in methods else f"method {min(methods)}"
+            raise StablettaError(
+                f"{path.name} is compressed with {method}, which cannot be read here. "
+                "Unzip it and give the folder, or zip it again with ordinary Deflate."
+            )
 
-    def read(self, rows: Sequence[int]) -> list[Content]:
-        archive = _open_zip(self._path, self._path.stat().st_mtime_ns, os.getpid())
-        contents: list[Content] = []
-        for row in rows:
-            try:
-                contents.append(archive.read(self._members[row]))
-            except (zipfile.BadZipFile, zlib.error, RuntimeError, OSError, EOFError) as error:
-                contents.append(StablettaError(f"{self.names[row]}: {first_line(error)}"))
-        return contents
+    def read(self, rows: Sequence[int]) -> Iterator[Content]:
+        return (self._read(self.names[row], self._images[row]) for row in rows)
+
+    def read_table(self, name: str) -> bytes:
+        if isinstance(content := self._read(name, self._tables[name]), StablettaError):
+            raise content
+        return content
 
     def files(self) -> Sequence[Path]:
         return [self._path]
+
+    def _read(self, name: str, member: zipfile.ZipInfo) -> bytes | StablettaError:
+        if member.file_size > MAX_MEMBER_BYTES:
+            return too_large(name, member.file_size)
+        try:
+            with _open_zip(self._path, self._path.stat().st_mtime_ns, os.getpid()).open(member) as file:
+                # Asked for everything, zipfile would inflate up to a gigabyte before it looked at the stated size.
+                return file.read(member.file_size)
+        except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, RuntimeError, OSError, EOFError) as error:
+            return StablettaError(f"{name}: {first_line(error)}")
 
 
 def zip_members(path: Path) -> list[zipfile.ZipInfo]:
     try:
         with zipfile.ZipFile(path) as archive:
             members = archive.infolist()
-    except zipfile.BadZipFile as error:
+    except (zipfile.BadZipFile, NotImplementedError) as error:
         raise StablettaError(f"{path.name} is not a zip file, or it is cut short.") from error
     if any(member.flag_bits & 1 for member in members):
         raise StablettaError(f"{path.name} is protected by a password. Zip it again without one.")
     return [member for member in members if not member.is_dir()]
 
 
-def _zip_name(member: zipfile.ZipInfo) -> PurePosixPath:
-    # Some Windows tools write backslashes.
-    return PurePosixPath(member.filename.replace("\\", "/"))
+def too_large(name: str, size: int) -> StablettaError:
+    limit = f"the limit for a file in an archive is {MAX_MEMBER_BYTES // 10**6} MB"
+    return StablettaError(f"{name}: it unpacks to {size / 1e6:,.0f} MB, and {limit}")
+
+
+def is_shard(name: str) -> bool:
+    return name.lower().endswith(_SHARD_ENDINGS)
+
+
+def is_table_name(name: PurePosixPath) -> bool:
+    return name.suffix.lower() in TABLE_SUFFIXES and not is_clutter(name)
+
+
+def _suffix(name: str) -> str:
+    return f".{name.rpartition('.')[2].lower()}"
 
 
 @lru_cache(maxsize=1)

@@ -1,7 +1,5 @@
 """Tables that give each file a label or a burst, as people and spreadsheets save them."""
 
-import csv
-import io
 import itertools
 import re
 import unicodedata
@@ -9,30 +7,36 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from stabletta.errors import StablettaError, first_line, warn
-from stabletta.images import IMAGE_SUFFIXES, natural_order
+from stabletta.core.errors import StablettaError, first_line, warn
+from stabletta.core.labels import WNID
+from stabletta.data.splits import SPLIT_HEADINGS, require_one_split_in_column
+from stabletta.data.table_files import Row, TableFile, is_workbook, read_sheets, read_text, split_text
+from stabletta.imaging.images import IMAGE_SUFFIXES, natural_order
 
 LABEL_HEADINGS = ("label", "labels", "wnid", "synset", "class", "classname", "classid", "category", "target", "cls")
 GROUP_HEADINGS = ("group", "burst", "sequence", "groupid", "burstid", "sequenceid", "seqid")
-_FILE_HEADINGS = ("file", "filename", "path", "filepath", "image", "imageid", "imagename", "id", "name")
+FILE_HEADINGS = ("file", "filename", "path", "filepath", "image", "imageid", "imagename", "imagepath", "id", "name")
 _KAGGLE_HEADING = "predictionstring"
 _VALUE_HEADINGS = (*LABEL_HEADINGS, *GROUP_HEADINGS, _KAGGLE_HEADING)
 
-Row = tuple[int, list[str]]
-"""A line number and its cells."""
-
 
 class Table:
-    """A text table, matched to the images called `names`."""
+    """A text table or a workbook, matched to the images called `names`."""
 
-    def __init__(self, path: Path, names: Sequence[str]) -> None:
+    def __init__(self, path: TableFile, names: Sequence[str]) -> None:
         self._path, self._files = path, _Files(names)
-        text = read_text(path)
-        splits = (_split(path, text, mark) for mark in ",;\t| ")
-        readings = [(merit, column, rows) for rows in splits for column, merit in self._file_columns(rows).items()]
+        if is_workbook(path):
+            forms = read_sheets(path)
+        else:
+            text = read_text(path)
+            forms = {mark: split_text(path, text, mark) for mark in ",;\t| "}
+        readings = [(merit, at, form) for form, rows in forms.items() for at, merit in self._file_columns(rows).items()]
         if not readings:
             raise StablettaError(f"No row of {path} has both a value and the name of an image, such as {names[0]}.")
-        _, self._file_column, self._rows = max(readings, key=lambda reading: reading[0])
+        _, self._file_column, form = max(readings, key=lambda reading: reading[0])
+        if is_workbook(path) and len({reading[2] for reading in readings}) > 1:
+            warn(f"Several sheets of {path} name these images. Only {form!r} is read.")
+        self._rows = forms[form]
         self._headings: list[str] = []
         # The last such row above the images, since a title may hold a heading's word too.
         for _, cells in itertools.takewhile(lambda row: not self._named(row[1]), self._rows):
@@ -50,6 +54,7 @@ class Table:
         return bool(set(GROUP_HEADINGS) & set(self._headings))
 
     def labels(self) -> dict[str, str]:
+        self._require_one_split()
         if self.is_kaggle:
             return {name: boxes.split()[0] for name, boxes in self._column([_KAGGLE_HEADING]).items()}
         absent = [cells[self._file_column] for _, cells in self._rows if self._names_absent_file(cells)]
@@ -59,6 +64,11 @@ class Table:
 
     def groups(self) -> dict[str, str]:
         return self._column(GROUP_HEADINGS)
+
+    def _require_one_split(self) -> None:
+        for column in (at for at, heading in enumerate(self._headings) if heading in SPLIT_HEADINGS):
+            rows = (cells for _, cells in self._rows if column < len(cells) and self._named(cells))
+            require_one_split_in_column(self._path, (cells[column] for cells in rows))
 
     def _column(self, headings: Sequence[str]) -> dict[str, str]:
         column = self._find_column(headings)
@@ -85,7 +95,12 @@ class Table:
                 raise StablettaError(f"{self._path} has more than one column headed {heading}. Keep one.")
             if heading in self._headings:
                 return self._headings.index(heading)
-        filled = {column for _, cells in self._rows if self._named(cells) for column, cell in enumerate(cells) if cell}
+        rows = [cells for _, cells in self._rows if self._named(cells)]
+        filled = {column for cells in rows for column, cell in enumerate(cells) if cell}
+        # Tiny-ImageNet's table has no headings, and a box after each wnid.
+        wnids = [at for at in filled if all(at < len(cells) and WNID.fullmatch(cells[at]) for cells in rows)]
+        if headings == LABEL_HEADINGS and len(wnids) == 1 and not self._headings:
+            return wnids[0]
         if len(filled) != 2 or self._headings:
             raise StablettaError(f"{self._path} needs a column headed {headings[0]} beside the file names.")
         return (filled - {self._file_column}).pop()
@@ -103,7 +118,7 @@ class Table:
             for column, cell in enumerate(cells):
                 if self._files.find(cell):
                     found[column].add(cell)
-                elif not found and _heading(cell) in _FILE_HEADINGS:
+                elif not found and _heading(cell) in FILE_HEADINGS:
                     headed.add(column)
         return {at: (sum(map(_has_image_suffix, cells)), at in headed, len(cells)) for at, cells in found.items()}
 
@@ -136,18 +151,12 @@ class _Files:
         return self._whole.get(key) or self._tails.get(key) or next(longer, [])
 
 
-def read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise StablettaError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from error
-    except OSError as error:
-        raise StablettaError(f"Cannot read {path}: {error.strerror}.") from error
-
-
-def labels_by_line(path: Path, names: Sequence[str]) -> dict[str, str] | None:
+def labels_by_line(path: TableFile, names: Sequence[str]) -> dict[str, str] | None:
     """For a list in which line n labels image n: the devkit's ground truth, or wnids. None for any other file."""
-    lines = [line.strip() for line in read_text(path).splitlines() if line.strip()]
+    if is_workbook(path):
+        lines = [" ".join(cells).strip() for _, cells in next(iter(read_sheets(path).values()), [])]
+    else:
+        lines = [line.strip() for line in read_text(path).splitlines() if line.strip()]
     if not lines or not all(re.fullmatch(r"\d+|n\d{8}", line) for line in lines):
         return None
     if lines[0].isdecimal():
@@ -163,27 +172,19 @@ def labels_by_line(path: Path, names: Sequence[str]) -> dict[str, str] | None:
     return dict(zip(natural_order(list(names)), lines, strict=True))
 
 
-def _devkit_wnids(ground_truth: Path) -> dict[str, str]:
+def _devkit_wnids(ground_truth: TableFile) -> dict[str, str]:
     from scipy.io import loadmat
 
-    meta = ground_truth.with_name("meta.mat")
-    if not meta.is_file():
+    meta = ground_truth.with_name("meta.mat") if isinstance(ground_truth, Path) else None
+    if meta is None or not meta.is_file():
         raise StablettaError(
             f"{ground_truth} holds the devkit's class ids, which are not model indices. "
-            "Put the devkit's meta.mat beside it."
+            "Put the devkit's meta.mat beside it, outside any archive."
         )
     try:
         return {str(row["ILSVRC2012_ID"]): str(row["WNID"]) for row in loadmat(meta, squeeze_me=True)["synsets"]}
     except Exception as error:  # SciPy reports damage with several kinds of exception.
         raise StablettaError(f"{meta} is not the devkit's meta.mat: {first_line(error)}") from error
-
-
-def _split(path: Path, text: str, separator: str) -> list[Row]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    try:
-        return [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader if any(map(str.strip, cells))]
-    except csv.Error as error:
-        raise StablettaError(f"{path}, line {reader.line_num}: {error}. Look for an unclosed quote.") from error
 
 
 def _heading(cell: str) -> str:

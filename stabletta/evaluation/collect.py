@@ -1,34 +1,41 @@
 """From a stream's finished chunks to its runs' figures and per-image predictions."""
 
-import itertools
 import time
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import asdict
 from typing import Any
 
+import numpy as np
 import torch
 
-from stabletta.duo.pair import Duo, members
-from stabletta.errors import StablettaError
+from stabletta.core.errors import StablettaError
+from stabletta.core.records import write_records
+from stabletta.data.mixture import Mixture
 from stabletta.evaluation import leakage
+from stabletta.evaluation.changes import Changes
+from stabletta.evaluation.entries import bare_name
 from stabletta.evaluation.folder import ResultFolder
 from stabletta.evaluation.metrics import Scores, compare, score
-from stabletta.evaluation.plan import Plan, Run
-from stabletta.evaluation.smoothing import smoothed
+from stabletta.evaluation.plan import Run
+from stabletta.evaluation.run_details import brief, details_of
 from stabletta.evaluation.streams import Stream
 from stabletta.evaluation.subject import Subject
-from stabletta.methods import engine_name
-from stabletta.records import write_records
+from stabletta.inference.loop import finish
+from stabletta.models.outputs import Outputs
+from stabletta.models.passes import join_engines
+
+_UNRECORDED = "unrecorded"
+_PER_IMAGE = ("places", "scores", "sure")
 
 
 class Outcome:
     """All that is known about one finished stream."""
 
-    def __init__(self, plan: Plan, subject: Subject, stream: Stream, folder: ResultFolder) -> None:
-        self.stream, self._plan, self._subject, self._folder = stream, plan, subject, folder
+    def __init__(self, subject: Subject, stream: Stream, folder: ResultFolder) -> None:
+        self.stream, self._subject, self._folder = stream, subject, folder
         self.failures: list[dict[str, str]] = []
         self._totals: list[Counter[str]] = [Counter() for _ in stream.runs]
+        self._engines = [""] * len(stream.runs)
         kept, idle = [], 0.0
         for chunk in stream.chunks:
             tensors, header = folder.read_chunk(stream.key, chunk)
@@ -36,19 +43,35 @@ class Outcome:
             idle += header["wall"] - header["busy"]
             for total, counts in zip(self._totals, header["runs"], strict=True):
                 total.update(counts)
+            engines = header.get("engines") or [self._earlier_engine(at) for at in range(len(stream.runs))]
+            self._engines = [join_engines(pair) for pair in zip(self._engines, engines, strict=True)]
             if len(tensors["places"]):
-                kept.append({name: tensor for name, tensor in tensors.items() if not name.startswith("logits")})
+                kept.append({name: tensor for name, tensor in tensors.items() if name.startswith(_PER_IMAGE)})
         if not kept:
             raise StablettaError(f"No image could be read. {self.failures[0]['file']}: {self.failures[0]['cause']}")
         self._idle = max(0.0, idle)
         self.indices, self._batches = torch.cat([tensors["places"] for tensors in kept]).numpy().T
         self.targets = stream.targets[self.indices]
-        self.scores = []
+        self._photos = self.indices
+        if isinstance(mixture := stream.dataset, Mixture):
+            self._photos = self.indices - np.array(mixture.starts)[mixture.part_of(self.indices)]
+        self.scores, self._sure = [], []
         for number, run in enumerate(stream.runs):
             scored = torch.cat([tensors[f"scores.{number}"] for tensors in kept])
+            sure = [tensors[f"sure.{number}"] for tensors in kept if f"sure.{number}" in tensors]
             if not scored.isfinite().all():
                 raise StablettaError(f"{subject.model.name} gave logits that are not finite. Try --precision fp32.")
-            self.scores.append(Scores.of(self._smooth(number) if run.method.name == "coherent" else scored))
+            if run.chain.deferred:
+                scored, sure = self._finish(number)
+            self.scores.append(Scores.of(scored))
+            self._sure.append(torch.cat(sure).numpy() if sure else None)
+        self._details = details_of(stream.runs, [self._circumstances(run) for run in stream.runs])
+
+    def changes(self, number: int) -> Changes:
+        """Against plain. Under one seed, batches hold the same photos in every condition, so they count as one."""
+        seeds = self._folder.plan.seeds
+        change = self.scores[number].correct.astype(np.int64) - self.scores[0].correct
+        return Changes.of(change, self._photos, self._batches * len(seeds) + seeds.index(self.stream.seed))
 
     def class_name(self, output: int) -> str:
         return self._subject.labels[self._subject.classes[output]]
@@ -56,57 +79,93 @@ class Outcome:
     def describe(self, number: int) -> dict[str, Any]:
         """A run as summary.json lists it. Its predictions are written on the way."""
         stream, run, scores, total = self.stream, self.stream.runs[number], self.scores[number], self._totals[number]
-        model, method = self._subject.model_for(run, stream.condition.corruption), run.method
+        model, chain = self._subject.model_for(run, stream.condition.corruption), run.chain
         images = len(self.indices)
         # What this run would take alone: its own passes, and all the time that was no model's.
         seconds = total["seconds"] + self._idle
-        entry = {"model": model.name, "method": method.name, "order": stream.order, **asdict(stream.condition)}
-        entry |= {"seed": stream.seed, "images": images, **scores.metrics(), "passes": total["passes"] / images}
-        entry |= {"seconds": seconds, "images_per_second": images / seconds, "engine": engine_name(method, model)}
+        entry: dict[str, Any] = {"model": model.name, "method": run.name, "chain": chain.name, "order": stream.order}
+        entry |= {"corruption": stream.condition.corruption, "severity": stream.condition.severity, "seed": stream.seed}
+        entry |= {"images": images, **scores.metrics(), "passes": total["passes"] / images, "seconds": seconds}
         entry |= {
+            "images_per_second": images / seconds,
+            "engine": self._engines[number],
             "batch_size": stream.batch_size,
-            "generated": bool(stream.condition.severity and not stream.dataset.cropped),
+            "reset": run.reset,
+            "subject": self._subject.model.members[0].name,
+            "masked": self._subject.masked,
         }
-        entry |= {"parameters": sum(member.parameter_count for member in members(model))}
-        entry |= {"gflops": sum(member.gflops for member in members(model)), "on": run.on, **method.settings}
-        if isinstance(model, Duo):
-            entry |= {"fit": model.fit, "temperatures": asdict(model.temperatures)}
-        if method.name == "coherent":
-            entry["span"] = self._span
-        if run.tent is not None:
-            entry |= {"mode": run.tent.mode if isinstance(model, Duo) else None, "tent": asdict(run.tent)}
-        if run.learns:
-            entry["alarms"] = {key.removeprefix("alarm:"): count for key, count in total.items() if "alarm:" in key}
-            entry["state"] = (
-                self._folder.state(stream.key, stream.chunks[-1], number).relative_to(self._folder.path).as_posix()
-            )
-        batches = self._batches if method.images_interact else None
-        for key, baseline in self._baselines(run).items():
-            entry[key] = compare(scores.correct, self.scores[baseline].correct, batches) if baseline != number else None
+        entry["generated"] = bool(stream.condition.severity and not stream.dataset.cropped)
+        entry["parameters"] = sum(member.parameter_count for member in model.members)
+        entry |= {"gflops": sum(member.gflops for member in model.members), "on": run.on, **model.details}
+        entry |= {"adapts": chain.model_stage is not None, "details": self._details[number]}
+        for method in chain.methods:
+            entry |= {key: brief(value) for key, value in method.record(run.members).items() if key not in entry}
+        if self._by_groups(run):
+            entry["span"] = "groups"
+        if chain.model_stage:
+            entry["alarms"] = _counted(total, "alarm:")
+        if decisions := _counted(total, "decision:"):
+            entry["decisions"] = decisions
+        if chain.learns:
+            state = self._folder.state(stream.key, stream.chunks[-1], number)
+            entry["state"] = state.relative_to(self._folder.path).as_posix()
+        if (sure := self._sure[number]) is not None:
+            wrong = float((~scores.correct[sure]).mean()) if sure.any() else None
+            entry |= {"sure_share": float(sure.mean()), "sure_error": wrong}
+        entry |= self._comparisons(number, np.arange(images))
+        if isinstance(stream.dataset, Mixture):
+            entry["by_corruption"] = list(self._by_corruption(number, stream.dataset))
         entry["leakage"] = leakage.audit(total["same"], total["met"], self.targets)
         entry["reliability"] = scores.reliability()
-        entry["predictions"] = f"predictions/{stream.key}-run{number}-{method.name}.csv"
-        write_records(self._folder.path / entry["predictions"], self._predictions(scores))
+        entry["predictions"] = self._file(number)
+        write_records(self._folder.path / entry["predictions"], self._predictions(number))
         return entry
 
-    @property
-    def _span(self) -> str:
-        return "groups" if self.stream.order == "groups" else self._plan.span
+    def _file(self, number: int) -> str:
+        return f"predictions/{self.stream.key}-run{number}-{bare_name(self.stream.runs[number].name)}.csv"
+
+    def _earlier_engine(self, number: int) -> str:
+        return self._folder.reported_engines.get(self._file(number), _UNRECORDED)
+
+    def _by_groups(self, run: Run) -> bool:
+        return self.stream.order == "groups" and run.chain.needs("order")
+
+    def _circumstances(self, run: Run) -> dict[str, str]:
+        """What tells it from other runs, beside its methods' settings."""
+        fit = self._subject.model_for(run, self.stream.condition.corruption).details.get("fit")
+        resets = {other.reset for other in self.stream.runs if other.chain.name == run.chain.name}
+        reset = {"continual": "continual", "corruption": len(resets) > 1 and "reset per corruption"}.get(
+            run.reset or ""
+        )
+        words = {"span": self._by_groups(run) and "groups", "reset": reset}
+        words |= {"on": run.on == "small" and "small model", "fit": fit and f"T {fit}"}
+        return {key: text for key, text in words.items() if isinstance(text, str)}
+
+    def _comparisons(self, number: int, rows: np.ndarray) -> dict[str, Any]:
+        run, correct = self.stream.runs[number], self.scores[number].correct[rows]
+        units = self._batches[rows] if run.chain.order_matters else None, self._photos[rows]
+        return {
+            key: compare(correct, self.scores[baseline].correct[rows], *units) if baseline != number else None
+            for key, baseline in self._baselines(run).items()
+        }
+
+    def _by_corruption(self, number: int, mixture: Mixture) -> Iterator[dict[str, Any]]:
+        parts = mixture.part_of(self.indices)
+        for at, condition in enumerate(mixture.conditions):
+            if len(rows := np.flatnonzero(parts == at)):
+                figures = self.scores[number][rows].metrics() | self._comparisons(number, rows)
+                yield {**vars(condition), "images": len(rows), **figures}
 
     def _baselines(self, run: Run) -> dict[str, int]:
-        baselines = {"vs_plain": 0}
-        for number, other in enumerate(self.stream.runs):
-            if run.tent is not None and (other.on, other.fit) == (run.on, run.fit):
-                if other.method.name == "duo":
-                    baselines["vs_duo"] = number
-                elif run.learns and other.tent == run.tent.control():
-                    baselines["vs_batch_stats"] = number
-        return baselines
+        others = {"duo": run.unadapted, **run.controls} if run.chain.model_stage else run.controls
+        found = {name: self.stream.runs.index(other) for name, other in others.items() if other in self.stream.runs}
+        return {"vs_plain": 0} | {f"vs_{name.replace('-', '_')}": number for name, number in found.items()}
 
-    def _predictions(self, scores: Scores) -> Iterator[dict[str, Any]]:
+    def _predictions(self, number: int) -> Iterator[dict[str, Any]]:
+        dataset, scores, sure = self.stream.dataset, self.scores[number], self._sure[number]
         for row, (index, target) in enumerate(zip(self.indices, self.targets, strict=True)):
             yield {
-                "file": self.stream.dataset.names[index],
+                "file": dataset.names[index],
                 "batch": int(self._batches[row]),
                 "true_index": self._subject.classes[target],
                 "true_label": self.class_name(target),
@@ -115,22 +174,37 @@ class Outcome:
                 "confidence": round(float(scores.confidence[row]), 6),
                 "correct": int(scores.rank[row] == 0),
                 "plain_label": self.class_name(self.scores[0].predicted[row]),
+                **({} if sure is None else {"sure": bool(sure[row])}),
+                **(vars(dataset.condition_of(index)) if isinstance(dataset, Mixture) else {}),
             }
 
-    def _smooth(self, number: int) -> torch.Tensor:
-        started = time.perf_counter()
-        groups = self.stream.dataset.groups
-        keys = [groups[index] for index in self.indices] if groups and self._span == "groups" else self._batches
+    def _finish(self, number: int) -> tuple[torch.Tensor, list[torch.Tensor]]:
+        """The scores, and which answers are sure, after the set stages that had to wait for the whole stream."""
+        started, run = time.perf_counter(), self.stream.runs[number]
+        chain, groups = run.chain.given(seed=self.stream.seed), None
+        if self._by_groups(run):
+            chain, groups = (
+                chain.given(span="stream"),
+                np.unique(self.stream.dataset.groups or (), return_inverse=True)[1],
+            )
 
-        def pieces() -> Iterator[torch.Tensor]:
-            chunks = (self._folder.read_chunk(self.stream.key, chunk)[0] for chunk in self.stream.chunks)
-            rows = (row for tensors in chunks for row in tensors.get(f"logits.{number}", ()))
-            for _, same in itertools.groupby(zip(keys, rows, strict=True), key=lambda pair: pair[0]):
-                yield torch.stack([row for _, row in same])
+        def batches() -> Iterator[Outputs]:
+            for chunk in self.stream.chunks:
+                tensors = self._folder.read_chunk(self.stream.key, chunk)[0]
+                if (logits := tensors.get(f"logits.{number}")) is not None:
+                    indices, numbers = tensors["places"].T
+                    extras = {} if groups is None else {"group": torch.from_numpy(groups[indices.numpy()])}
+                    outputs = Outputs(logits, tensors.get(f"features.{number}", logits[:, :0]), extras)
+                    yield from (outputs[numbers == batch] for batch in numbers.unique())
 
-        scored, done = [], 0
-        for piece in smoothed(pieces, self._span):
-            scored.append(score(piece, torch.from_numpy(self.targets[done : done + len(piece)])))
-            done += len(piece)
+        scored, sure, done = [], [], 0
+        for batch in finish(chain, batches()):
+            scored.append(score(batch.logits, torch.from_numpy(self.targets[done : done + len(batch)])))
+            sure += [batch.extras["sure"]] if "sure" in batch.extras else []
+            done += len(batch)
         self._totals[number]["seconds"] += time.perf_counter() - started  # type: ignore[assignment]
-        return torch.cat(scored)
+        return torch.cat(scored), sure
+
+
+def _counted(total: Counter[str], prefix: str) -> dict[str, int]:
+    return {key.removeprefix(prefix): count for key, count in total.items() if key.startswith(prefix)}

@@ -1,91 +1,103 @@
-"""Carry out a plan: run what is missing, then write the summary, the predictions and the report."""
+"""Carry out a plan: run what is missing, then write the summary and the predictions."""
 
 import platform
-from collections.abc import Callable, Mapping, Sequence
+import zlib
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from importlib import metadata, util
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import stabletta
-from stabletta.corruptions.frost import read_textures
+from stabletta.core.devices import device_name
+from stabletta.core.errors import StablettaError, warn
+from stabletta.core.processes import Processes, joined
+from stabletta.core.storage import write_json
 from stabletta.data.conditions import Data
-from stabletta.errors import StablettaError, warn
 from stabletta.evaluation.collect import Outcome
-from stabletta.evaluation.findings import corruption_means, warnings_about
-from stabletta.evaluation.folder import FORMAT, ResultFolder
+from stabletta.evaluation.conclusions import Conclusions
+from stabletta.evaluation.entries import conditions_line, run_label
+from stabletta.evaluation.findings import corruption_means, seed_means, warnings_about
+from stabletta.evaluation.folder import SUMMARY_FORMAT, ResultFolder
 from stabletta.evaluation.gallery import Gallery, gallery
 from stabletta.evaluation.plan import Plan
-from stabletta.evaluation.processes import Processes, joined
+from stabletta.evaluation.run_details import brief
 from stabletta.evaluation.runner import Runner
-from stabletta.evaluation.streams import Stream, streams_by_dataset
+from stabletta.evaluation.streams import Stream, stream_conditions, streams_by_dataset
 from stabletta.evaluation.subject import Subject
-from stabletta.evaluation.tables import TextTable, conditions_line, run_label
-from stabletta.models.classifier import Classifier
-from stabletta.models.devices import device_name
-from stabletta.storage import write_bytes, write_json
+from stabletta.imaging.corruptions.frost import read_textures
+from stabletta.imaging.images import load_image
+from stabletta.models.model import Model
 
 Summary = dict[str, Any]
 Progress = Callable[[float, bool], None]
 """Told each share of the whole that is done, and whether it was done before this call."""
 
-_MOST_GALLERIES = 6
+_MOST_GALLERIES = 4
 
 
-def evaluate(
+def carry_out(
     plan: Plan,
     out: Path,
     *,
     workers: int | None = None,
     progress: Progress = lambda share, earlier: None,
-    headline: Callable[[Summary], Sequence[TextTable]] = lambda summary: (),
-    loaded: Mapping[str, Classifier] | None = None,
+    loaded: Mapping[str, Model] | None = None,
     **machine: Any,
-) -> Summary | None:
-    """The summary; under torchrun, None in all processes but the first.
-
-    `machine` holds the arguments of `load` that leave results alone. `headline` makes tables to open the report with.
-    """
-    folder = ResultFolder(out, plan.settings)
-    data = Data(plan.data, plan.labels)
-    conditions = data.conditions(plan.corruptions, plan.severities)
-    if plan.frost_textures is not None:
-        read_textures(plan.frost_textures)
-    share = 1 / (len(plan.models) * len(conditions) * len(plan.runs) * len(plan.seeds))
-    results = _Results(plan, folder)
+) -> tuple[Summary, list[Gallery]]:
+    """Under torchrun, both are empty in all processes but the first. `machine` goes to `load`."""
     with joined() as processes:
+        folder = ResultFolder(out, plan)
+        plan, data = folder.plan, Data(plan.data, plan.labels)
+        conditions = stream_conditions(plan, data)
+        inputs = _input_stamp(plan)
+        share = 1 / (len(plan.models) * len(conditions) * len(plan.runs) * len(plan.seeds) * len(plan.batch_sizes))
+        results = _Results(folder)
         for number, name in enumerate(plan.models):
-            dataset = data.dataset(conditions[0])
+            dataset, failure = data.dataset(next(iter(conditions.values()))[0]), None
             try:
                 subject = Subject.load((loaded or {}).get(name, name), plan, dataset, machine)
-                subject.warm_up([run for runs in plan.runs.values() for run in runs], plan.batch_size, conditions)
+                subject.warm_up([run for runs in plan.runs.values() for run in runs], plan.batch_sizes, conditions)
             except StablettaError as error:
+                failure = str(error)
+            if failure := processes.wait_for_all(failure):
                 if len(plan.models) == 1:
-                    raise
-                results.skip(name, str(error))
+                    raise StablettaError(failure)
+                results.skip(name, failure)
                 progress(1 / len(plan.models), True)
                 continue
-            runner = Runner(plan, subject, folder, processes, workers)
+            runner = Runner(subject, folder, processes, workers)
             for streams in streams_by_dataset(plan, data, subject, number):
-                folder.claim(f"model{number}", subject.stamp, "weights, preprocessing or temperatures")
-                folder.claim(streams[0].key, {"files and labels": streams[0].dataset.digest}, "data")
+                folder.claim(f"model{number}", subject.model.stamp, "weights, preprocessing or temperatures")
+                folder.claim(streams[0].key, {"files and labels": streams[0].dataset.digest, **inputs}, "data")
                 runner.run(streams, lambda done, earlier: progress(done * share, earlier))
             processes.wait_for_all()
             if processes.rank == 0:
                 for streams in streams_by_dataset(plan, data, subject, number):
                     for stream in streams:
                         results.add(subject, stream)
-    return results.write(processes, headline) if processes.rank == 0 else None
+    return (results.write(processes, list(data.unlabelled)), results.galleries) if processes.rank == 0 else ({}, [])
+
+
+def _input_stamp(plan: Plan) -> dict[str, list[int]]:
+    """The pictures that a plan names by their paths alone. Reading them also shows a mistake early."""
+    stamp = {}
+    if plan.frost_textures is not None:
+        stamp["frost"] = [zlib.crc32(texture.tobytes()) for texture in read_textures(plan.frost_textures)]
+    if plan.partner_image is not None:
+        stamp["partner"] = [zlib.crc32(load_image(plan.partner_image).tobytes())]
+    return stamp
 
 
 class _Results:
-    def __init__(self, plan: Plan, folder: ResultFolder) -> None:
-        self._plan, self._folder = plan, folder
+    def __init__(self, folder: ResultFolder) -> None:
+        self._plan, self._folder = folder.plan, folder
         self._runs: list[dict[str, Any]] = []
-        self._galleries: list[Gallery] = []
+        self.galleries: list[Gallery] = []
         self._skipped: list[dict[str, str]] = []
         self._warnings: list[str] = []
         self._unreadable: dict[str, dict[str, str]] = {}
+        self._conclusions = Conclusions()
         self._facts: dict[str, Any] = {}
 
     def skip(self, model: str, cause: str) -> None:
@@ -93,24 +105,29 @@ class _Results:
         warn(f"Skipped {model}. {cause}")
 
     def add(self, subject: Subject, stream: Stream) -> None:
-        outcome = Outcome(self._plan, subject, stream, self._folder)
-        runs = [outcome.describe(number) for number in range(len(stream.runs))]
+        outcome = Outcome(subject, stream, self._folder)
+        # A folder of format 1 may hold the same run several times.
+        numbers = [stream.runs.index(run) for run in dict.fromkeys(stream.runs)]
+        runs = [outcome.describe(number) for number in numbers]
         self._runs += [run | {"unreadable": len(outcome.failures)} for run in runs]
+        for number, run in zip(numbers, runs, strict=True):
+            self._conclusions.add(run, outcome.changes(number))
         self._unreadable |= {failure["file"]: failure for failure in outcome.failures}
         self._warnings += warnings_about(runs, len(subject.classes), stream.dataset.layout)
         present = len(set(stream.targets.tolist()))
-        self._facts = {"layout": stream.dataset.layout, "classes": present, "device": device_name(subject.device)}
+        self._facts = {"layout": stream.dataset.layout, "classes": present, "device": device_name(subject.model.device)}
         if 1 < present <= len(subject.classes) // 2:
             self._warnings.append(
                 f"The data has {present} of the model's {len(subject.classes)} classes. --mask-classes limits "
                 "predictions to them, as is usual for ImageNet-A and ImageNet-R."
             )
-        if len(runs) > 1 and len(self._galleries) < _MOST_GALLERIES:
+        is_first = (stream.seed, stream.batch_size) == (self._plan.seeds[0], self._plan.batch_sizes[0])
+        if len(runs) > 1 and is_first and len(self.galleries) < _MOST_GALLERIES:
             best = max(range(1, len(runs)), key=lambda number: runs[number]["top1"])
-            title = f"{run_label(runs[best])} · {conditions_line(runs[0])}"
-            self._galleries.append(gallery(self._plan, outcome, best, title))
+            titles = run_label(runs[best]), conditions_line(runs[0])
+            self.galleries.append(gallery(self._plan, outcome, numbers[best], *titles))
 
-    def write(self, processes: Processes, headline: Callable[[Summary], Sequence[TextTable]]) -> Summary:
+    def write(self, processes: Processes, unlabelled: list[str]) -> Summary:
         if not self._runs:
             raise StablettaError(f"No model could be evaluated. {self._skipped[0]['cause']}")
         if unreadable := list(self._unreadable.values()):
@@ -118,18 +135,26 @@ class _Results:
                 f"{len(unreadable)} unreadable images were left out; summary.json lists them. "
                 f"The first is {unreadable[0]['file']}: {unreadable[0]['cause']}"
             )
-        summary = {"format": FORMAT, "runs": self._runs, "means": corruption_means(self._runs), **self._facts}
+        means = corruption_means(self._runs)
+        summary = {"format": SUMMARY_FORMAT, "conclusions": self._conclusions.entries(), "runs": self._runs}
+        summary |= {
+            "means": means,
+            "over_seeds": seed_means(self._runs, means),
+            **self._facts,
+            "unlabelled": unlabelled,
+        }
         summary |= {"unreadable": unreadable, "skipped": self._skipped, "warnings": list(dict.fromkeys(self._warnings))}
-        summary |= {"processes": processes.count, "settings": self._plan.settings, "versions": versions()}
+        summary |= {"processes": processes.count, "settings": self._settings(), "versions": versions()}
         write_json(self._folder.path / "summary.json", summary)
-        if util.find_spec("plotly") is None:
-            warn("plotly is not installed, so there is no report.html.")
-        else:
-            from stabletta.evaluation.report import render_report
-
-            page = render_report(summary, headline(summary), self._galleries)
-            write_bytes(self._folder.path / "report.html", page.encode(errors="replace"))
         return summary
+
+    def _settings(self) -> dict[str, Any]:
+        settings = self._plan.stored
+        for run in (run for runs in settings["runs"].values() for run in runs):
+            run["chain"] = [brief(method) for method in run["chain"]]
+        # Each run has its own, but readers of earlier summaries look for these two here.
+        span = next((run["span"] for run in self._runs if "span" in run), "batch")
+        return settings | {"span": span, "continual": any(run["reset"] == "continual" for run in self._runs)}
 
 
 def versions() -> dict[str, str]:

@@ -1,14 +1,15 @@
-"""What a reader must be told beside the figures: means over corruptions, and warnings."""
+"""What a reader must be told beside the figures: means over corruptions and over seeds, and warnings."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from statistics import fmean
+from collections.abc import Mapping, Sequence
+from statistics import fmean, stdev
 from typing import Any
 
-from stabletta.corruptions.catalogue import SEVERITIES, TEST, mean_corruption_error
-from stabletta.evaluation.tables import Entry, run_label
+from stabletta.evaluation.entries import Entry, run_label, variant_of
+from stabletta.imaging.corruptions.catalogue import SEVERITIES, TEST, mean_corruption_error
 
 _METRICS = ("top1", "top5", "nll", "ece", "brier", "aurc")
+_IDENTITY = ("subject", "model", "method", "order", "batch_size", "reset")
 
 
 def corruption_means(runs: Sequence[Entry]) -> list[dict[str, Any]]:
@@ -16,10 +17,10 @@ def corruption_means(runs: Sequence[Entry]) -> list[dict[str, Any]]:
     grouped: dict[tuple[Any, ...], list[Entry]] = defaultdict(list)
     for run in runs:
         if run["corruption"] in TEST:
-            grouped[run["model"], run_label(run), run["order"], run["seed"]].append(run)
+            grouped[*variant_of(run), run["seed"]].append(run)
     means = []
-    for (model, label, order, seed), group in grouped.items():
-        common = {"model": model, "method": group[0]["method"], "label": label, "order": order, "seed": seed}
+    for group in grouped.values():
+        common = _identity(group[0]) | {"seed": group[0]["seed"]}
         errors = {(run["corruption"], run["severity"]): 1 - run["top1"] for run in group}
         names = list(dict.fromkeys(name for name, _ in errors))
         for severity in SEVERITIES:
@@ -29,6 +30,23 @@ def corruption_means(runs: Sequence[Entry]) -> list[dict[str, Any]]:
             mce = mean_corruption_error({name: [errors[name, at] for at in SEVERITIES] for name in names})
             means.append(common | {"severity": "all", "corruptions": len(names), "mce": mce} | _mean(group))
     return means
+
+
+def seed_means(runs: Sequence[Entry], means: Sequence[Entry]) -> list[dict[str, Any]]:
+    """Each figure's mean and sample standard deviation over the seeds, for `runs` and for their `means`."""
+    named = [{**run, **_identity(run)} for run in runs] + [{**mean, "corruption": "mean"} for mean in means]
+    grouped: dict[tuple[Any, ...], list[Mapping[str, Any]]] = defaultdict(list)
+    for entry in named:
+        grouped[tuple(entry[key] for key in (*_IDENTITY, "label", "corruption", "severity"))].append(entry)
+    found = []
+    for group in (group for group in grouped.values() if len(group) > 1):
+        kept = (*_IDENTITY, "label", "corruption", "severity", "corruptions")
+        entry = {key: group[0][key] for key in kept if key in group[0]} | {"seeds": [one["seed"] for one in group]}
+        for metric in (metric for metric in (*_METRICS, "mce") if metric in group[0]):
+            values = [one[metric] for one in group]
+            entry |= {metric: fmean(values), f"{metric}_sd": stdev(values)}
+        found.append(entry)
+    return found
 
 
 def warnings_about(runs: Sequence[Entry], classes: int, layout: str) -> list[str]:
@@ -47,12 +65,16 @@ def warnings_about(runs: Sequence[Entry], classes: int, layout: str) -> list[str
             f"had its own label, against {worst['chance']:.1%} by chance. A gain here will not carry over to single "
             "photos or shuffled data."
         )
-    if any(run["method"] in ("batch-stats", "tent") for run in leaky):
+    if any(run["adapts"] for run in leaky):
         found.append(
             f"In order {plain['order']}, batches hold few classes. That breaks BatchNorm statistics and can collapse "
             "TENT onto one class."
         )
     return found
+
+
+def _identity(run: Entry) -> dict[str, Any]:
+    return {key: run[key] for key in _IDENTITY} | {"label": run_label(run)}
 
 
 def _mean(runs: Sequence[Entry]) -> dict[str, float]:

@@ -1,40 +1,56 @@
 """The result folder: its settings, and finished chunks of work. Every file in it is whole or absent."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from stabletta.errors import StablettaError
-from stabletta.storage import read_json, write_json
-from stabletta.tensor_files import read_tensors, write_tensors
+from stabletta.core.errors import StablettaError
+from stabletta.core.storage import read_json, write_json
+from stabletta.core.tensor_files import read_tensors, write_tensors
+from stabletta.evaluation.migrations import migrated
+from stabletta.evaluation.plan import Plan, Run
 
-FORMAT = 1
-_OUTPUTS = ("summary.json", "report.html", "predictions", "settings.json")
+FORMAT = 2
+SUMMARY_FORMAT = 1
+"""Of summary.json and the studies' figures, which have only gained keys."""
+
+_NAMES = ("settings.json", "work", "summary.json", "report.html", "predictions", "tables")
 
 
 class ResultFolder:
-    def __init__(self, path: Path, settings: Mapping[str, Any]) -> None:
+    def __init__(self, path: Path, plan: Plan) -> None:
         """Writes nothing yet, so that a mistyped command does not tie the folder to its settings."""
-        self.path, self._settings = path, settings
+        self.path, self.plan = path, plan
+        """The plan as the folder began it: chunks know their runs by number."""
         if path.exists() and not path.is_dir():
             raise StablettaError(f"{path} is a file, not a folder for results.")
-        if not (path / "work").is_dir() and any((path / name).exists() for name in _OUTPUTS):
-            raise StablettaError(f"{path} holds results that cannot be resumed. Choose another --out.")
-        self._require_same(path / "settings.json", settings, "settings")
+        if taken := next((name for name in _NAMES if (path / name).exists()), None):
+            stored = self._read(path / "settings.json") if (path / "settings.json").is_file() else {}
+            if "runs" not in stored:
+                raise StablettaError(f"{path / taken} is not part of an evaluation to resume. Choose another --out.")
+            self.plan = self._resumed(migrated(stored))
 
     def claim(self, name: str, stamp: Mapping[str, Any], what: str) -> None:
-        """Tie the folder to its settings and to `stamp`, or refuse if it is tied to others."""
-        for file, content in (
-            (self.path / "work" / f"{name}.json", stamp),
-            (self.path / "settings.json", self._settings),
-        ):
-            if not self._require_same(file, content, what):
-                write_json(file, {"format": FORMAT, **content})
+        """Tie the folder to its settings and to `stamp`, or refuse if it is tied to another."""
+        if not (self.path / "settings.json").is_file():
+            write_json(self.path / "settings.json", {"format": FORMAT, **self.plan.stored})
+        file = self.path / "work" / f"{name}.json"
+        stored = self._read(file) if file.is_file() else {}
+        self._require_same(stored, stamp, what)
+        # What an earlier release did not record is recorded from now on.
+        if stamp.keys() - stored.keys():
+            write_json(file, {"format": FORMAT, **stamp})
 
     def has_chunk(self, stream: str, chunk: int) -> bool:
         return self._chunk(stream, chunk).is_file()
+
+    def drop_chunk(self, stream: str, chunk: int) -> None:
+        self._chunk(stream, chunk).unlink(missing_ok=True)
 
     def write_chunk(
         self, stream: str, chunk: int, tensors: Mapping[str, torch.Tensor], header: Mapping[str, Any]
@@ -44,23 +60,40 @@ class ResultFolder:
     def read_chunk(self, stream: str, chunk: int) -> tuple[dict[str, torch.Tensor], dict[str, Any]]:
         if not self.has_chunk(stream, chunk):
             raise StablettaError(f"{self._chunk(stream, chunk)} is missing. All processes must share the --out folder.")
-        return read_tensors(self._chunk(stream, chunk), "a chunk of results (delete it to compute it again)", FORMAT)
+        return read_tensors(self._chunk(stream, chunk), "a chunk of results", FORMAT)
 
     def state(self, stream: str, chunk: int, run: int) -> Path:
         """Where a run's adaptation state after a chunk is kept."""
         return self.path / "work" / stream / f"state-run{run}-after{chunk}.safetensors"
 
+    @cached_property
+    def reported_engines(self) -> dict[str, str]:
+        """By each run's file of predictions. Chunks of format 1 do not name their engine, but their summary does."""
+        with suppress(StablettaError, KeyError):
+            return {run["predictions"]: run["engine"] for run in self._read(self.path / "summary.json")["runs"]}
+        return {}
+
     def _chunk(self, stream: str, chunk: int) -> Path:
         return self.path / "work" / stream / f"{chunk:05}.safetensors"
 
-    def _require_same(self, file: Path, content: Mapping[str, Any], what: str) -> bool:
-        """False if the file does not exist yet."""
-        if not file.is_file():
-            return False
-        stored = read_json(file, "a result folder's settings", FORMAT)
-        for key, value in content.items():
-            if stored.get(key) != value:
-                detail = f"{key} was {stored.get(key)}, now {value}"
-                detail = "the methods, their settings or the order differ" if key == "runs" else detail[:200]
-                raise StablettaError(f"{self.path} was made with other {what} ({detail}). Choose another --out.")
-        return True
+    def _read(self, file: Path) -> dict[str, Any]:
+        return read_json(file, "a result folder's settings", FORMAT)
+
+    def _resumed(self, stored: dict[str, Any]) -> Plan:
+        runs = {order: [Run.read(run) for run in listed] for order, listed in stored.pop("runs").items()}
+        self._require_same(stored, self.plan.stored, "settings")
+        wanted = self.plan.runs
+        if list(runs) != list(wanted) or not all(
+            {run for run in wanted[order] if not run.implied} <= set(runs[order]) <= set(wanted[order])
+            for order in runs
+        ):
+            raise self._refusal("settings", "the methods, their settings or the order differ")
+        return replace(self.plan, runs=runs)
+
+    def _require_same(self, stored: Mapping[str, Any], wanted: Mapping[str, Any], what: str) -> None:
+        for key, value in wanted.items():
+            if stored.get(key, value) != value:
+                raise self._refusal(what, f"{key} was {stored[key]}, now {value}"[:200])
+
+    def _refusal(self, what: str, detail: str) -> StablettaError:
+        return StablettaError(f"{self.path} was made with other {what} ({detail}). Choose another --out.")

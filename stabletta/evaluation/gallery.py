@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stabletta.data.loader import Loader, Request
+from stabletta.data.loader import Request
 from stabletta.evaluation.collect import Outcome
 from stabletta.evaluation.plan import Plan
-from stabletta.framing import Framing
-from stabletta.thumbnails import data_uri
+from stabletta.evaluation.streams import loader_for
+from stabletta.imaging.framing import Framing
+from stabletta.imaging.thumbnails import data_uri
 
 _EACH = 8
 _THUMBNAIL = Framing((160, 160), 160)
@@ -27,13 +28,14 @@ class Case:
 @dataclass(frozen=True)
 class Gallery:
     title: str
+    conditions: str
     fixed: list[Case]
     broken: list[Case]
 
 
-def gallery(plan: Plan, outcome: Outcome, number: int, title: str) -> Gallery:
+def gallery(plan: Plan, outcome: Outcome, number: int, title: str, conditions: str) -> Gallery:
     stream, plain, scores = outcome.stream, outcome.scores[0], outcome.scores[number]
-    loader = Loader(stream.dataset, [_THUMBNAIL], plan.upright, plan.frost_textures)
+    loader = loader_for(plan, stream.dataset, [_THUMBNAIL])
 
     def cases(rows: np.ndarray) -> list[Case]:
         found = []
@@ -46,4 +48,4 @@ def gallery(plan: Plan, outcome: Outcome, number: int, title: str) -> Gallery:
         return found
 
     fixed, broken = scores.correct & ~plain.correct, plain.correct & ~scores.correct
-    return Gallery(title, cases(np.flatnonzero(fixed)), cases(np.flatnonzero(broken)))
+    return Gallery(title, conditions, cases(np.flatnonzero(fixed)), cases(np.flatnonzero(broken)))

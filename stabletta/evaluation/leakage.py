@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 
 from stabletta.data.dataset import Indices
-from stabletta.methods import Method
+from stabletta.methods.chain import Chain
 
 
-def meetings(method: Method, identities: Sequence[int], targets: Indices) -> tuple[int, int]:
-    """In one batch: the meetings with the same label, and all meetings."""
-    if len(targets) < 2 or not method.images_interact:
-        return 0, 0
-    if method.views is None:
-        return _pairs(targets)
-    partners = method.views.plan(identities, range(method.n or 1), (1, 1)).partner
-    return int((targets[partners] == targets).sum()), partners.size
+def meetings(chain: Chain, identities: Sequence[int], targets: Indices) -> dict[str, int]:
+    """In one batch: the meetings with the `same` label, and all that were `met`."""
+    method = next((method for method in chain.methods if method.order_matters), None)
+    if len(targets) < 2 or method is None:
+        return {}
+    partners = method.partners(identities)
+    same, met = _pairs(targets) if partners is None else (int((targets[partners] == targets).sum()), partners.size)
+    return {"same": same, "met": met}
 
 
 def audit(same: float, met: float, targets: Indices) -> dict[str, Any] | None:

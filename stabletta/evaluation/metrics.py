@@ -7,10 +7,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from stabletta import seeds
+from stabletta.evaluation.changes import Changes, Units
 
 ECE_BINS = 15
-_RESAMPLES = 4000
 
 
 def score(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
@@ -40,6 +39,9 @@ class Scores:
     def of(cls, scored: torch.Tensor) -> "Scores":
         predicted, confidence, rank, nll, brier = scored.double().cpu().numpy().T
         return cls(predicted.astype(np.int64), confidence, rank.astype(np.int64), nll, brier)
+
+    def __getitem__(self, rows: NDArray[Any]) -> "Scores":
+        return Scores(*(values[rows] for values in vars(self).values()))
 
     @property
     def correct(self) -> NDArray[np.bool_]:
@@ -77,18 +79,16 @@ class Scores:
 
 
 def compare(
-    correct: NDArray[np.bool_], baseline: NDArray[np.bool_], batches: NDArray[np.int64] | None
+    correct: NDArray[np.bool_], baseline: NDArray[np.bool_], batches: Units | None, photos: Units | None = None
 ) -> dict[str, Any]:
-    """The change in top-1 with its paired 95% bootstrap interval. Given `batches`, whole batches are resampled."""
+    """The change in top-1 with its paired 95% interval. Answers of one batch, or one photo, may be alike."""
     change = correct.astype(np.int64) - baseline
-    units = np.arange(len(change)) if batches is None else np.unique(batches, return_inverse=True)[1]
-    # Units with the same change and size are interchangeable, so a resample is a multinomial draw over their kinds.
-    kinds, counts = np.unique(np.stack([np.bincount(units, change), np.bincount(units)], 1), axis=0, return_counts=True)
-    totals = seeds.generator("bootstrap").multinomial(counts.sum(), counts / counts.sum(), _RESAMPLES) @ kinds
-    interval = np.quantile(totals[:, 0] / totals[:, 1], [0.025, 0.975]).tolist()
+    units = (
+        np.arange(len(change)) if one is None else np.unique(one, return_inverse=True)[1] for one in (photos, batches)
+    )
     return {
         "difference": float(change.mean()),
-        "interval": interval if counts.sum() > 1 else None,
+        "interval": Changes.of(change, *units).interval(batches is not None),
         "resampled": "images" if batches is None else "batches",
         "fixed": int((change > 0).sum()),
         "broken": int((change < 0).sum()),

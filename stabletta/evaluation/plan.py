@@ -1,38 +1,91 @@
 """What an evaluation will compute. A plan holds everything that can change a result, and nothing else."""
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from stabletta.adapt.settings import TentSettings
-from stabletta.choices import DEFAULT_MODEL
+from stabletta.core.choices import DEFAULT_MODEL, RESETS
+from stabletta.core.errors import StablettaError, require_choice, require_range, warn
 from stabletta.data.order import require_order
-from stabletta.errors import StablettaError, require_range
-from stabletta.methods import Method
-
-_ON_THE_DUO = ("duo", "coherent", "batch-stats", "tent")
+from stabletta.inference import loop
+from stabletta.methods import table
+from stabletta.methods.adaptation.learning import Learning
+from stabletta.methods.chain import Chain, read_chain, require_known_settings
+from stabletta.methods.view_stage.duo import BothModels
 
 
 @dataclass(frozen=True)
 class Run:
     """One row of results, for each model, condition and seed."""
 
-    method: Method
-    """With seed 0; each stream puts in its own."""
+    name: str
+    """The chain as it was given."""
+    chain: Chain
+    """What runs. Each stream puts in its own seed."""
     on: str = "model"
     """`model`, `small` or `duo`."""
     fit: str | None = None
     """Which temperatures; by default, the file's own choice."""
-    tent: TentSettings | None = None
+    continual: bool = False
+    """Its model stage keeps what it has learned from one condition to the next."""
+    implied: bool = field(default=False, compare=False)
+    """Nobody asked for it, so a folder that was begun without it goes on without it."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "continual", self.reset == "continual")
 
     @property
-    def learns(self) -> bool:
-        return self.tent is not None and self.tent.steps > 0
+    def reset(self) -> str | None:
+        """When it starts afresh. None if it learns nothing."""
+        if not self.chain.learns:
+            return None
+        return (
+            "episodic"
+            if getattr(self.chain.model_stage, "episodic", False)
+            else "continual"
+            if self.continual
+            else "corruption"
+        )
+
+    @property
+    def members(self) -> int:
+        return 2 if self.on == "duo" else 1
+
+    @property
+    def unadapted(self) -> "Run | None":
+        """The baseline of a run on both models."""
+        return Run(BothModels.name, Chain((BothModels(),)), self.on, self.fit) if self.members > 1 else None
+
+    @property
+    def controls(self) -> dict[str, "Run"]:
+        """The same chain with each control in the place of its method, by the control's name."""
+        controls = {}
+        for method in self.chain.methods:
+            for control in method.controls():
+                chain = Chain(tuple(control if one is method else one for one in self.chain.methods))
+                controls[control.name] = Run(chain.name, chain.resolve(self.members), self.on, self.fit, self.continual)
+        return controls
+
+    @property
+    def stored(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "chain": self.chain.stored,
+            "on": self.on,
+            "fit": self.fit,
+            "continual": self.continual,
+        }
+
+    @classmethod
+    def read(cls, stored: Mapping[str, Any]) -> "Run":
+        chain = Chain.read(stored["chain"]).resolve(2 if stored["on"] == "duo" else 1)
+        return cls(stored["name"], chain, stored["on"], stored["fit"], stored["continual"])
 
 
-PLAIN = Run(Method("plain"))
+PLAIN = Run(loop.PLAIN.name, loop.PLAIN)
 
 
 @dataclass(frozen=True)
@@ -47,14 +100,14 @@ class Plan:
     corruptions: Sequence[str] = ()
     severities: Sequence[int] = ()
     seeds: Sequence[int] = (0,)
-    batch_size: int = 16
+    batch_sizes: Sequence[int] = (16,)
     limit: int | None = None
-    continual: bool = False
-    """TENT keeps its state from one condition to the next."""
-    span: str = "batch"
-    """What `coherent` smooths over: `batch`, `stream`, `causal` or `window:L`."""
+    mix_corruptions: bool = False
+    """The corruptions of a severity are shuffled into one stream."""
     mask_classes: bool = False
     upright: bool = False
+    srgb: bool = False
+    allow_truncated: bool = False
     save_logits: bool = False
     frost_textures: Path | None = None
     partner_image: Path | None = None
@@ -62,66 +115,88 @@ class Plan:
     """Arguments of `load` that can change logits, such as the precision."""
 
     def __post_init__(self) -> None:
-        require_range("The batch size", self.batch_size, 1)
+        for name, values in {"order": self.runs, "seed": self.seeds, "batch size": self.batch_sizes}.items():
+            if not values:
+                raise StablettaError(f"An evaluation needs at least one {name}.")
+        for size in self.batch_sizes:
+            require_range("The batch size", size, 1)
+        if self.mix_corruptions and any(run.fit == "oracle" for runs in self.runs.values() for run in runs):
+            raise StablettaError("--fit oracle needs one corruption at a time, so it cannot go with --mix-corruptions.")
         if self.limit is not None:
             require_range("The limit", self.limit, 1)
         for order in self.runs:
             require_order(order)
         for seed in self.seeds:
             require_range("A seed", seed, 0, 2**63)
-        kind, _, length = self.span.partition(":")
-        if self.span not in ("batch", "stream", "causal") and not (kind == "window" and length.isdecimal()):
-            raise StablettaError(f"Unknown span {self.span!r}. Choose from: batch, stream, causal, window:L.")
 
     @property
-    def settings(self) -> dict[str, Any]:
-        """As JSON values."""
-        return _plain_values(asdict(self))
+    def stored(self) -> dict[str, Any]:
+        """The fields of settings.json. A new one needs its value for older folders in `migrations`."""
+        stored = {
+            "data": self.data,
+            "runs": {order: [run.stored for run in runs] for order, runs in self.runs.items()},
+            "models": self.models,
+            "labels": self.labels,
+            "small": self.small,
+            "temperatures": self.temperatures,
+            "corruptions": self.corruptions,
+            "severities": self.severities,
+            "seeds": list(self.seeds),
+            "batch_size": list(self.batch_sizes) if len(self.batch_sizes) > 1 else self.batch_sizes[0],
+            "limit": self.limit,
+            "mix_corruptions": self.mix_corruptions,
+            "mask_classes": self.mask_classes,
+            "upright": self.upright,
+            "srgb": self.srgb,
+            "allow_truncated": self.allow_truncated,
+            "save_logits": self.save_logits,
+            "frost_textures": self.frost_textures,
+            "partner_image": self.partner_image,
+            "loading": dict(self.loading),
+        }
+        return json.loads(json.dumps(stored, default=lambda path: str(Path(path).resolve())))
 
 
 def grid(
-    methods: Sequence[str],
+    chains: Sequence[str],
     *,
-    ns: Sequence[int] = (32,),
-    ks: Sequence[int] = (10,),
-    views: Sequence[str | None] = (None,),
-    votes: Sequence[str | None] = (None,),
-    partners: Sequence[str | None] = (None,),
-    weights: Sequence[tuple[float, float] | None] = (None,),
-    early_stop: bool = False,
     duo: bool = False,
     members: bool = False,
     fits: Sequence[str | None] = (None,),
-    tents: Sequence[TentSettings] = (TentSettings(),),
+    resets: Sequence[str] = ("corruption",),
+    **settings: Any,
 ) -> list[Run]:
-    """Every distinct combination, after the baselines and controls that belong beside it."""
-    runs = [PLAIN, Run(Method("plain"), "small")] if duo else [PLAIN]
-    for name, view, partner, weight, rule, n, k in itertools.product(methods, views, partners, weights, votes, ns, ks):
-        method = Method.named(
-            name, n=n, k=k, views=view, vote=rule, partner=partner, weights=weight, early_stop=early_stop
-        )
-        if name == "duo" and not duo:
-            raise StablettaError("The duo method needs a second model: add --small MODEL.")
-        on = "duo" if duo and name in _ON_THE_DUO else "model"
-        for fit in fits if on == "duo" else [None]:
-            if on == "duo":
-                runs.append(Run(Method("duo"), on, fit))
-            if name in ("batch-stats", "tent"):
-                runs += [Run(Method("batch-stats"), on, fit, tent.control()) for tent in tents]
-            if name != "batch-stats":
-                runs += [Run(method, on, fit, tent) for tent in (tents if name == "tent" else [None])]
-    for tent in tents if duo and members and "tent" in methods else ():
-        alone = replace(tent, mode="joint", small_rate=None, frozen_statistics="source")
-        for on, settings in (("model", alone), ("small", replace(alone, rate=tent.small_rate))):
-            runs += [Run(Method("batch-stats"), on, None, settings.control()), Run(Method("tent"), on, None, settings)]
-    return list(dict.fromkeys(runs))
+    """Every distinct combination, after the baselines and controls that belong beside it.
+
+    A setting that is a list is tried with each of its values. With `members`, each model of the duo also adapts alone.
+    """
+    require_known_settings(settings)
+    for reset in resets:
+        require_choice("reset", reset, RESETS)
+    runs, alone = [PLAIN, Run(PLAIN.name, PLAIN.chain, "small")] if duo else [PLAIN], []
+    for text in chains:
+        variants = [
+            (chain.resolve(1 + duo), reset == "continual")
+            for reset in resets or ["corruption"]
+            for chain in _variants(text, {"episodic": reset == "episodic" or None, **settings})
+        ]
+        if "episodic" in resets and variants[0][0].learns and not variants[0][0].takes("episodic"):
+            warn(f"{text} has no episodic form, so it starts afresh for each corruption instead.")
+        together = duo and variants[0][0].joins_members
+        for fit in fits if together else [None]:
+            own = [Run(text, chain, "duo" if together else "model", fit, continual) for chain, continual in variants]
+            runs += [*filter(None, [own[0].unadapted]), *(one for run in own for one in run.controls.values()), *own]
+        for (chain, continual), (at, on) in itertools.product(
+            variants if duo and members else (), enumerate(("model", "small"))
+        ):
+            if isinstance(stage := chain.model_stage, Learning):
+                run = Run(text, Chain((stage.alone(at), *chain.methods[1:])).resolve(1), on, continual=continual)
+                alone += [*run.controls.values(), run]
+    return list(dict.fromkeys(runs + alone))
 
 
-def _plain_values(value: Any) -> Any:
-    if isinstance(value, Path):
-        return str(value.resolve())
-    if isinstance(value, Mapping):
-        return {key: _plain_values(item) for key, item in value.items()}
-    if isinstance(value, Iterable) and not isinstance(value, str):
-        return [_plain_values(item) for item in value]
-    return value
+def _variants(text: str, settings: Mapping[str, Any]) -> Iterator[Chain]:
+    kinds = [table.find(name) for name, _ in read_chain(text)]
+    taken = {name: value for name, value in settings.items() if any(name in kind.setting_names() for kind in kinds)}
+    for values in itertools.product(*(one if isinstance(one, list) else [one] for one in taken.values())):
+        yield Chain.parse(text, dict(zip(taken, values, strict=True)), evaluating=True)

@@ -4,26 +4,26 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 
 import torch
 
-from stabletta.adapt.state import AdaptationState
-from stabletta.adapt.tent import Tent
-from stabletta.data.loader import Delivery, Loader
+from stabletta.core.devices import upload
+from stabletta.core.processes import Processes
+from stabletta.core.tensor_files import DamagedFileError
+from stabletta.data.loader import Loaded, Loader, Request
 from stabletta.evaluation import leakage
 from stabletta.evaluation.folder import ResultFolder
 from stabletta.evaluation.metrics import score
-from stabletta.evaluation.plan import Plan
-from stabletta.evaluation.processes import Processes
-from stabletta.evaluation.streams import Stream
+from stabletta.evaluation.streams import Stream, loader_for
 from stabletta.evaluation.subject import Subject
-from stabletta.images import load_image
-from stabletta.models.devices import upload
-from stabletta.passes import Charge, Passes
-from stabletta.views.experts import Views
+from stabletta.imaging.images import load_image
+from stabletta.inference.loop import Pipeline, Result, carried, run_batch
+from stabletta.methods.adaptation.state import AdaptationState
+from stabletta.models.outputs import Outputs
+from stabletta.models.passes import Cost, join_engines
 
 # Saving runs behind the model, but not so far that results pile up in memory.
 _UNSAVED_CHUNKS = 2
@@ -34,109 +34,132 @@ class _Tally:
     """One run's share of a chunk."""
 
     scores: list[torch.Tensor] = field(default_factory=list)
-    logits: list[torch.Tensor] = field(default_factory=list)
-    charges: list[Charge] = field(default_factory=list)
+    sure: list[torch.Tensor] = field(default_factory=list)
+    outputs: list[Outputs] = field(default_factory=list)
+    costs: list[Cost] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
     state: AdaptationState | None = None
 
+    def add(self, result: Result, targets: torch.Tensor) -> None:
+        self.scores.append(score(result.outputs.logits, targets))
+        if "sure" in result.outputs.extras:
+            self.sure.append(result.outputs.extras["sure"])
+        self.costs.append(result.cost)
+        self.counts["passes"] += round(len(targets) * result.cost.passes)
+        if result.step and result.step.decision:
+            self.counts[f"decision:{result.step.decision.kind}"] += len(targets)
+        if result.step and result.step.alarm:
+            self.counts[f"alarm:{result.step.alarm.kind}"] += 1
+
+    def tensors(self) -> dict[str, torch.Tensor]:
+        tensors = {name: torch.cat(parts) for name, parts in (("scores", self.scores), ("sure", self.sure)) if parts}
+        if self.outputs:
+            joined = Outputs.join(self.outputs)
+            tensors |= {"logits": joined.logits} | ({"features": joined.features} if joined.features.numel() else {})
+        return tensors
+
 
 class Runner:
-    def __init__(
-        self, plan: Plan, subject: Subject, folder: ResultFolder, processes: Processes, workers: int | None
-    ) -> None:
-        self._plan, self._subject, self._folder, self._processes = plan, subject, folder, processes
-        self._workers = workers
-        self._reference = None if plan.partner_image is None else load_image(plan.partner_image)
-        self._chain_ends: dict[int, Stream] = {}
+    def __init__(self, subject: Subject, folder: ResultFolder, processes: Processes, workers: int | None) -> None:
+        self._plan, self._subject, self._folder = folder.plan, subject, folder
+        self._processes, self._workers = processes, workers
+        self._partner = None if self._plan.partner_image is None else load_image(self._plan.partner_image)
+        self._latest: dict[int, Stream] = {}
+        self._unfinished_lanes: set[int] = set()
         self._clock = 0.0
 
     def run(self, streams: Sequence[Stream], advance: Callable[[float, bool], None]) -> None:
         """`advance` is told each share of a stream that is done, and whether it was done before."""
-        work = [(stream, self._missing_chunks(stream)) for stream in streams]
+        framings = self._subject.framings([run for stream in streams for run in stream.runs])
+        loader = loader_for(self._plan, streams[0].dataset, framings)
+        work = [(stream, self._missing_chunks(stream, loader)) for stream in streams]
         requests = (request for stream, chunks in work for chunk in chunks for request in stream.requests(chunk))
         for stream, chunks in work:
             advance(1 - len(chunks) / len(stream.chunks), True)
-        framings = self._subject.framings([run for stream in streams for run in stream.runs])
-        loader = Loader(streams[0].dataset, framings, self._plan.upright, self._plan.frost_textures)
         self._clock = time.perf_counter()
-        deliveries = loader.deliver(requests, self._subject.device, self._workers)
+        loads = loader.load(requests, self._subject.model.device, self._workers)
         saving: deque[Future[None]] = deque()
         with ThreadPoolExecutor(1) as saver:
             for stream, chunks in work:
-                tents = self._tents(stream, chunks[0]) if chunks else {}
+                pipelines = self._pipelines(stream, chunks[0]) if chunks else []
                 for chunk in chunks:
                     count = len(stream.requests(chunk))
-                    share = 1 / count / len(stream.chunks)
-                    batches = _reporting(islice(deliveries, count), partial(advance, share, False))
-                    saving.append(saver.submit(self._compute(stream, chunk, batches, tents)))
+                    batches = _reporting(islice(loads, count), partial(advance, 1 / count / len(stream.chunks), False))
+                    saving.append(saver.submit(self._compute(stream, chunk, batches, pipelines)))
                     # A continued state is read back from the folder, so a learning stream ends fully saved.
                     while len(saving) > (0 if stream.learns and chunk == chunks[-1] else _UNSAVED_CHUNKS):
                         saving.popleft().result()
-                self._chain_ends[stream.chain] = stream
+                self._latest[stream.lane] = stream
             for save in saving:
                 save.result()
 
-    def _missing_chunks(self, stream: Stream) -> list[int]:
-        missing = [chunk for chunk in stream.chunks if not self._folder.has_chunk(stream.key, chunk)]
+    def _missing_chunks(self, stream: Stream, loader: Loader) -> list[int]:
         if not stream.learns:
-            return [chunk for chunk in missing if self._processes.owns(stream.chain + chunk)]
-        if not missing or not self._processes.owns(stream.chain):
+            own = (chunk for chunk in stream.chunks if self._processes.owns(stream.lane + chunk))
+            return [chunk for chunk in own if not self._is_done(stream, chunk, loader)]
+        if not self._processes.owns(stream.lane):
             return []
-        learners = [number for number, run in enumerate(stream.runs) if run.learns]
-        resumable = all(self._folder.state(stream.key, missing[0] - 1, run).is_file() for run in learners)
-        return list(stream.chunks[missing[0] if resumable else 0 :])
+        # What was learned from a chunk that must be done again is void too.
+        follows_missing_work = stream.lane in self._unfinished_lanes
+        missing = (chunk for chunk in stream.chunks if follows_missing_work or not self._is_done(stream, chunk, loader))
+        first = next(missing, len(stream.chunks))
+        chunks = list(stream.chunks[first if self._has_states(stream, first - 1) else 0 :])
+        for chunk in chunks:
+            self._unfinished_lanes.add(stream.lane)
+            self._folder.drop_chunk(stream.key, chunk)
+        return chunks
 
-    def _tents(self, stream: Stream, chunk: int) -> dict[int, Tent]:
-        tents = {}
-        before = stream if chunk else self._chain_ends.get(stream.chain)
+    def _is_done(self, stream: Stream, chunk: int, loader: Loader) -> bool:
+        """Not if it is damaged, or if an image that it left out can be read by now."""
+        if not self._folder.has_chunk(stream.key, chunk):
+            return False
+        try:
+            scored = set(self._folder.read_chunk(stream.key, chunk)[0]["places"][:, 0].tolist())
+        except DamagedFileError:
+            return False
+        left_out = (index for request in stream.requests(chunk) for index in request.indices if index not in scored)
+        return not any(loader[Request([index])].batch for index in left_out)
+
+    def _has_states(self, stream: Stream, chunk: int) -> bool:
+        try:
+            return all(self._state(stream, chunk, at) for at, run in enumerate(stream.runs) if run.chain.learns)
+        except DamagedFileError:
+            return False
+
+    def _state(self, stream: Stream, chunk: int, number: int) -> AdaptationState:
+        return AdaptationState.load(self._folder.state(stream.key, chunk, number))
+
+    def _pipelines(self, stream: Stream, chunk: int) -> list[Pipeline]:
+        before, pipelines = stream if chunk else self._latest.get(stream.lane), []
         for number, run in enumerate(stream.runs):
-            if run.tent is not None:
-                state = None
-                if run.learns and before is not None:
-                    state = AdaptationState.load(self._folder.state(before.key, before.chunks[chunk - 1], number))
-                model = self._subject.model_for(run, stream.condition.corruption)
-                tents[number] = Tent(model, state=state, **asdict(run.tent))
-        return tents
+            goes_on = run.chain.learns if chunk else run.continual
+            state = self._state(before, before.chunks[chunk - 1], number) if before and goes_on else None
+            model = self._subject.model_for(run, stream.condition.corruption)
+            pipelines.append(Pipeline(model, run.chain.given(seed=stream.seed), state))
+        return pipelines
 
     def _compute(
-        self, stream: Stream, chunk: int, deliveries: Iterable[Delivery], tents: dict[int, Tent]
+        self, stream: Stream, chunk: int, loads: Iterable[Loaded], pipelines: Sequence[Pipeline]
     ) -> Callable[[], None]:
         """Returns the job of saving the chunk, which is the first to wait for a GPU."""
-        tallies = [_Tally() for _ in stream.runs]
+        tallies = [_Tally() for _ in pipelines]
         places, failures = [], []
-        for number, delivery in enumerate(deliveries):
-            failures += delivery.failures
-            places += [(index, chunk * stream.chunk_size // stream.batch_size + number) for index in delivery.indices]
-            self._tally(stream, delivery, tents, tallies)
-        for number, tent in tents.items():
-            tallies[number].state = tent.state if stream.runs[number].learns else None
+        for number, loaded in enumerate(loads, chunk * stream.chunk_size // stream.batch_size):
+            failures += loaded.failures
+            if loaded.batch is None:
+                continue
+            places += [(index, number) for index in loaded.indices]
+            targets = stream.targets[loaded.indices]
+            on_device = upload(torch.from_numpy(targets), self._subject.model.device)
+            results = run_batch(pipelines, loaded.batch, self._partner)
+            for pipeline, result, tally in zip(pipelines, results, tallies, strict=True):
+                tally.add(result, on_device)
+                tally.counts.update(leakage.meetings(pipeline.chain, loaded.batch.identities, targets))
+                if self._plan.save_logits or pipeline.chain.deferred:
+                    tally.outputs.append(carried(pipeline.chain, result.outputs))
+        for pipeline, tally in zip(pipelines, tallies, strict=True):
+            tally.state = pipeline.state
         return lambda: self._save(stream, chunk, tallies, places, failures)
-
-    def _tally(self, stream: Stream, delivery: Delivery, tents: dict[int, Tent], tallies: list[_Tally]) -> None:
-        if delivery.batch is None:
-            return
-        most: dict[Views, int] = {}
-        for method in (run.method for run in stream.runs if not run.method.early_stop):
-            if method.views is not None:
-                most[method.views] = max(most.get(method.views, 0), method.n or 0)
-        passes = Passes(delivery.batch, self._reference, most)
-        targets = stream.targets[delivery.indices]
-        on_device = upload(torch.from_numpy(targets), self._subject.device)
-        for number, (run, tally) in enumerate(zip(stream.runs, tallies, strict=True)):
-            if number in tents:
-                step = tents[number].step(passes)
-                logits = step.logits
-                tally.counts.update([f"alarm:{step.alarm.kind}"] if step.alarm else [])
-            else:
-                logits = run.method(self._subject.model_for(run, stream.condition.corruption), passes)
-            tally.scores.append(score(logits, on_device))
-            if self._plan.save_logits or run.method.name == "coherent":
-                tally.logits.append(logits)
-            bill = passes.take_bill()
-            tally.charges += bill
-            same, met = leakage.meetings(run.method, delivery.batch.identities, targets)
-            tally.counts.update(same=same, met=met)
-            tally.counts["passes"] += round(len(targets) * sum(charge.passes for charge in bill))
 
     def _save(
         self,
@@ -150,21 +173,19 @@ class Runner:
         for number, tally in enumerate(tallies):
             if tally.state is not None:
                 tally.state.save(self._folder.state(stream.key, chunk, number))
-            parts = {"scores": tally.scores, "logits": tally.logits}
-            tensors |= {f"{kind}.{number}": torch.cat(values).cpu() for kind, values in parts.items() if values}
-        runs = [
-            {**tally.counts, "seconds": sum(charge.stopwatch.seconds * charge.share for charge in tally.charges)}
-            for tally in tallies
-        ]
-        busy = sum(watch.seconds for watch in {charge.stopwatch for tally in tallies for charge in tally.charges})
+            tensors |= {f"{kind}.{number}": values.cpu() for kind, values in tally.tensors().items()}
+        runs = [{**tally.counts, "seconds": sum(cost.seconds for cost in tally.costs)} for tally in tallies]
+        engines = [join_engines(cost.engine for cost in tally.costs) for tally in tallies]
+        watches = {work.stopwatch for tally in tallies for cost in tally.costs for work in cost.work.values()}
+        busy = sum(watch.seconds for watch in watches)
         started, self._clock = self._clock, time.perf_counter()
-        header = {"runs": runs, "busy": busy, "wall": self._clock - started, "failures": failures}
+        header = {"runs": runs, "engines": engines, "busy": busy, "wall": self._clock - started, "failures": failures}
         self._folder.write_chunk(stream.key, chunk, tensors, header)
         for number in (number for number, tally in enumerate(tallies) if tally.state is not None):
             self._folder.state(stream.key, chunk - 1, number).unlink(missing_ok=True)
 
 
-def _reporting(deliveries: Iterable[Delivery], report: Callable[[], None]) -> Iterable[Delivery]:
-    for delivery in deliveries:
-        yield delivery
+def _reporting(loads: Iterable[Loaded], report: Callable[[], None]) -> Iterable[Loaded]:
+    for loaded in loads:
+        yield loaded
         report()

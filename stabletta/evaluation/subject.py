@@ -1,21 +1,20 @@
-"""The model, or pair, under evaluation, and how a run reads it."""
+"""The model under evaluation, and how a run reads it."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from stabletta.data.conditions import Condition
+from stabletta.core.errors import StablettaError
+from stabletta.core.labels import Labels
 from stabletta.data.dataset import Dataset, Indices
-from stabletta.duo.pair import Duo, Model, load_duo, members
-from stabletta.errors import StablettaError
 from stabletta.evaluation.plan import Plan, Run
-from stabletta.framing import Batch, Framing
-from stabletta.models.classifier import Classifier
-from stabletta.models.labels import Labels
-from stabletta.models.loading import load
-from stabletta.passes import Passes
+from stabletta.imaging.conditions import Condition
+from stabletta.imaging.framing import Batch, Framing
+from stabletta.inference.loop import PLAIN, Pipeline, run_batch
+from stabletta.models.duo import load_model
+from stabletta.models.model import Model
 
 
 @dataclass(frozen=True)
@@ -27,36 +26,23 @@ class Subject:
     """The class that each of its outputs stands for."""
 
     @classmethod
-    def load(cls, name: str | Classifier, plan: Plan, dataset: Dataset, machine: Mapping[str, Any]) -> "Subject":
-        options = {**plan.loading, **machine}
-        model: Model = load(name, **options) if isinstance(name, str) else name
-        if plan.small is not None:
-            model = load_duo(members(model)[0], plan.small, plan.temperatures, **options)
+    def load(cls, model: str | Model, plan: Plan, dataset: Dataset, machine: Mapping[str, Any]) -> "Subject":
+        if isinstance(model, str):
+            options = {**plan.loading, **machine, "default_labels": dataset.class_names}
+            model = load_model(model, plan.small, plan.temperatures, **options)
         labels, present = model.labels, sorted(set(dataset.targets(model.labels).tolist()))
         if not plan.mask_classes:
             return cls(model, labels, range(len(labels)))
         if len(present) < 2:
             raise StablettaError("--mask-classes needs data with at least two classes.")
-        if isinstance(model, Duo):
-            masked = replace(model, large=model.large.restricted(present), small=model.small.restricted(present))
-            return cls(masked, labels, present)
         return cls(model.restricted(present), labels, present)
 
     @property
-    def device(self) -> torch.device:
-        return members(self.model)[0].device
-
-    @property
-    def stamp(self) -> dict[str, Any]:
-        """What must stay the same for a run to resume."""
-        stamp: dict[str, Any] = {"weights": [member.fingerprint for member in members(self.model)]}
-        stamp["preprocessing"] = [
-            repr((member.framing, member.network.mean.flatten().tolist(), member.network.std.flatten().tolist()))
-            for member in members(self.model)
-        ]
-        if isinstance(self.model, Duo):
-            stamp["temperatures"] = {name: asdict(fit) for name, fit in self.model.calibration.fits.items()}
-        return stamp
+    def masked(self) -> dict[str, int] | None:
+        """How many classes it may answer with, unless it is all of them."""
+        return (
+            {"kept": len(self.classes), "classes": len(self.labels)} if len(self.classes) < len(self.labels) else None
+        )
 
     def targets(self, dataset: Dataset) -> Indices:
         """The output that is right for each image."""
@@ -70,19 +56,22 @@ class Subject:
         return targets
 
     def model_for(self, run: Run, corruption: str) -> Model:
-        if run.on == "duo" and isinstance(self.model, Duo):
-            return replace(self.model, fit=run.fit or self.model.fit, corruption=corruption)
-        return members(self.model)[run.on == "small"]
+        return self.model.fitted(run.fit, corruption) if run.members > 1 else self.model.members[run.on == "small"]
 
     def framings(self, runs: Sequence[Run]) -> list[Framing]:
-        wanted = (framing for run in runs for framing in run.method.framings(self.model_for(run, "clean")))
-        return list(dict.fromkeys(wanted))
+        return list(dict.fromkeys(one for run in runs for one in run.chain.framings(self.model_for(run, "clean"))))
 
-    def warm_up(self, runs: Sequence[Run], batch_size: int, conditions: Sequence[Condition]) -> None:
+    def warm_up(self, runs: Sequence[Run], batch_sizes: Sequence[int], conditions: Collection[Condition]) -> None:
         """Compile before the clock starts, and meet what this model cannot do before anything is written."""
-        count = batch_size if self.device.type == "cuda" else 1
-        passes = Passes(Batch.fit(torch.rand(count, 3, 32, 32, generator=torch.Generator()), self.framings(runs)))
+        on_gpu, pipelines = self.model.device.type == "cuda", []
         for run in runs:
-            method = run.method if self.device.type == "cuda" or not run.method.n else replace(run.method, n=1)
-            for corruption in {condition.corruption for condition in conditions}:
-                method(self.model_for(run, corruption), passes)
+            models = [self.model_for(run, corruption) for corruption in {one.corruption for one in conditions}]
+            pipeline = Pipeline(models[0], run.chain if on_gpu else run.chain.given(n=1))
+            # A model stage runs on PyTorch, and would only warn of this batch.
+            pipelines += [Pipeline(one, PLAIN) for one in pipeline.model.members] if pipeline.adapter else [pipeline]
+            for model in models:
+                model.details  # noqa: B018  An oracle may lack this corruption.
+        for size in batch_sizes if on_gpu else [1]:
+            run_batch(
+                pipelines, Batch.fit(torch.rand(size, 3, 32, 32, generator=torch.Generator()), self.framings(runs))
+            )

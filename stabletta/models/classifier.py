@@ -1,21 +1,23 @@
 """A loaded model with everything that belongs to it: preprocessing, labels, device and engines."""
 
+import copy
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import Protocol
+from typing import Any, Protocol, Self
 
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
-from stabletta.errors import require_range, warn
-from stabletta.framing import Framing
+from stabletta.core.errors import StablettaError, require_range, warn
+from stabletta.core.labels import Labels
+from stabletta.imaging.framing import Framing
 from stabletta.models.engines.base import Engine
 from stabletta.models.engines.selection import EngineChoice, build_engine
 from stabletta.models.feature_crop import FeatureCrop
-from stabletta.models.labels import Labels
-from stabletta.models.network import FeatureTap, Network, batch_norms, fingerprint, twin, use_batch_statistics
+from stabletta.models.network import Network, fingerprint, twin
+from stabletta.models.normalisation import NORMS, batch_norms, on_each_batch
+from stabletta.models.outputs import Outputs
 
 _MICRO_BATCH = {"cpu": 16, "mps": 32, "cuda": 256}
 
@@ -39,6 +41,7 @@ class Classifier:
         framing: Framing,
         choice: EngineChoice,
         micro_batch: int | None = None,
+        known_fingerprint: str | None = None,
     ) -> None:
         if micro_batch is not None:
             require_range("The micro-batch", micro_batch, 1)
@@ -47,10 +50,12 @@ class Classifier:
         self.framing = framing
         self.device = choice.device
         self.micro_batch = micro_batch or _MICRO_BATCH[self.device.type]
-        self.fingerprint = fingerprint(network.model)
+        self.fingerprint = known_fingerprint or fingerprint(network.model)
         self.network = network.to(self.device)
-        self._choice = choice
-        self._engines: dict[tuple[tuple[int, int], bool], Engine] = {}
+        self.choice = choice
+        self.arguments: dict[str, Any] | None = None
+        """JSON values with which `load(name, **arguments)` makes it again. None for a module or a changed copy."""
+        self._engines: dict[tuple[int, int], Engine] = {}
         self._lock, self._building = threading.Lock(), threading.Lock()
 
     def __repr__(self) -> str:
@@ -58,43 +63,76 @@ class Classifier:
 
     def __call__(self, pixels: Pixels) -> torch.Tensor:
         """Logits `[B, C]` on the model's device, for RGB pixels in 0..1."""
+        return self.outputs(pixels).logits
+
+    def outputs(self, pixels: Pixels) -> Outputs:
         return self._in_pieces(lambda piece: self.engine((piece.shape[2], piece.shape[3]))(piece), pixels)
 
-    def with_features(self, pixels: Pixels) -> tuple[torch.Tensor, torch.Tensor]:
-        """Logits `[B, C]` and penultimate features `[B, D]`, from one pass."""
-        engine = self.engine(features=True)
-        with self._lock:  # The tap keeps the features between its hook and its return.
-            both = self._in_pieces(engine, pixels)
-        return both[:, : len(self.labels)], both[:, len(self.labels) :]
-
     @torch.no_grad()
-    def with_batch_statistics(self, pixels: torch.Tensor) -> torch.Tensor:
-        """Logits with BatchNorm on the statistics of these very pixels, which therefore go through in one piece."""
+    def with_batch_statistics(self, pixels: torch.Tensor) -> Outputs:
+        """With BatchNorm on the statistics of these very pixels, which therefore go through in one piece."""
         with self._lock:  # The layers' modes are set on the way through.
-            return self._batch_statistics(pixels.to(self.device, memory_format=self.layout))
+            joined = self._batch_statistics.with_features(pixels.to(self.device, memory_format=self.layout))
+        return self._checked(joined)
 
-    def window_logits(self, pixels: Pixels) -> torch.Tensor:
-        """Logits `[windows, B, C]` for `feature-crop`, from one PyTorch pass."""
-        return self._in_pieces(self._feature_crop, pixels).transpose(0, 1)
+    def windows(self, pixels: Pixels) -> Outputs:
+        """`[windows, B, ...]` for `feature-crop`, from one PyTorch pass."""
+        return self._in_pieces(self._feature_crop, pixels).map(lambda values: values.transpose(0, 1))
 
-    def engine(self, size: tuple[int, int] | None = None, features: bool = False) -> Engine:
-        """The engine for an input size, built on first use. With `features`, it appends them to the logits."""
-        key = size or self.framing.size, features
+    def engine(self, size: tuple[int, int] | None = None) -> Engine:
+        """The engine for an input size, built on first use."""
+        size = size or self.framing.size
         # Compiling one engine must not hold up those that are ready.
-        if key not in self._engines:
+        if size not in self._engines:
             with self._building:
-                if key not in self._engines:
-                    network = FeatureTap(self.network, self._blank()) if features else self.network
-                    constants = [buffer.tolist() for buffer in self.network.buffers(recurse=False)]
-                    weights = f"{self.fingerprint} {constants}"
-                    self._engines[key] = build_engine(network, weights, self.framing, key[0], self._choice)
-        return self._engines[key]
+                if size not in self._engines:
+                    self._engines[size] = self._build_engine(size)
+        return self._engines[size]
+
+    def running(self, network: Network, compiled: bool = False) -> Self:
+        """This classifier with an adapted twin in its network's place.
+
+        Unless the twin has stopped changing, it lives too briefly to be `compiled`.
+        """
+        adapted = self._with(network)
+        if compiled:
+            adapted.fingerprint = fingerprint(network.model)
+        else:
+            adapted.choice = EngineChoice(self.device, backend="eager")
+        return adapted
+
+    @property
+    def abilities(self) -> frozenset[str]:
+        """Which needs of a method it can meet: `features`, `layers` to reach into, `normalisation` and `gradients`."""
+        has = {"features": self.network.has_features, "layers": True, "gradients": True}
+        has["normalisation"] = any(isinstance(layer, NORMS) for layer in self.network.modules())
+        return frozenset(name for name, offered in has.items() if offered)
+
+    @property
+    def members(self) -> tuple["Classifier", ...]:
+        return (self,)
+
+    @property
+    def details(self) -> dict[str, Any]:
+        return {}
+
+    @property
+    def stamp(self) -> dict[str, Any]:
+        mean, std = (values.flatten().tolist() for values in (self.network.mean, self.network.std))
+        return {"weights": [self.fingerprint], "preprocessing": [f"({_describe(self.framing)}, {mean}, {std})"]}
+
+    def combine(self, own: Sequence[Outputs], adapted: bool = False) -> Outputs:
+        return own[0]
+
+    def fitted(self, fit: str | None, corruption: str) -> "Classifier":
+        return self
 
     def restricted(self, classes: Sequence[int]) -> "Classifier":
-        """The same model, choosing only among `classes`; its index i is `classes[i]` here."""
-        network = twin(self.network)
-        network.classes = torch.tensor(classes)
-        return Classifier(self.name, network, self.labels.subset(classes), self.framing, self._choice, self.micro_batch)
+        network, chosen = twin(self.network), torch.tensor(classes, device=self.device)
+        network.classes = chosen if network.classes is None else network.classes[chosen]
+        restricted = self._with(network)
+        restricted.labels = self.labels.subset(classes)
+        return restricted
 
     @cached_property
     def resizable(self) -> bool:
@@ -127,11 +165,9 @@ class Classifier:
     @cached_property
     def gflops(self) -> float:
         """Billions of multiply-adds in one pass, the convention of torchvision and the papers."""
-        # With gradients on and the plain kernel, attention runs as matrix products, which the counter sees.
-        plain_attention = torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH)
-        with torch.enable_grad(), plain_attention, FlopCounterMode(display=False) as counter:
-            self.network(self._blank().requires_grad_())
-        return counter.get_total_flops() / 2e9
+        from stabletta.models.operations import multiply_adds  # Slow to import, and predicting needs none of it.
+
+        return multiply_adds(self.network, self._blank()) / 1e9
 
     @cached_property
     def _feature_crop(self) -> FeatureCrop:
@@ -139,27 +175,59 @@ class Classifier:
 
     @cached_property
     def _batch_statistics(self) -> Network:
-        return use_batch_statistics(twin(self.network))
+        return on_each_batch(self.network)
 
     def _blank(self) -> torch.Tensor:
         return torch.zeros(1, 3, *self.framing.size, device=self.device)
 
     @torch.no_grad()
-    def _in_pieces(self, run: Callable[[torch.Tensor], torch.Tensor], pixels: Pixels) -> torch.Tensor:
+    def _in_pieces(self, run: Callable[[torch.Tensor], torch.Tensor], pixels: Pixels) -> Outputs:
         results, start = [], 0
         while start < len(pixels):
             count = min(self.micro_batch, len(pixels) - start)
             try:
-                results.append(run(pixels[start : start + count].to(self.device, torch.float32)))
+                # The last slice is open, so that a traced graph takes any batch.
+                stop = start + count if start + count < len(pixels) else None
+                results.append(run(pixels[start:stop].to(self.device, torch.float32)))
                 start += count
             except torch.OutOfMemoryError:
                 if count == 1:
                     raise
                 self.micro_batch = count // 2
                 warn(f"The device ran out of memory, so the micro-batch is now {self.micro_batch}.")
-        return torch.cat(results)
+        return self._checked(torch.cat(results))
+
+    def _checked(self, joined: torch.Tensor) -> Outputs:
+        """Looking would stall a GPU, so there the check waits until the answers are read."""
+        outputs = Outputs.of(joined, len(self.labels))
+        return outputs if joined.is_cuda or torch.jit.is_tracing() else require_finite(outputs, self.name)
+
+    def _with(self, network: Network) -> Self:
+        """A copy without the engines and twins that were made from this one's network."""
+        other = copy.copy(self)
+        other.network, other._engines, other.arguments = network, {}, None
+        for name in ("_feature_crop", "_batch_statistics"):
+            vars(other).pop(name, None)
+        return other
+
+    def _build_engine(self, size: tuple[int, int]) -> Engine:
+        constants = [buffer.tolist() for buffer in self.network.buffers(recurse=False)]
+        identity = f"{self.fingerprint} {self.network.behaviour} {constants}"
+        return build_engine(self.network, identity, self.framing, size, self.choice)
 
 
-def engines_of(classifiers: Sequence[Classifier], features: bool = False) -> str:
-    """How a result names the path that these models ran on."""
-    return " + ".join(dict.fromkeys(classifier.engine(features=features).name for classifier in classifiers))
+def gives_nan(name: str) -> StablettaError:
+    return StablettaError(f"{name} gives NaN or infinite scores: its weights are damaged, or overflow this precision.")
+
+
+def require_finite(outputs: Outputs, name: str) -> Outputs:
+    """A class that a model rules out may be at minus infinity, but not all of them."""
+    if not outputs.logits.amax(-1).isfinite().all():
+        raise gives_nan(name)
+    return outputs
+
+
+def _describe(framing: Framing) -> str:
+    """Stored results are compared with this text, so it names its fields itself."""
+    fields = ("size", "resize", "interpolation", "anchor", "flip", "border", "recrop", *["cover"] * framing.cover)
+    return f"Framing({', '.join(f'{name}={getattr(framing, name)!r}' for name in fields)})"

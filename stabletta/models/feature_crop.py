@@ -8,46 +8,67 @@ import math
 import torch
 from torch import nn
 
-from stabletta.errors import StablettaError
+from stabletta.core.errors import StablettaError
 from stabletta.models.network import Network, last_called, twin
 
 WINDOWS = 6
 _SIDE = 0.7
+# SigLIP's, in transformers and in timm. They take any number of tokens.
+_ATTENTION_POOLS = ("SiglipMultiheadAttentionPoolingHead", "AttentionPoolLatent")
 
 
 class FeatureCrop(nn.Module):
-    """Logits `[B, WINDOWS, C]`: the head applied to the whole map, its centre and its four corners."""
+    """`[B, WINDOWS, C + D]`: the head applied to the whole map, its centre and its four corners."""
 
     def __init__(self, network: Network, example: torch.Tensor) -> None:
         super().__init__()
         self.network = twin(network)
+        layers = dict(self.network.named_modules())
         # A hook turns each window into a row of the batch, and the model's own head does the rest.
-        if pool := last_called(network, (nn.AdaptiveAvgPool2d, nn.AdaptiveAvgPool1d), example):
-            self.network.get_submodule(pool).register_forward_pre_hook(_crop_map)
-        elif getattr(network.model, "global_pool", None) == "avg" and hasattr(network.model, "norm"):
-            # timm's transformers that average their tokens normalise once more after pooling.
-            self.network.get_submodule("model.norm").register_forward_hook(_crop_tokens)
-        elif norm := last_called(network, (nn.LayerNorm,), example):
-            self.network.get_submodule(norm).register_forward_hook(_crop_tokens)
+        if attention := next((layer for layer in layers.values() if type(layer).__name__ in _ATTENTION_POOLS), None):
+            attention.register_forward_hook(_pool_windows)
+        elif pool := last_called(network, (nn.AdaptiveAvgPool2d, nn.AdaptiveAvgPool1d), example):
+            layers[pool].register_forward_pre_hook(_crop_map)
+        elif tokens := _last_tokens(layers) or last_called(network, (nn.LayerNorm,), example):
+            layers[tokens].register_forward_hook(_crop_tokens)
         try:
             with torch.no_grad():
                 rows = len(self.network(example))
         except RuntimeError as error:
             raise _unsupported() from error
-        if rows != WINDOWS * len(example) or getattr(network.model, "attn_pool", None) is not None:
+        if rows != WINDOWS * len(example) or (not attention and any(name.endswith(".attn_pool") for name in layers)):
             raise _unsupported()
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        return self.network(pixels).unflatten(0, (len(pixels), WINDOWS))
+        return self.network.with_features(pixels).unflatten(0, (-1, WINDOWS))
+
+
+def _last_tokens(layers: dict[str, nn.Module]) -> str | None:
+    """In CLIP, and in timm's transformers that average their tokens, the last normalisation comes after the pooling."""
+    for name, layer in layers.items():
+        if getattr(layer, "global_pool", None) == "avg" and hasattr(layer, "norm"):
+            return f"{name}.norm"
+        if hasattr(layer, "post_layernorm") and hasattr(layer, "pre_layrnorm"):
+            return f"{name}.encoder.layers.{len(layer.get_submodule('encoder.layers')) - 1}"  # type: ignore[arg-type]
+    return None
+
+
+def _windows(features: torch.Tensor) -> list[torch.Tensor]:
+    """The centre and the corners of `[B, D, H, W]`."""
+    height, width = (max(1, round(int(side) * _SIDE)) for side in features.shape[2:])
+    down, right = features.shape[2] - height, features.shape[3] - width
+    corners = [(down // 2, right // 2), (0, 0), (0, right), (down, 0), (down, right)]
+    return [features[..., top : top + height, left : left + width] for top, left in corners]
 
 
 def _window_means(features: torch.Tensor) -> torch.Tensor:
     """`[B, D, H, W]` to `[B * WINDOWS, D]`."""
-    height, width = (max(1, round(side * _SIDE)) for side in features.shape[2:])
-    down, right = features.shape[2] - height, features.shape[3] - width
-    corners = [(down // 2, right // 2), (0, 0), (0, right), (down, 0), (down, right)]
-    windows = [features, *(features[..., top : top + height, left : left + width] for top, left in corners)]
-    return torch.stack([window.mean((2, 3)) for window in windows], 1).flatten(0, 1)
+    return torch.stack([window.mean((2, 3)) for window in (features, *_windows(features))], 1).flatten(0, 1)
+
+
+def _pool_windows(pool: nn.Module, inputs: tuple[torch.Tensor], whole: torch.Tensor) -> torch.Tensor:
+    windows = _windows(_as_grid(inputs[0].transpose(1, 2)))
+    return torch.stack([whole, *(pool.forward(one.flatten(2).transpose(1, 2)) for one in windows)], 1).flatten(0, 1)
 
 
 def _as_grid(tokens: torch.Tensor) -> torch.Tensor:

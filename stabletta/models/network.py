@@ -2,21 +2,23 @@
 
 import copy
 import hashlib
+import threading
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
 
 import torch
 from torch import nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
-from stabletta.errors import StablettaError
-from stabletta.framing import Framing
+from stabletta.imaging.framing import Framing
 
 Module = TypeVar("Module", bound=nn.Module)
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
+# Threads share a network, so what its head saw is kept for each thread.
+_TAP = threading.local()
 
 
 @dataclass(frozen=True)
@@ -30,13 +32,16 @@ class Preprocessing:
     mean: Sequence[float] = IMAGENET_MEAN
     std: Sequence[float] = IMAGENET_STD
     pad_to_square: bool = False
+    cover: bool = False
+    """With a height and width for `resize`: keep the picture's proportions, and cover them."""
 
     @property
     def framing(self) -> Framing:
         size = (self.size, self.size) if isinstance(self.size, int) else self.size
         red, green, blue = (round(255 * value) for value in self.mean)
         border = (red, green, blue) if self.pad_to_square else None
-        return Framing(size, self.resize or round(max(size) / 0.875), self.interpolation, border=border)
+        resize = self.resize or round(max(size) / 0.875)
+        return Framing(size, resize, self.interpolation, border=border, cover=self.cover)
 
 
 class Network(nn.Module):
@@ -44,9 +49,18 @@ class Network(nn.Module):
     std: torch.Tensor
     classes: torch.Tensor | None
 
-    def __init__(self, model: nn.Module, preprocessing: Preprocessing) -> None:
+    def __init__(
+        self, model: nn.Module, preprocessing: Preprocessing, head: nn.Module | None = None, behaviour: str = ""
+    ) -> None:
+        """`head` is the layer of `model` whose input is its pooled features; twins go on listening to it.
+
+        `behaviour` is a hash of its output for a fixed input, which tells apart other code with the same weights.
+        """
         super().__init__()
-        self.model = model
+        self.model, self.behaviour = model, behaviour
+        self.has_features = head is not None
+        if head is not None:
+            head.register_forward_pre_hook(_keep_input)
         self.register_buffer("mean", torch.tensor(preprocessing.mean).view(1, -1, 1, 1))
         self.register_buffer("std", torch.tensor(preprocessing.std).view(1, -1, 1, 1))
         self.register_buffer("classes", None)
@@ -55,6 +69,18 @@ class Network(nn.Module):
         output = self.model((pixels - self.mean) / self.std)
         logits = output if isinstance(output, torch.Tensor) else output["logits"]
         return logits if self.classes is None else logits[:, self.classes]
+
+    def with_features(self, pixels: torch.Tensor) -> torch.Tensor:
+        """`[B, C + D]`: the logits, then the input of the head."""
+        seen: list[torch.Tensor] = []
+        _TAP.seen = seen
+        try:
+            logits = self(pixels)
+        finally:
+            _TAP.seen = None
+        if not seen:
+            return logits
+        return torch.cat([logits, seen[-1].flatten(2).mean(2) if seen[-1].ndim == 4 else seen[-1].flatten(1)], 1)
 
 
 def twin(module: Module) -> Module:
@@ -68,24 +94,9 @@ def fingerprint(module: nn.Module) -> str:
     """A hash of the weights without their names or order, which change between library versions."""
     tensors = [value for value in module.state_dict().values() if isinstance(value, torch.Tensor)]
     raw = (tensor.cpu().reshape(-1).view(torch.uint8).numpy().data for tensor in tensors if tensor.is_floating_point())
-    return hashlib.sha256(b"".join(sorted(hashlib.sha256(data).digest() for data in raw))).hexdigest()[:16]
-
-
-def use_batch_statistics(network: Module) -> Module:
-    """Make a twin's BatchNorm layers normalise by the batch in hand, leaving their stored statistics alone."""
-
-    def choose(layer: nn.Module, inputs: tuple[torch.Tensor]) -> None:
-        # One value per channel has no variance.
-        layer.training = inputs[0].numel() > inputs[0].shape[1]
-
-    for layer in batch_norms(network):
-        layer.track_running_stats = False
-        layer.register_forward_pre_hook(choose)
-    return network
-
-
-def batch_norms(network: nn.Module) -> list[_BatchNorm]:
-    return [layer for layer in network.modules() if isinstance(layer, _BatchNorm)]
+    with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+        digests = sorted(threads.map(lambda data: hashlib.sha256(data).digest(), raw))
+    return hashlib.sha256(b"".join(digests)).hexdigest()[:16]
 
 
 def last_called(network: nn.Module, kinds: tuple[type[nn.Module], ...], pixels: torch.Tensor) -> str | None:
@@ -99,23 +110,17 @@ def last_called(network: nn.Module, kinds: tuple[type[nn.Module], ...], pixels: 
     return called[-1] if called else None
 
 
-class FeatureTap(nn.Module):
-    """Returns the logits with the penultimate features, the input of the last linear layer, appended to them."""
+class WithFeatures(nn.Module):
+    """`Network.with_features` as a module, which is what a tracer takes."""
 
-    def __init__(self, network: Network, example: torch.Tensor) -> None:
+    def __init__(self, network: Network) -> None:
         super().__init__()
-        head = last_called(network, (nn.Linear, nn.Conv2d), example)
-        if head is None:
-            raise StablettaError("This model has no linear head whose features JointTempNet could read.")
-        self.network = twin(network)
-        self._seen: list[torch.Tensor] = []
-        self.network.get_submodule(head).register_forward_pre_hook(self._keep)
-
-    def _keep(self, _head: nn.Module, inputs: tuple[torch.Tensor]) -> None:
-        """A method, not a closure, so that a copy of the tap listens to its own head."""
-        self._seen.append(inputs[0])
+        self.network = network
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        logits = self.network(pixels)
-        features, self._seen = self._seen[-1], []
-        return torch.cat([logits, features.flatten(2).mean(2) if features.ndim == 4 else features.flatten(1)], 1)
+        return self.network.with_features(pixels)
+
+
+def _keep_input(_head: nn.Module, inputs: tuple[torch.Tensor]) -> None:
+    if (seen := getattr(_TAP, "seen", None)) is not None:
+        seen.append(inputs[0])

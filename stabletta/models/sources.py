@@ -1,20 +1,23 @@
 """Build a module, its preprocessing and its labels from each kind of model source. No remote code ever runs."""
 
 import json
-import math
 import os
+import re
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
 import torch
-from PIL import Image
 from torch import nn
 
-from stabletta.errors import StablettaError, first_line
-from stabletta.models.labels import Labels, described_labels, imagenet_labels, named_labels
+from stabletta.core.errors import StablettaError, first_line
+from stabletta.core.labels import Labels, described_labels, imagenet_labels, named_labels, names_in_order
+from stabletta.models.architectures import Misfit, Size, SkipInitialisation, fit, timm_builder, torchvision_builder
+from stabletta.models.checkpoints import FOLDER_WEIGHTS, read_checkpoint
+from stabletta.models.heads import no_head
 from stabletta.models.network import Preprocessing
+from stabletta.models.preprocessing import Overrides, timm_recipe, torchvision_recipe
 
 TORCHVISION = "torchvision/"
 
@@ -26,18 +29,37 @@ class Source:
     labels: Labels | None = None
 
 
-def from_module(module: nn.Module) -> Source:
+def from_module(module: nn.Module, size: Size | None) -> Source:
     """timm's modules know their preprocessing; any other gets the classic ImageNet recipe."""
     config = getattr(module, "pretrained_cfg", {})
-    return Source(module, _timm_recipe(config) if "crop_pct" in config else Preprocessing())
+    return Source(module, timm_recipe(config, size) if "crop_pct" in config else Preprocessing())
 
 
-def from_folder(folder: Path, name: str) -> Source:
-    """A timm or transformers model as the Hub stores it."""
-    if not (folder / "config.json").is_file() or not any(folder.glob("*.safetensors")):
-        raise StablettaError(f"{name} needs a config.json and .safetensors weights; pickled weights are not loaded.")
+def from_timm(folder: Path, name: str, size: Size | None) -> Source:
+    """A folder as timm writes it."""
+    from timm.data import infer_imagenet_subset
+
     config = json.loads((folder / "config.json").read_bytes())
-    return _from_timm(folder, config) if "architecture" in config else _from_transformers(folder, name)
+    config = config.get("pretrained_cfg", {}) | config
+    if config.get("num_classes") == 0:
+        raise no_head(name)
+    weights = next((folder / file for file in FOLDER_WEIGHTS if (folder / file).is_file()), None)
+    if weights is None:
+        raise StablettaError(f"{name} has a config.json, but no {' or '.join(FOLDER_WEIGHTS)}.")
+    build, tensors = timm_builder(f"local-dir:{folder}"), read_checkpoint(weights).tensors
+    try:
+        module, size = fit(build, tensors, config.get("num_classes", 1000), size, name)
+    except Misfit as error:
+        raise StablettaError(f"{name} does not fit its config.json: {error}.") from error
+    names = names_in_order(config.get("label_names") or config.get("labels") or [], config.get("num_classes", 0))
+    labels = None
+    if names and (descriptions := config.get("label_descriptions")):
+        labels = described_labels(names, [descriptions.get(name, name) for name in names])
+    elif names:
+        labels = named_labels(names)
+    elif subset := infer_imagenet_subset(module):
+        labels = imagenet_labels(subset)
+    return Source(module, from_module(module, size).preprocessing, labels)
 
 
 def from_torchvision(name: str) -> Source:
@@ -55,96 +77,48 @@ def from_torchvision(name: str) -> Source:
         raise StablettaError(
             f"Cannot download {name} ({first_line(error)}). Save {weights.url} as {cached}."
         ) from error
-    return Source(models.get_model(architecture, weights=weights), _torchvision_recipe(weights), imagenet_labels())
+    with SkipInitialisation():
+        module = models.get_model(architecture, weights=weights)
+    return Source(module, torchvision_recipe(weights), imagenet_labels())
 
 
-def from_checkpoint(path: Path, architecture: str, labels: Labels | None) -> Source:
-    """A safetensors file for a timm or torchvision architecture, with that architecture's preprocessing."""
-    state = safetensors.torch.load_file(path)
-    classes = len(labels) if labels else 1000
-    if architecture.startswith(TORCHVISION):
-        from torchvision import models
+def from_checkpoint(path: Path, architecture: str | None, classes: int, size: Size | None, name: str) -> Source:
+    """With the architecture's preprocessing. A bare name is timm's, or torchvision's if only that one fits."""
+    checkpoint, misfits = read_checkpoint(path), []
+    if not (architecture := architecture or checkpoint.architecture):
+        raise StablettaError(f"{name} needs its architecture, such as --architecture resnet18.")
+    for candidate in _candidates(architecture):
+        try:
+            if candidate.startswith(TORCHVISION):
+                bare, weights = _torchvision_weights(candidate)
+                recipe = torchvision_recipe(weights)
+                build = torchvision_builder(bare, recipe.framing.size[0], checkpoint.tensors)
+                module, found = fit(build, checkpoint.tensors, classes, size, name)
+            else:
+                module, found = fit(timm_builder(candidate), checkpoint.tensors, classes, size, name)
+                recipe = from_module(module, found).preprocessing
+        except Misfit as misfit:
+            misfits.append(misfit)
+            continue
+        labels = named_labels(names_in_order(checkpoint.class_names)) if checkpoint.class_names else None
+        return Source(module, Overrides(found).applied_to(recipe), labels)
+    raise StablettaError(f"{name} does not fit the architecture {architecture}: {misfits[0]}.")
 
-        name, weights = _torchvision_weights(architecture)
-        module, preprocessing = models.get_model(name, num_classes=classes), _torchvision_recipe(weights)
-    else:
-        import timm
 
-        module = timm.create_model(architecture.removeprefix("timm/"), num_classes=classes)
-        preprocessing = _timm_recipe(module.pretrained_cfg)
-    try:
-        module.load_state_dict(state)
-    except RuntimeError as error:
-        raise StablettaError(
-            f"{path} does not fit {architecture} with {classes} classes. Check the architecture and the class names."
-        ) from error
-    return Source(module, preprocessing, labels)
-
-
-def _from_timm(folder: Path, config: dict[str, Any]) -> Source:
+def _candidates(architecture: str) -> list[str]:
+    if architecture.startswith((TORCHVISION, "hf-hub:", "local-dir:")):
+        return [architecture]
     import timm
-    from timm.data import infer_imagenet_subset
+    from torchvision import models
 
-    module = timm.create_model(f"local-dir:{folder}", pretrained=False)
-    module.load_state_dict(safetensors.torch.load_file(folder / "model.safetensors"))
-    names, descriptions = config.get("label_names"), config.get("label_descriptions")
-    labels = None
-    if names and descriptions:
-        labels = described_labels(names, [descriptions.get(name, name) for name in names])
-    elif names:
-        labels = named_labels(names)
-    elif subset := infer_imagenet_subset(module):
-        labels = imagenet_labels(subset)
-    return Source(module, _timm_recipe(module.pretrained_cfg), labels)
-
-
-def _timm_recipe(config: dict[str, Any]) -> Preprocessing:
-    _, height, width = config["input_size"]
-    resize = math.floor(height / config["crop_pct"]), math.floor(width / config["crop_pct"])
-    mode = config.get("crop_mode", "center")
-    return Preprocessing(
-        (height, width),
-        resize if mode == "squash" else max(resize),
-        config["interpolation"],
-        tuple(config["mean"]),
-        tuple(config["std"]),
-        pad_to_square=mode == "border",
-    )
-
-
-def _from_transformers(folder: Path, name: str) -> Source:
-    import transformers
-
-    transformers.logging.disable_progress_bar()
-    transformers.logging.set_verbosity_error()
-    module, report = transformers.AutoModelForImageClassification.from_pretrained(
-        folder, use_safetensors=True, trust_remote_code=False, dtype=torch.float32, output_loading_info=True
-    )
-    if any(not key.endswith("num_batches_tracked") for key in report["missing_keys"]):
-        raise StablettaError(f"{name} has no trained classification head.")
-    processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
-    names = module.config.id2label
-    labels = named_labels([names[index] for index in range(len(names))])
-    return Source(module, _transformers_recipe(processor.to_dict()), labels)
-
-
-def _transformers_recipe(config: dict[str, Any]) -> Preprocessing:
-    def sides(size: dict[str, int]) -> int | tuple[int, int]:
-        return size.get("shortest_edge") or (size["height"], size["width"])
-
-    resize = sides(config["size"])
-    size = sides(config["crop_size"]) if config.get("do_center_crop") else resize
-    if config.get("crop_pct") and isinstance(resize, int):
-        # ConvNeXt's processor, which ResNets share, squashes from 384 px up and crops below that.
-        squashes = resize >= 384 and not config.get("do_center_crop")
-        resize = (resize, resize) if squashes else int(resize / config["crop_pct"])
-    mean, std = (config["image_mean"], config["image_std"]) if config.get("do_normalize") else ([0.0] * 3, [1.0] * 3)
-    # The classifier's pixels are already in 0..1, so any other rescaling folds into the normalisation.
-    gain = 255 * (config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 1)
-    interpolation = Image.Resampling(int(config.get("resample", Image.Resampling.BILINEAR))).name.lower()
-    if config.get("do_flip_channel_order") or config.get("include_top") or config.get("rescale_offset"):
-        raise StablettaError("This model's image processor has steps that stabletta cannot reproduce; use timm's copy.")
-    return Preprocessing(size, resize, interpolation, [m / gain for m in mean], [s / gain for s in std])
+    bare = architecture.removeprefix("timm/").lower()
+    candidates = [bare] if timm.is_model(bare) and not re.search(r"\.(imagenet1k_|default)", bare) else []
+    if bare.partition(".")[0] in models.list_models(models) and not (candidates and "." in bare):
+        candidates.append(TORCHVISION + bare)
+    if not candidates:
+        close = get_close_matches(bare, [*timm.list_models(), *models.list_models(models)], n=1)
+        raise StablettaError(f"Neither timm nor torchvision has {architecture!r}. Try {[*close, 'resnet50'][0]}.")
+    return candidates
 
 
 def _torchvision_weights(name: str) -> tuple[str, Any]:
@@ -156,11 +130,4 @@ def _torchvision_weights(name: str) -> tuple[str, Any]:
     versions = models.get_model_weights(architecture).__members__
     if (version := version.upper() or "DEFAULT") not in versions:
         raise StablettaError(f"{architecture} has no weights {version!r}. Choose from: {', '.join(versions)}.")
-    return architecture, versions[version]
-
-
-def _torchvision_recipe(weights: Any) -> Preprocessing:
-    recipe = weights.transforms()
-    return Preprocessing(
-        recipe.crop_size[0], recipe.resize_size[0], recipe.interpolation.value, recipe.mean, recipe.std
-    )
+    return architecture.lower(), versions[version]

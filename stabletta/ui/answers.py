@@ -1,34 +1,64 @@
-"""Predictions as side-by-side columns of their top classes."""
+"""Predictions as cards of their top classes, and what they agree on."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
 
-from stabletta.figures.style import COLOURS
+from stabletta.methods.view_stage.plain import Plain
+from stabletta.methods.votes import wins
+from stabletta.reporting.figures.style import colour_of
+
+# Sums in another order differ by this much, which must not pick a winner.
+_TIE = 1e-5
+_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Ranking:
+    top: Sequence[tuple[int, str, float]] = ()
+    """Index, name and probability; empty while it is being computed."""
+    tied: int = 1
+    """How many of them share the first place."""
+
+    @classmethod
+    def of(cls, logits: torch.Tensor | None, names: Sequence[str]) -> "Ranking":
+        if logits is None:
+            return cls()
+        logits = logits.float().cpu()
+        is_first = logits >= logits.max() - _TIE
+        shares, indices = logits.where(~is_first, logits.max()).softmax(-1).sort(descending=True, stable=True)
+        ranked = zip(indices[:_SHOWN].tolist(), shares[:_SHOWN].tolist(), strict=True)
+        return cls([(index, names[index], share) for index, share in ranked], min(_SHOWN, int(is_first.sum())))
+
+    @property
+    def winners(self) -> tuple[int, ...]:
+        return tuple(index for index, _, _ in self.top[: self.tied])
+
+    @property
+    def in_words(self) -> str:
+        names = [name for _, name, _ in self.top[: self.tied]]
+        return names[0] if len(names) == 1 else f"a tie of {joined(names)}"
 
 
 @dataclass(frozen=True)
 class Answer:
     title: str
-    colour: str
+    method: str
+    """Whose colour it takes."""
+    ranking: Ranking
     note: str = ""
-    top: Sequence[tuple[int, str, float]] = ()
-    """Index, name and probability; empty while it is being computed."""
-    ballots: int | None = None
+    votes: int | None = None
     """If set, the shares are of this many votes, and are shown as counts."""
-
-    @classmethod
-    def of(cls, title: str, method: str, logits: torch.Tensor | None, names: Sequence[str], note: str = "") -> "Answer":
-        if logits is None:
-            return cls(title, COLOURS[method], note)
-        shares, indices = logits.softmax(-1).sort(descending=True, stable=True)
-        ranked = zip(indices[:5].tolist(), shares[:5].tolist(), strict=True)
-        return cls(title, COLOURS[method], note, [(index, names[index], share) for index, share in ranked])
+    sure: bool | None = None
 
     @property
-    def winner(self) -> int | None:
-        return self.top[0][0] if self.top else None
+    def colour(self) -> str:
+        return colour_of(self.method)
+
+
+def plain_answer(logits: torch.Tensor, names: Sequence[str]) -> Answer:
+    return Answer("Plain", Plain.name, Ranking.of(logits, names), "the model alone, 1 pass")
 
 
 VOTE_TITLES = {"hard": "Hard vote", "soft": "Soft vote", "logit": "Logit average", "nss": "NSS"}
@@ -42,23 +72,33 @@ _VOTE_NOTES = {
 
 def vote_answer(rule: str, result: torch.Tensor | None, experts: torch.Tensor, names: Sequence[str]) -> Answer:
     """For a vote's `result` over the `[N, C]` experts."""
-    answer = Answer.of(VOTE_TITLES[rule], rule, result, names, _VOTE_NOTES[rule])
-    if rule != "hard":
+    answer = Answer(VOTE_TITLES[rule], rule, Ranking.of(result, names), _VOTE_NOTES[rule])
+    if rule != "hard" or result is None:
         return answer
     # The hard vote's probabilities include its tie-breaker, which would show as votes that nobody cast.
-    cast = experts.argmax(-1).tolist()
+    cast = wins(experts).mean(0)
+    ranking = replace(answer.ranking, top=[(at, name, float(cast[at])) for at, name, _ in answer.ranking.top])
+    is_broken = int((cast == cast.max()).sum()) > ranking.tied == 1
     return replace(
-        answer, top=[(at, name, cast.count(at) / len(cast)) for at, name, _ in answer.top], ballots=len(cast)
+        answer, ranking=ranking, votes=len(experts), note="tie broken by the soft vote" * is_broken or answer.note
     )
 
 
 def verdict(answers: Sequence[Answer]) -> tuple[str, str]:
     """A sentence on who agrees, and its tone."""
-    camps: dict[int, list[Answer]] = {}
+    sides: dict[tuple[int, ...], list[Answer]] = {}
     for answer in answers:
-        if answer.winner is not None:
-            camps.setdefault(answer.winner, []).append(answer)
-    if len(camps) == 1:
-        return f"All agree: {next(iter(camps.values()))[0].top[0][1]}.", "calm"
-    sides = (f"{camp[0].top[0][1]} ({', '.join(answer.title for answer in camp)})" for camp in camps.values())
-    return f"They disagree: {' against '.join(sides)}.", "alert"
+        sides.setdefault(answer.ranking.winners, []).append(answer)
+    if len(sides) > 1:
+        told = (f"{side[0].ranking.in_words} ({', '.join(one.title for one in side)})" for side in sides.values())
+        return f"They disagree: {' against '.join(told)}.", "alert"
+    ranking = answers[0].ranking
+    return (
+        (f"No winner: each ends in {ranking.in_words}.", "alert")
+        if ranking.tied > 1
+        else (f"All agree: {ranking.in_words}.", "calm")
+    )
+
+
+def joined(words: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))

@@ -1,87 +1,92 @@
 """Assemble the page and serve it."""
 
 import os
-import threading
-from contextlib import suppress
+from dataclasses import dataclass
 from importlib import resources
 
 import gradio as gr
 
-from stabletta.errors import StablettaError, first_line
-from stabletta.markup import part
-from stabletta.methods import Method
-from stabletta.paths import EXAMPLES
-from stabletta.ui import api, controls
-from stabletta.ui.chart import PLOTLY_JS
+from stabletta.core.errors import StablettaError, first_line
+from stabletta.core.paths import EXAMPLES
+from stabletta.ui import api
 from stabletta.ui.host import ZERO_GPU, Host
-from stabletta.ui.sidebar import Sidebar
+from stabletta.ui.markup import part
+from stabletta.ui.pickers import MOST_UPLOAD_MB
+from stabletta.ui.screen.form import PLOTLY_JS, html, in_browser
+from stabletta.ui.screen.server import LIFETIME_SECONDS, Screen
 from stabletta.ui.tabs import adapt, classify, disagreement, duo, evaluate, sequence
-from stabletta.ui.visit import LIFETIME_SECONDS, Visit
 
-_MOST_VISITORS = 200
+_TABS = {
+    "classify": ("Classify", classify),
+    "why": ("Why votes disagree", disagreement),
+    "duo": ("Duo", duo),
+    "adapt": ("Adapt", adapt),
+    "sequence": ("Sequence", sequence),
+    "evaluate": ("Evaluate", evaluate),
+}
 _SWEEP_SECONDS = 30
 
 
-def build(host: Host) -> gr.Blocks:
+@dataclass(frozen=True)
+class App:
+    page: gr.Blocks
+    screen: Screen
+
+    def close(self) -> None:
+        self.screen.forget()
+        self.page.close(verbose=False)
+
+
+def build(host: Host) -> App:
     gr.set_static_paths([EXAMPLES, PLOTLY_JS])
     cleaning = (_SWEEP_SECONDS, int(os.environ.get("STABLETTA_UPLOAD_SECONDS", LIFETIME_SECONDS)))
     with gr.Blocks(title="stabletta", analytics_enabled=False, delete_cache=cleaning, fill_width=True) as page:
-        visit = gr.State(Visit(), time_to_live=LIFETIME_SECONDS)
-        controls.html(part("masthead"))
-        with gr.Column(elem_id="page"):
-            sidebar = Sidebar(page, visit)
-            with gr.Tabs(elem_id="tabs"):
-                with gr.Tab("Classify", id="classify", elem_id="classify") as tab:
-                    classify.ClassifyTab(host).build(sidebar, tab)
-                with gr.Tab("Why votes disagree", id="why", elem_id="why") as tab:
-                    sidebar.serves(tab)
-                    disagreement.build()
-                with gr.Tab("Duo", id="duo", elem_id="duo") as tab:
-                    duo.build(host, sidebar, tab)
-                with gr.Tab("Adapt", id="adapt", elem_id="adapt") as tab:
-                    adapt.build(host, sidebar, tab)
-                with gr.Tab("Sequence", id="sequence", elem_id="sequence") as tab:
-                    sequence.build(host, sidebar, tab)
-                with gr.Tab("Evaluate", id="evaluate", elem_id="evaluate") as tab:
-                    evaluate.build(host, sidebar, tab)
-        api.build(host)
+        screen = Screen(host, {name: module.draw for name, (_, module) in _TABS.items()}, page.upload_file_set)
+        html(part("masthead"))
+        with gr.Tabs(elem_id="tabs"):
+            for name, (title, module) in _TABS.items():
+                with gr.Tab(title, id=name, elem_id=name) as tab:
+                    screen.form.tab = name
+                    module.build(screen.form, host)
+                in_browser(tab.select, f"() => {{ stabletta.choose({{tab: {name!r}}}); }}")
+        screen.connect()
+        api.build(page, host)
     page.queue(max_size=128)
     # Gradio polls its queue every millisecond, which takes an eighth of a core from the models.
     page._queue.sleep_when_free = 0.02
-    return page
+    return App(page, screen)
 
 
 def launch(
     host: Host, address: str | None = None, port: int | None = None, browser: bool = False, block: bool = True
-) -> gr.Blocks:
-    page = build(host)
-    fonts = ["Inter", "system-ui", "sans-serif"]
+) -> App:
+    app, fonts = build(host), ["Inter", "system-ui", "sans-serif"]
+    scripts = _static("screen.js", "charts.js", "files.js")
     try:
-        page.launch(
+        app.page.launch(
             server_name=address,
             server_port=port,
             inbrowser=browser,
             prevent_thread_lock=True,
             theme=gr.themes.Default(primary_hue="violet", neutral_hue="slate", font=fonts, font_mono=["monospace"]),
-            css=resources.files("stabletta.ui").joinpath("style.css").read_text(encoding="utf-8"),
-            max_file_size="100mb",
-            state_session_capacity=_MOST_VISITORS,
+            css=_static("style.css"),
+            head=f"<style>{_static('page.css')}</style><script>{scripts}</script>",
+            max_file_size=MOST_UPLOAD_MB * 10**6,
+            state_session_capacity=200,
             footer_links=["api", "settings"],
             ssr_mode=False,
+            # Gradio would fetch its own page, and give up if a busy machine takes over three seconds.
+            _frontend=False,
         )
     except OSError as error:
         raise StablettaError(f"Cannot listen there; try another --port. {first_line(error)}") from error
     if not ZERO_GPU:
-        threading.Thread(target=_warm_up, args=[host], daemon=True).start()
+        app.screen.reply({"visitor": "The opening screen is computed ahead of the first visitor."})
     if block:
-        page.block_thread()
-    return page
+        app.page.block_thread()
+        app.screen.forget()
+    return app
 
 
-def _warm_up(host: Host) -> None:
-    """Compile ahead of the first visitor. A model that cannot be had is reported to the visitor who asks for it."""
-    with suppress(StablettaError):
-        default = host.classifier(host.models[0])
-        for framing in Method("scales").framings(default):
-            default.engine(framing.size)
-        host.classifier(host.lightest).engine()
+def _static(*names: str) -> str:
+    return "\n".join((resources.files("stabletta.ui") / "static" / name).read_text(encoding="utf-8") for name in names)

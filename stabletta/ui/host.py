@@ -2,101 +2,170 @@
 
 import os
 import threading
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from itertools import pairwise
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from stabletta.choices import PRECISIONS, RESNET18, RESNET50, VIT
+from stabletta.core.choices import PRECISIONS, RESNET18, RESNET50, VIT
+from stabletta.core.devices import choose_device
+from stabletta.core.errors import StablettaError, require_choice
 from stabletta.data.conditions import Data
-from stabletta.duo.pair import Duo, Model, load_duo
-from stabletta.errors import require_choice
+from stabletta.inference.recipe import Recipe
 from stabletta.models.classifier import Classifier
-from stabletta.models.devices import choose_device
-from stabletta.models.hub import DownloadProgress, fetch
-from stabletta.models.loading import load
+from stabletta.models.duo import Duo, load_duo
+from stabletta.models.image_text import ImageTextClassifier
+from stabletta.models.loading import is_image_text, load
+from stabletta.models.model import Model
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+ZERO_GPU = os.environ.get("SPACES_ZERO_GPU", "").lower() in ("1", "t", "true")
+SIGLIP = "google/siglip-base-patch16-224"
+USUAL_NAMES = ("cat", "dog", "flower", "coffee", "wine", "mountain", "rocket", "building")
+"""For an image-text model, until the host or the visitor gives others."""
 
-ZERO_GPU = os.environ.get("SPACES_ZERO_GPU", "").lower() in ("1", "true")
-_TITLES = {RESNET50: "ResNet-50", RESNET18: "ResNet-18", VIT: "ViT-B/16"}
-_LOADED: dict[tuple[str, str, str], Classifier] = {}
-_LOCKS: dict[tuple[str, str, str], threading.Lock] = {}
+_TITLES = {RESNET50: "ResNet-50", RESNET18: "ResNet-18", VIT: "ViT-B/16", SIGLIP: "SigLIP"}
+_LOADED: dict[tuple[str, str], Any] = {}
+_LOCKS: dict[tuple[str, str], threading.Lock] = {}
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What a visitor has chosen to run."""
+
+    name: str
+    """A model's name or a pair's title."""
+    categories: tuple[str, ...] = ()
+    """The visitor's own, for an image-text model."""
 
 
 @dataclass(frozen=True)
 class Host:
-    models: tuple[str, ...] = (RESNET50, RESNET18, VIT)
+    models: tuple[str, ...] = (RESNET50, RESNET18, VIT, SIGLIP)
     """The first is the default. Visitors can name no other."""
     stream: Path | None = None
     """A labelled folder for the Adapt tab."""
-    device: str = "auto"
-    precision: str = "auto"
+    loading: Mapping[str, Any] = field(default_factory=dict)
+    """Arguments of `load`."""
+    recipe: Recipe | None = None
+    """Its models come first in `models`."""
 
     @classmethod
     def configured(
-        cls, models: Sequence[str] = (), stream: Path | None = None, device: str = "auto", precision: str = "auto"
+        cls,
+        models: Sequence[str] = (),
+        stream: Path | None = None,
+        loading: Mapping[str, Any] | None = None,
+        recipe: Path | None = None,
     ) -> "Host":
-        """A Space has no command line, so STABLETTA_MODELS and STABLETTA_STREAM can stand in."""
+        """A Space has no command line, so STABLETTA_MODELS, _STREAM and _RECIPE can stand in."""
         models = models or [name.strip() for name in os.environ.get("STABLETTA_MODELS", "").split(",") if name.strip()]
-        if stream is None and os.environ.get("STABLETTA_STREAM"):
-            stream = Path(os.environ["STABLETTA_STREAM"])
+        stream, recipe = stream or _path_in("STABLETTA_STREAM"), recipe or _path_in("STABLETTA_RECIPE")
         if stream is not None:
             Data(stream).dataset()
-        require_choice("precision", precision, PRECISIONS)
+        if (tuned := Recipe.load(recipe) if recipe else None) is not None:
+            models = [*models, *(member.name for member in tuned.members[len(models) :])]
+        host = cls(tuple(dict.fromkeys(models)) or cls.models, stream, loading or {}, tuned)
+        require_choice("precision", host.loading.get("precision", "auto"), PRECISIONS)
         if not ZERO_GPU:
-            choose_device(device)
-        return cls(tuple(models) or cls.models, stream, device, precision)
+            choose_device(host.loading.get("device", "auto"))
+            # A mistake in the flags is told to whoever can mend it, and not to the first visitor.
+            if models or host.loading.keys() & {"architecture", "labels"}:
+                host.classifier(Subject(host.models[0]))
+        return host
 
     @property
     def pairs(self) -> dict[str, tuple[str, str]]:
         """By title. A host's own models are paired in the order given, the large one first."""
         known = [pair for pair in ((VIT, RESNET50), (RESNET50, RESNET18)) if set(pair) <= set(self.models)]
-        pairs = known or list(zip(self.models, self.models[1:], strict=False))
-        return {" + ".join(map(title, pair)): pair for pair in pairs}
+        pairs = (self.recipe is None and known) or list(pairwise(self.models))
+        return {" + ".join(map(self.title, pair)): pair for pair in pairs}
 
     @property
     def lightest(self) -> str:
-        return RESNET18 if RESNET18 in self.models else self.models[0]
+        """For the tabs that run many images. A host's own model is the default everywhere."""
+        is_usual = self.models[0] in _TITLES and self.recipe is None
+        return RESNET18 if is_usual and RESNET18 in self.models else self.models[0]
 
     @property
-    def model_choices(self) -> list[tuple[str, str]]:
-        return [(title(name), name) for name in self.models]
+    def recipes_subject(self) -> Subject:
+        return Subject(next((title for title, pair in self.pairs.items() if pair == self._tuned), self.models[0]))
 
-    def classifier(self, name: str) -> Classifier:
-        require_choice("model", name, self.models)
-        key = (name, self.device, self.precision)
+    @property
+    def usual_names(self) -> Sequence[str]:
+        return self.recipe.class_names if self.recipe else self.loading.get("labels") or USUAL_NAMES
+
+    def title(self, name: str) -> str:
+        """A file's name, with its folder's if two would read the same."""
+        if name in _TITLES or name not in self.models:
+            return _TITLES.get(name, name)
+        namesakes = sum(Path(other).name == Path(name).name for other in self.models)
+        return "/".join(Path(name).parts[-min(namesakes, 2) :]) or name
+
+    def members(self, name: str) -> tuple[str, ...]:
+        members = self.pairs.get(name, (name,))
+        require_choice("model", members[0], self.models)
+        return members
+
+    def takes_names(self, name: str) -> bool:
+        """In a duo, an ordinary model's classes hold for both."""
+        return all(map(_is_image_text, self.members(name)))
+
+    def model(self, subject: Subject) -> Model:
+        return self.duo(subject) if subject.name in self.pairs else self.classifier(subject)
+
+    def classifier(self, subject: Subject) -> Classifier:
+        require_choice("model", subject.name, self.models)
+        if subject.name in self._tuned:
+            loaded = self._recipes_model().members[self._tuned.index(subject.name)]
+        else:
+            loaded = self._once(subject.name, lambda how: load(subject.name, default_labels=self.usual_names, **how))
+        is_named_anew = subject.categories and isinstance(loaded, ImageTextClassifier)
+        return _with_labels(loaded, subject.categories) if is_named_anew else loaded
+
+    def duo(self, subject: Subject) -> Duo:
+        if (members := self.members(subject.name)) == self._tuned and not subject.categories:
+            return self._recipes_model()
+        ordinary = (self.classifier(Subject(name)).labels.names for name in members if not _is_image_text(name))
+        categories = next(ordinary, subject.categories)
+        large, small = (self.classifier(Subject(name, categories)) for name in members)
+        return load_duo(large, small)
+
+    @property
+    def _tuned(self) -> tuple[str, ...]:
+        return self.models[: len(self.recipe.members)] if self.recipe else ()
+
+    def _recipes_model(self) -> Any:
+        recipe = self.recipe
+        assert recipe is not None
+        # Where the recipe's own place is gone, its message says what to do.
+        moved = [None if name == own.name else name for name, own in zip(self._tuned, recipe.members, strict=True)]
+        return self._once(repr((moved, recipe.members, recipe.temperatures)), lambda how: recipe.model(*moved, **how))
+
+    def _once(self, name: str, loader: Callable[[dict[str, Any]], Any]) -> Any:
+        key = name, repr(self.loading)
         with _LOCKS.setdefault(key, threading.Lock()):
             if key not in _LOADED:
                 # A ZeroGPU worker may live for one call, too short for tuning to pay.
-                engine = {"backend": "eager"} if ZERO_GPU else {"precision": self.precision}
-                _LOADED[key] = load(name, device=self.device, **engine)  # type: ignore[arg-type]
+                engine = {"backend": "eager", "precision": "auto"} if ZERO_GPU else {}
+                _LOADED[key] = loader({**self.loading, **engine})
             return _LOADED[key]
 
-    def duo(self, pair: str) -> Duo:
-        require_choice("pair", pair, self.pairs)
-        return load_duo(*map(self.classifier, self.pairs[pair]))  # type: ignore[arg-type]
 
-    def model(self, subject: str) -> Model:
-        """By a model's name or a pair's title."""
-        return self.duo(subject) if subject in self.pairs else self.classifier(subject)
-
-    def download(self, name: str, progress: DownloadProgress) -> None:
-        """Ahead of the model work, so that a visitor sees progress and no GPU time is spent on it."""
-        for model in self.pairs.get(name, [name]):
-            require_choice("model", model, self.models)
-            if not model.startswith("torchvision/") and not Path(model).expanduser().exists():
-                fetch(model, progress)
+def _path_in(variable: str) -> Path | None:
+    return Path(os.environ[variable]) if os.environ.get(variable) else None
 
 
-def title(model: str) -> str:
-    return _TITLES.get(model, Path(model).name)
+@lru_cache(maxsize=16)
+def _with_labels(classifier: ImageTextClassifier, names: tuple[str, ...]) -> Classifier:
+    return classifier.with_labels(names)
 
 
-def on_gpu(seconds: int) -> Callable[[Function], Function]:
-    """On ZeroGPU, only such a function gets a GPU, and only such functions touch models."""
-    if not ZERO_GPU:
-        return lambda function: function
-    import spaces
-
-    return spaces.GPU(duration=seconds)
+@cache
+def _is_image_text(name: str) -> bool:
+    """A model that cannot be had is reported when it is run."""
+    try:
+        return name == SIGLIP if name in _TITLES else is_image_text(name)
+    except StablettaError:
+        return False

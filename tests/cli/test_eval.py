@@ -7,7 +7,7 @@ import torch
 from PIL import ExifTags, Image
 
 import stabletta
-from stabletta.corruptions.catalogue import ALEXNET_ERROR
+from stabletta.imaging.corruptions.catalogue import ALEXNET_ERROR
 
 METRICS = ("top1", "top5", "nll", "ece")
 
@@ -24,7 +24,12 @@ def assert_same_answers(predictions, answers):
 def test_the_summary_keeps_its_contract(cli, tiny, tiny_cnn, class_folders, tmp_path):
     result = cli("eval", class_folders, "--out", tmp_path, *tiny, "-n", 4, "--limit", 500)
     summary = json.loads((tmp_path / "summary.json").read_text())
-    plain, stable = summary["runs"]
+    plain, stable, auto = summary["runs"]
+    assert (auto["method"], auto["chain"], auto["passes"]) == (
+        "auto",
+        "four-views",
+        4,
+    ) and "auto, four-views" in result.out
     assert summary["format"] == 1 and summary["warnings"] == [] and summary["versions"]["torch"]
     for run, method in ((plain, "plain"), (stable, "stable")):
         expected = {"model": tiny_cnn.name, "method": method, "order": "shuffled", "corruption": "clean"}
@@ -52,7 +57,9 @@ def test_each_method_answers_as_it_does_in_the_library(evaluate, tiny_cnn, class
 
 
 def test_a_table_of_n_k_and_votes_costs_one_run(evaluate, forwards):
-    grid = evaluate("-n", "2,4,8", "-k", "1,6", "--vote", "nss,logit,hard,soft", "--partner", "batch")["runs"]
+    grid = evaluate(
+        "--method", "stable", "-n", "2,4,8", "-k", "1,6", "--vote", "nss,logit,hard,soft", "--partner", "batch"
+    )["runs"]
     # Loading, warming up and counting operations pass single images.
     assert sum(size for size in forwards if size > 1) == 72 * (1 + 8)
     assert len(grid) == 1 + 3 * 5 and all(run["passes"] == run["n"] for run in grid[1:])
@@ -63,7 +70,8 @@ def test_a_table_of_n_k_and_votes_costs_one_run(evaluate, forwards):
 
 
 def test_sorted_order_leaks_labels_and_the_run_says_so(evaluate):
-    summary = evaluate("-n", 4, "--partner", "batch,reference", "--order", "sorted,shuffled", "--batch-size", 12)
+    options = ["--partner", "batch,reference", "--order", "sorted,shuffled", "--batch-size", 12]
+    summary = evaluate("--method", "stable", "-n", 4, *options)
     runs = {(run["order"], run.get("partner")): run for run in summary["runs"]}
     assert runs["sorted", "batch"]["leakage"] == {"same_label": 1, "chance": 11 / 71, "above_chance": True}
     assert not runs["shuffled", "batch"]["leakage"]["above_chance"] and not runs["sorted", "reference"]["leakage"]
@@ -79,6 +87,14 @@ def test_a_span_is_the_librarys_lookahead(evaluate, tiny_cnn, class_folders, tmp
     predictions = rows(tmp_path / "out" / run["predictions"])
     files = [class_folders / row["file"] for row in predictions]
     assert_same_answers(predictions, stabletta.predict(files, tiny_cnn, "coherent", lookahead=lookahead))
+
+
+def test_the_protocols_flags_take_lists_and_the_output_opens_with_the_conclusion(cli, tiny, class_folders, tmp_path):
+    options = "--method tent --reset corruption,continual --rate 0.01,1e-3 --batch-size 4,8 --limit 8 --workers 0"
+    options += " --corruption contrast,pixelate --mix-corruptions"
+    out = cli("eval", class_folders, "--out", tmp_path, *tiny, *options.split()).out
+    assert out.startswith("Keep plain (batches of 4)") and "corruptions mixed in one stream" in out
+    assert len(re.findall("^tent, rate=0.001, continual", out, re.M)) == 4
 
 
 def test_coherent_helps_within_sorted_batches(evaluate):
@@ -210,7 +226,7 @@ def test_a_model_that_cannot_be_had_is_reported_and_the_rest_go_on(cli, tiny, ti
     result = cli("eval", class_folders, "--out", tmp_path / "out", *tiny, "--model", models, "-n", 1, status=1)
     summary = json.loads((tmp_path / "out" / "summary.json").read_text())
     assert [entry["model"] for entry in summary["skipped"]] == ["torchvision/alexnet"]
-    assert len(summary["runs"]) == 2 and "Skipped torchvision/alexnet" in result.err
+    assert len(summary["runs"]) == 3 and "Skipped torchvision/alexnet" in result.err
 
 
 @pytest.mark.parametrize(
@@ -218,6 +234,8 @@ def test_a_model_that_cannot_be_had_is_reported_and_the_rest_go_on(cli, tiny, ti
     [
         ("--method stabel", "Did you mean 'stable'"),
         ("--method duo", "--small"),
+        ("--method scales+stable", "at most one"),
+        ("--size big", "--size"),
         ("--fit mixed", "--small"),
         ("--temperatures 1,1", "--small"),
         ("-n many", "'many'"),
@@ -228,7 +246,7 @@ def test_a_model_that_cannot_be_had_is_reported_and_the_rest_go_on(cli, tiny, ti
         ("--weights 0.7", "ranges like"),
         ("--order random", "Unknown order"),
         ("--order groups", "folder per burst"),
-        ("--span window", "Unknown span"),
+        ("--method coherent --span window", "Unknown span"),
         ("--batch-size 0", "batch size"),
         ("--severity 3", "needs a corruption"),
         ("--corruption fog --severity 6", "severity must be"),
@@ -243,6 +261,9 @@ def test_a_model_that_cannot_be_had_is_reported_and_the_rest_go_on(cli, tiny, ti
         ("--method tent --mode both", "Unknown mode"),
         ("--method tent --rate -1", "learning rate"),
         ("--guard maybe", "maybe"),
+        ("--reset continual,never", "Unknown reset"),
+        ("--rate fast", "'fast'"),
+        ("--mix-corruptions", "two or more corruptions"),
     ],
 )
 def test_a_mistake_gets_one_line_and_leaves_no_folder(evaluate, tmp_path, options, cause):
@@ -266,3 +287,32 @@ def test_members_adapt_alone_as_they_would_without_a_duo(evaluate, tiny_vit_fold
     large = evaluate(*options, "--rate", 0.01, out="large")["runs"][-1]
     assert list(together) == ["duo", "model", "small"] and together["small"]["tent"]["rate"] == 0.03
     assert (together["model"]["nll"], together["model"]["vs_batch_stats"]) == (large["nll"], large["vs_batch_stats"])
+
+
+def test_the_modes_of_a_duo_are_one_run_on_one_model(evaluate):
+    assert [run["method"] for run in evaluate("--method", "tent", "--mode", "all")["runs"]] == [
+        "plain",
+        "batch-stats",
+        "tent",
+    ]
+
+
+def test_a_chain_runs_beside_the_same_chain_on_its_control(evaluate):
+    runs = evaluate("--method", "centre+tent+tta(n=2,views=flip),neighbours", "--limit", 32)["runs"]
+    assert [run["method"] for run in runs] == [
+        "plain",
+        "batch-stats+tta+centre",
+        "centre+tent+tta(n=2,views=flip)",
+        "neighbours",
+    ]
+    assert runs[2]["vs_batch_stats"]["difference"] == pytest.approx(runs[2]["top1"] - runs[1]["top1"])
+
+
+def test_python_gives_what_the_shell_gives_for_a_users_module(evaluate, tiny_cnn, class_folders):
+    loading = {"labels": tiny_cnn.labels.names, "backend": "eager", "device": "cpu"}
+    result = stabletta.evaluate(
+        class_folders, tiny_cnn.network.model, ["plain", "scales+centre"], loading=loading, workers=0
+    )
+    for ours, theirs in zip(result.runs, evaluate("--method", "scales+centre")["runs"], strict=True):
+        assert ours.keys() == theirs.keys() and figures(ours) == figures(theirs)
+    assert "scales+centre" in repr(result) and "scales+centre" in result.report()

@@ -181,19 +181,18 @@ def test_a_state_is_saved_reused_and_continued(predict, tiny_vit_folder, paint, 
     assert "state" in predict(photos, "--state", first, "--model", tiny_vit_folder, status=1).error
 
 
-def test_a_run_that_reads_nothing_overwrites_nothing(predict, tmp_path):
-    for name in ("state.safetensors", "a.csv", "b.csv"):
-        (tmp_path / name).write_text("kept")
-    outputs = [
-        "--save-state",
-        tmp_path / "state.safetensors",
-        "--out",
-        tmp_path / "a.csv",
-        "--segments",
-        tmp_path / "b.csv",
-    ]
+def test_a_run_that_reads_nothing_overwrites_nothing(predict, class_folders, tmp_path):
+    outputs = ["--save-state", tmp_path / "state", "--out", tmp_path / "a.csv", "--segments", tmp_path / "b.csv"]
+    predict(class_folders / "red", *outputs)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     assert "absent.png" in predict(tmp_path / "absent.png", *outputs, status=1).error
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["kept"] * 3
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_method_that_uses_the_whole_set_takes_every_folder_together(predict, tiny_cnn, class_folders):
+    records = predict(class_folders / "red", class_folders / "teal", "--method", "scales+centre", "--json").records
+    answers = stabletta.predict([record["file"] for record in records], tiny_cnn, "scales+centre")
+    assert [record["top5"] for record in records] == [answer.top() for answer in answers] and len(records) == 24
 
 
 def test_a_duo(predict, tiny_vit_folder, class_folders):
@@ -205,11 +204,12 @@ def test_a_duo(predict, tiny_vit_folder, class_folders):
     ("options", "cause", "status"),
     [
         ("--method duo", "--small", 1),
-        ("--out a.xlsx", ".csv, .json or .jsonl", 1),
+        ("--out a.doc", ".jsonl", 1),
+        ("--method plain --lookahead 2", "lookahead goes with", 1),
         ("--sort size", "Unknown sort", 1),
         ("--groups absent.csv", "absent.csv", 1),
         ("--state absent.safetensors", "absent.safetensors", 1),
-        ("--save-state a --method plain", "--method tent", 1),
+        ("--save-state absent/a --method plain", "--method tent", 1),
         ("--model someone/absent", "check the name", 1),
         ("-n 5000", "1 to 1024", 1),
         ("--fps 0", "--fps", 2),

@@ -13,8 +13,8 @@ from functools import partial
 
 import pytest
 
+from stabletta.core.processes import Processes
 from stabletta.evaluation.folder import ResultFolder
-from stabletta.evaluation.processes import Processes
 
 MIXING = ["--method", "stable,coherent", "-n", 2, "--partner", "batch"]
 LEARNING = ["--method", "tent", "--eta", "on,off", "--guard", "on,off", "--rate", 0.01]
@@ -98,14 +98,34 @@ def test_tent_starts_afresh_on_each_corruption_unless_continual(evaluate):
 
 
 @pytest.mark.parametrize("options", [MIXING, LEARNING])
-def test_a_damaged_chunk_is_named_and_computed_again_once_deleted(evaluate, data, tmp_path, options):
+@pytest.mark.parametrize("kept", [4, -4])
+def test_a_damaged_chunk_is_computed_again(evaluate, data, tmp_path, options, kept):
     evaluate(*options, data=data)
     before, chunk = results(tmp_path / "out"), list(chunks(tmp_path / "out"))[1]
-    chunk.write_bytes(b"junk")
-    assert "delete it" in evaluate(*options, data=data, status=1)
-    chunk.unlink()
+    chunk.write_bytes(chunk.read_bytes()[:kept] + b"junk")
     evaluate(*options, data=data)
     assert results(tmp_path / "out") == before
+
+
+@pytest.mark.parametrize("options", [MIXING, [*LEARNING[:2], "--corruption", "clean,contrast", "--reset", "continual"]])
+def test_a_repaired_image_is_scored(evaluate, class_folders, tmp_path, options):
+    photo = shutil.copytree(class_folders, data := tmp_path / "data") / "red" / "red3.png"
+    content = photo.read_bytes()
+    photo.write_bytes(b"junk")
+    assert evaluate(*options, data=data)["runs"][0]["images"] == 71
+    photo.write_bytes(content)
+    assert evaluate(*options, data=data)["unreadable"] == []
+    evaluate(*options, data=data, out="whole")
+    assert results(tmp_path / "out") == results(tmp_path / "whole")
+
+
+def test_each_chunk_keeps_the_engine_that_computed_it(evaluate, tmp_path):
+    def engine(backend):
+        return evaluate("--method", "plain", "--backend", backend)["runs"][0]["engine"]
+
+    assert engine("eager") == engine("torch") == "eager-fp32"
+    list(chunks(tmp_path / "out"))[1].unlink()
+    assert engine("torch") == "eager-fp32 + torch-cpu-fp32"
 
 
 def test_ctrl_c_says_how_to_go_on(cli, tiny, class_folders, tmp_path, monkeypatch):
@@ -169,7 +189,7 @@ def test_each_chain_of_tent_states_stays_in_one_process(
         reset,
     ]
     evaluate(*options, out="one")
-    monkeypatch.setattr(Processes, "wait_for_all", lambda _: None)
+    monkeypatch.setattr(Processes, "wait_for_all", lambda _, failure=None: failure)
     for rank, finished in ((1, 2), (0, 4)):
         monkeypatch.setattr("stabletta.evaluation.evaluate.joined", partial(nullcontext, Processes(rank, 2)))
         cli("eval", class_folders, "--out", tmp_path / "out", *tiny, "--workers", 0, *options)
@@ -180,7 +200,7 @@ def test_each_chain_of_tent_states_stays_in_one_process(
 def test_two_processes_agree_with_one_and_resume_its_work(evaluate, tiny, data, tmp_path):
     options = [*MIXING, "--order", "shuffled,sorted"]
     evaluate(*options, data=data, out="one")
-    shutil.copytree(tmp_path / "one" / "work", tmp_path / "out" / "work")
+    shutil.copytree(tmp_path / "one", tmp_path / "out")
     for chunk in list(chunks(tmp_path / "out"))[1:]:
         chunk.unlink()
     with socket.create_server(("127.0.0.1", 0)) as free:
@@ -191,7 +211,7 @@ def test_two_processes_agree_with_one_and_resume_its_work(evaluate, tiny, data, 
     done = subprocess.run(
         [sys.executable, *map(str, command)], capture_output=True, text=True, env=loopback, timeout=300
     )
-    assert done.returncode == 0 and done.stdout.count("order sorted") == 1, done.stderr
+    assert done.returncode == 0 and done.stdout.count("(order sorted)") == 1, done.stderr
 
     def assert_agreement(processes):
         ours, theirs = (json.loads((tmp_path / name / "summary.json").read_text()) for name in ("out", "one"))

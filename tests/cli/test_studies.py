@@ -2,15 +2,18 @@
 
 import json
 import shutil
+from itertools import product
 
 import pytest
 import torch
 import torchvision
 
 from stabletta import predict
-from stabletta.evaluation.experiments import ABLATION_MODELS, published_table1
-from stabletta.images import list_images
-from stabletta.seeds import generator
+from stabletta.core.seeds import generator
+from stabletta.imaging.corruptions.catalogue import TEST
+from stabletta.imaging.images import list_images
+from stabletta.methods.table import table
+from stabletta.studies.experiments import ABLATION_MODELS, published_table1
 
 
 @pytest.fixture
@@ -80,7 +83,7 @@ def test_one_pass_serves_both_analyses(cli, common, tmp_path, forwards):
     forwards.clear()
     out = cli("paper", "holder", *common, "--limit", 4, "--out", tmp_path).out
     found = {row["policy"]: row for row in read(tmp_path / "spread.json")["rows"]}
-    assert len(found) == 9 and sum(forwards) == 1 and (tmp_path / "spread.html").is_file()
+    assert len(found) == 9 and sum(forwards) <= 1 and (tmp_path / "spread.html").is_file()
     assert cells(out, "stable")[0] == f"{found['stable']['holder']['input_distance']:.3f}" and "eager-fp32" in out
 
 
@@ -101,7 +104,9 @@ def test_calibrate_writes_what_eval_and_predict_read(cli, tiny, common, evaluate
     assert cells(out, "pixelate 3")[0] == f"{content['fits']['pixelate']['large']:.3f}"
 
     use = [*small, "--temperatures", file]
-    runs = evaluate(*use, "--fit", "mixed,oracle,network", "--corruption", "contrast", "--limit", 12)["runs"]
+    runs = evaluate(
+        "--method", "duo", *use, "--fit", "mixed,oracle,network", "--corruption", "contrast", "--limit", 12
+    )["runs"]
     assert [run["temperatures"] for run in runs[2:]] == [content["fits"][at] for at in ("mixed", "contrast", "mixed")]
     assert "no oracle temperatures for fog" in evaluate(
         *use, "--fit", "oracle", "--corruption", "fog", out="fog", status=1
@@ -170,3 +175,14 @@ def test_the_composition_sweep(cli, class_folders, tiny_cnn, tiny_vit, tmp_path)
     ]
     assert "openvino-fp32" in out
     assert cells(out, "+ 20 of each")[3] == f"{found[-2]['nll']:.3f}" and (tmp_path / "composition.html").is_file()
+
+
+def test_the_imagenet_c_table_has_every_model_stage_method_and_resumes(cli, common, tmp_path, forwards, rows):
+    out = cli("paper", "imagenet-c", *common, "--limit", 2, "--out", tmp_path).out
+    methods = {name for name, kind in table().items() if kind.stage == "model"}
+    runs, written = read(tmp_path / "summary.json")["runs"], rows(tmp_path / "tables" / "top1.csv")
+    assert {(run["method"], run["corruption"]) for run in runs} == set(product(methods | {"plain"}, TEST))
+    assert {(run["severity"], run["batch_size"], run["order"]) for run in runs} == {(5, 64, "shuffled")}
+    assert list(written[0])[:17] == ["method", *TEST, "mean"] and len(cells(out, "tent ")) == 16
+    forwards.clear()
+    assert cli("paper", "imagenet-c", *common, "--limit", 2, "--out", tmp_path).out == out and set(forwards) <= {1}

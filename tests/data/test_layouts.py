@@ -1,9 +1,13 @@
+import gc
 import io
 import json
 import shutil
+import struct
 import tarfile
+import tracemalloc
 import zipfile
 
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -11,12 +15,14 @@ import torch
 from PIL import Image
 
 from stabletta import StablettaError, StablettaWarning
-from stabletta.data.conditions import CLEAN, Condition, Data
+from stabletta.core.labels import imagenet_labels
+from stabletta.data.conditions import Data
 from stabletta.data.loader import Loader, Request
-from stabletta.framing import Framing
-from stabletta.models.labels import imagenet_labels
+from stabletta.imaging.conditions import CLEAN, Condition
+from stabletta.imaging.framing import Framing
 
 WNIDS = {0: "n01440764", 217: "n02102040", 701: "n03888257"}
+TAR_MODES = {".tar": "w", ".gz": "w:gz", ".tgz": "w:gz", ".bz2": "w:bz2", ".xz": "w:xz"}
 CLUTTER = [".DS_Store", "README.md", "n01440764/._0.png", "n01440764/Thumbs.db", "__MACOSX/n01440764/0.png"]
 
 
@@ -32,8 +38,8 @@ def by_wnid(prefix=""):
 
 def write(path, files):
     path.parent.mkdir(parents=True, exist_ok=True)
-    if path.suffix == ".tar":
-        with tarfile.open(path, "w") as archive:
+    if path.suffix in TAR_MODES:
+        with tarfile.open(path, TAR_MODES[path.suffix]) as archive:
             for name, content in files.items():
                 member = tarfile.TarInfo(name)
                 member.size = len(content)
@@ -66,7 +72,7 @@ def classes(path, table=None, condition=CLEAN):
     return sorted(shown)
 
 
-@pytest.mark.parametrize("name", ["folder", "a.zip", "a.tar"])
+@pytest.mark.parametrize("name", ["folder", "a.zip", "a.tar", "a.tar.gz", "a.tgz", "a.tar.bz2", "a.tar.xz"])
 @pytest.mark.parametrize("prefix", ["", "./imagenette/val/"])
 def test_a_subset_of_wnids_keeps_imagenets_indices(tmp_path, name, prefix):
     path = write(tmp_path / name, by_wnid(prefix) | {prefix + name: b"junk" for name in CLUTTER})
@@ -148,12 +154,12 @@ def test_an_archive_that_is_cut_short_is_named(tmp_path, name):
         Data(path)
 
 
-@pytest.mark.parametrize(("name", "workers"), [("folder", 0), ("a.zip", 2), ("a.tar", 2)])
+@pytest.mark.parametrize(("name", "workers"), [("folder", 0), ("a.zip", 2), ("a.tar", 2), ("a.tgz", 2)])
 def test_an_unreadable_image_is_listed_and_never_replaced(tmp_path, name, workers):
     files = by_wnid() | {"n01440764/1.png": b"", "n02102040/0.png": b"junk"}
     framing = Framing((4, 4), 4)
     loader = Loader(Data(write(tmp_path / name, files)).dataset(), [framing])
-    first, second, third = loader.deliver(map(Request, [[1], [2, 3, 4], [5, 0]]), torch.device("cpu"), workers)
+    first, second, third = loader.load(map(Request, [[1], [2, 3, 4], [5, 0]]), torch.device("cpu"), workers)
     assert first.batch is None and first.failures == [{"file": "n01440764/1.png", "cause": "the file is empty"}]
     assert (second.indices, third.indices) == ([3, 4], [5, 0])
     assert second.batch.crops[framing][:, 1, 0, 0].tolist() == [217, 701 % 256]
@@ -177,3 +183,208 @@ def test_a_part_of_a_tree_knows_its_conditions(tmp_path):
     assert Data(tmp_path / "fog" / "2").conditions() == [Condition("fog", 2)]
     assert len(Data(tmp_path / "fog").conditions()) == 2
     assert Data(shutil.copytree(tmp_path / "fog" / "2", tmp_path / "clean")).conditions() == [CLEAN]
+
+
+CONTAINERS = ["folder", "a.zip", "a.tar", "a.tgz"]
+
+
+def workbook(rows):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    book.save(file := io.BytesIO())
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("name", CONTAINERS)
+def test_tiny_imagenet_names_its_splits_and_labels_its_validation_images(tmp_path, name):
+    files = {f"tiny/val/images/val_{at}.JPEG": png(index) for at, index in enumerate(WNIDS)}
+    table = "".join(f"val_{at}.JPEG\t{wnid}\t{at}\t3\t60\t63\n" for at, wnid in enumerate(WNIDS.values()))
+    files |= {"tiny/val/val_annotations.txt": table.encode(), "tiny/test/images/test_0.JPEG": png(1)}
+    path = write(tmp_path / name, files | {"tiny/train/n01443537/images/a.JPEG": png(1)})
+    with pytest.raises(StablettaError, match=r"splits: tiny/test, tiny/train, tiny/val\. .*/tiny/val\.$"):
+        classes(path)
+    assert classes(path / "tiny/val") == classes(path / "tiny/val", path / "tiny/val/val_annotations.txt") == [*WNIDS]
+    with pytest.raises(StablettaError, match="no data at"):
+        classes(path / "tiny/valid")
+
+
+@pytest.mark.parametrize(
+    "splits", [("train", "val"), ("Training", "Test"), ("seg_train", "seg_test"), ("val2017", "test")]
+)
+@pytest.mark.parametrize("name", ["folder", "a.zip"])
+def test_splits_are_never_scored_together(tmp_path, name, splits):
+    files = {f"{splits[0]}/tench/a.png": png(0), f"{splits[1]}/goldfish/b.png": png(1)}
+    path = write(tmp_path / name, files)
+    (both := tmp_path / "both.csv").write_text("a.png,0\nb.png,1")
+    for table in (None, both):
+        with pytest.raises(StablettaError, match=f"several splits: {', '.join(sorted(splits))}"):
+            classes(path, table)
+    assert (classes(path / splits[0]), classes(path / splits[1])) == ([0], [1])
+
+
+def test_classes_that_only_sound_like_splits(tmp_path):
+    names = ["bullet_train", "festival", "test_tube", "train"]
+    assert Data(write(tmp_path, {f"{name}/a.png": png(0) for name in names})).class_names() == names
+
+
+@pytest.mark.parametrize(
+    ("shards", "splits"),
+    [
+        (["en/test-00000-of-00001", "fr/test-00000-of-00001"], ["en/test", "fr/test"]),
+        (["c10/test/0000", "c100/test/0000"], ["c10/test", "c100/test"]),
+        (["clean/0", "noisy/0"], ["clean", "noisy"]),
+        (["data/extra-00000-of-00001", "data/train-00000-of-00001"], ["data/extra", "data/train"]),
+        (["holdout", "train"], ["holdout", "train"]),
+    ],
+)
+def test_configs_and_unusual_splits_are_named_and_can_be_picked(tmp_path, shards, splits):
+    for index, shard in enumerate(shards, 1):
+        parquet(tmp_path / f"{shard}.parquet", [index])
+    with pytest.raises(StablettaError, match=f"several splits: {', '.join(splits)}. To pick one"):
+        classes(tmp_path)
+    assert [classes(tmp_path / split) for split in splits] == [[1], [2]]
+
+
+def test_a_column_of_splits_is_noticed(tmp_path):
+    write(tmp_path / "flat", {"a.png": png(0), "b.png": png(1), "labels.csv": b"file,label,Split\na,0,train\nb,1,val"})
+    columns = {"image": [png(0), png(1)], "label": [0, 1], "split": ["train", "val"]}
+    pq.write_table(pa.table(columns), tmp_path / "a.parquet")
+    for name in ("flat", "a.parquet"):
+        with pytest.raises(StablettaError, match="several splits: train, val"):
+            classes(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", CONTAINERS)
+@pytest.mark.parametrize("prefix", ["", "set/"])
+@pytest.mark.parametrize("table", ["labels.csv", "Labels.xlsx"])
+def test_a_table_inside_an_archive_works_as_when_unpacked(tmp_path, name, prefix, table):
+    content = (
+        b"file,label\nb.png,5\na.png,tench" if table == "labels.csv" else workbook([["b.png", 5], ["a.png", "tench"]])
+    )
+    files = {"images/a.png": png(0), "images/b.png": png(5), table: content, f"._{table}": b"junk"}
+    assert classes(write(tmp_path / name, {prefix + name: content for name, content in files.items()})) == [0, 5]
+
+
+@pytest.mark.parametrize("name", CONTAINERS)
+def test_a_table_with_a_name_of_its_own_is_suggested_but_not_assumed(tmp_path, name):
+    path = write(tmp_path / name, {"a.png": png(7), "truth.csv": b"file,label\na.png,7"})
+    with pytest.raises(StablettaError, match=rf"--labels FILE, such as .*{name}/truth\.csv"):
+        classes(path)
+    assert classes(path, path / "truth.csv") == [7]
+
+
+@pytest.mark.parametrize("place", ["classnames.txt", "test/classnames.txt", "inside"])
+def test_webdataset_numbers_stand_for_its_own_class_names(tmp_path, place):
+    listed = {"classnames.txt" if place == "inside" else place: b"\xef\xbb\xbfparachute\r\ntench\r\n"}
+    shard = {"a.png": png(0), "a.cls": b"1", "b.png": png(701), "b.cls": b"0"}
+    write(tmp_path / "test" / "0.tar", shard | (listed if place == "inside" else {}))
+    write(tmp_path, {} if place == "inside" else listed)
+    assert classes(tmp_path) == classes(tmp_path / "test") == classes(tmp_path / "test" / "0.tar") == [0, 701]
+    assert Data(tmp_path).class_names() == ["parachute", "tench"]
+    write(tmp_path / "test" / "1.tar", {"c.png": png(0), "c.cls": b"2"})
+    with pytest.raises(StablettaError, match=r"class number 2, but .*classnames\.txt has no line"):
+        classes(tmp_path)
+
+
+def test_a_reworded_list_of_imagenets_classes_keeps_its_indices(tmp_path):
+    names = [name if index % 3 else f"kind of {name}" for index, name in enumerate(imagenet_labels().names)]
+    write(tmp_path, {"classnames.txt": "\n".join(names).encode()})
+    assert classes(write(tmp_path / "0.tar", {"a.png": png(3), "a.cls": b"3", "b.png": png(517), "b.cls": b"517"})) == [
+        3,
+        517,
+    ]
+
+
+@pytest.mark.parametrize("strays", [["preview.png"], ["preview.png", "assets/logo.png"]])
+@pytest.mark.parametrize("kind", ["tar", "parquet"])
+def test_shards_win_over_a_stray_picture(tmp_path, kind, strays):
+    if kind == "tar":
+        write(tmp_path / "0.tar", by_wnid())
+    else:
+        parquet(tmp_path / "data" / "0.parquet", sorted([*WNIDS] * 2))
+    with pytest.warns(StablettaWarning, match=r"beside the shards are left out: .*preview\.png"):
+        assert classes(write(tmp_path, dict.fromkeys(strays, png(9)))) == sorted([*WNIDS] * 2)
+
+
+def test_class_folders_win_over_the_archive_that_they_came_in(tmp_path):
+    write(tmp_path / "download.tgz", by_wnid())
+    assert Data(write(tmp_path, by_wnid())).dataset().store.kind == "folder"
+
+
+@pytest.mark.parametrize("form", ["struct", "text", "absolute", "mixed"])
+def test_parquet_of_paths_reads_the_files(tmp_path, form):
+    write(tmp_path, {"images/x/a.png": png(3), "images/y/b.png": png(4)})
+    paths = [
+        str(tmp_path / name) if form == "absolute" else name for name in ("images/x/a.png", "images/y/b.png", "c.png")
+    ]
+    embedded = [None, None, png(5) if form == "mixed" else None]
+    cells = [{"bytes": content, "path": path} for content, path in zip(embedded, paths, strict=True)]
+    column = (
+        pa.array(cells, pa.struct({"bytes": pa.binary(), "path": pa.string()}))
+        if form in ("struct", "mixed")
+        else paths
+    )
+    (tmp_path / "data").mkdir()
+    pq.write_table(
+        pa.table({"id": ["p", "q", "r"], "image": column, "label": [3, 4, 5]}), tmp_path / "data" / "0.parquet"
+    )
+    pictures = Data(tmp_path).dataset().images(range(3))
+    assert [image.getpixel((0, 0))[1] for image in pictures] == ([3, 4, 5] if form == "mixed" else [3, 4])
+    assert [failure["cause"] for failure in pictures.failures] == ["No such file or directory"] * (form != "mixed")
+
+
+def test_every_unknown_class_is_named_at_once(tmp_path):
+    names = ["crane", "dragon", "griffin", "phoenix", "unicorn"]
+    with pytest.raises(
+        StablettaError, match=f"5 class names .*: {', '.join(map(repr, names))}\\. .*'crane' is ambiguous"
+    ):
+        classes(write(tmp_path, {f"{name}/a.png": png(0) for name in ["tench", *names]}))
+
+
+@pytest.mark.parametrize("prefix", ["", "val/"])
+def test_loose_images_are_named(tmp_path, prefix):
+    write(tmp_path, by_wnid(prefix) | {"cover.png": png(1), f"{prefix}loose.png": png(1)})
+    with pytest.warns(StablettaWarning, match=rf"2 images have no label .*: cover\.png, {prefix}loose\.png"):
+        assert classes(tmp_path) == sorted([*WNIDS] * 2)
+
+
+def patch_zip(path, offset, layout, value):
+    """Change a field of the last member's entry in the directory."""
+    data = bytearray(path.read_bytes())
+    struct.pack_into(layout, data, data.rindex(b"PK\x01\x02") + offset, value)
+    path.write_bytes(data)
+    return path
+
+
+@pytest.mark.parametrize("name", ["a.zip", "a.tar", "a.tgz", "understated.zip"])
+def test_a_huge_member_is_refused_without_being_read(tmp_path, monkeypatch, name):
+    for module in ("stores", "tars"):
+        monkeypatch.setattr(f"stabletta.data.{module}.MAX_MEMBER_BYTES", 1_000_000)
+    path = write(tmp_path / name, {"tench/a.png": png(0), "goldfish/huge.png": bytes(20_000_000)})
+    if name == "understated.zip":
+        patch_zip(path, 24, "<I", 1000)
+    tracemalloc.start()
+    pictures = Data(path).dataset().images([0, 1])
+    count, peak = len(list(pictures)), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert count == 1 and peak < 5_000_000
+    assert ("CRC" if name == "understated.zip" else "unpacks to 20 MB, and the limit") in pictures.failures[0]["cause"]
+
+
+def test_deflate64_gets_one_line_with_what_to_do(tmp_path):
+    with pytest.raises(StablettaError, match=r"a\.zip is compressed with Deflate64.*Unzip it"):
+        Data(patch_zip(write(tmp_path / "a.zip", by_wnid()), 10, "<H", 9))
+
+
+def test_a_compressed_tar_leaves_no_temporary_file_even_if_it_is_cut_short(tmp_path, monkeypatch):
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(scratch))
+    data = Data(path := write(tmp_path / "a.tgz", by_wnid()))
+    assert len(list(scratch.iterdir())) == 1
+    path.write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(StablettaError, match=r"a\.tgz"):
+        Data(path)
+    del data
+    gc.collect()
+    assert not list(scratch.iterdir())

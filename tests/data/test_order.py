@@ -9,7 +9,7 @@ from stabletta import StablettaError
 from stabletta.data.order import arrange, require_order, sample
 
 TARGETS = np.repeat(np.arange(100), 10)
-ORDERS = st.sampled_from(["shuffled", "sorted", "bursts:1", "bursts:3", "groups"])
+ORDERS = st.sampled_from(["shuffled", "sorted", "bursts:1", "bursts:3", "groups", "dirichlet:0.1"])
 
 
 @given(st.lists(st.integers(0, 5), min_size=1, max_size=40), ORDERS, st.integers(1, 50), st.integers(0, 9))
@@ -47,7 +47,15 @@ def test_a_limit_is_a_seeded_sample_or_whole_classes():
     assert counts.tolist() == [10] * 10 and classes.max() > 10
 
 
-@pytest.mark.parametrize("order", ["random", "bursts", "bursts:0", "bursts:x"])
+@pytest.mark.parametrize(
+    "order", ["random", "bursts", "bursts:0", "bursts:x", "dirichlet", "dirichlet:-1", "dirichlet:nan"]
+)
 def test_unknown_orders_are_refused(order):
     with pytest.raises(StablettaError, match="Unknown order"):
         require_order(order)
+
+
+def test_dirichlet_takes_the_sample_of_a_shuffled_run_and_needs_a_positive_concentration():
+    assert np.array_equal(sample(TARGETS, 105, ["dirichlet:0.01"], 0), sample(TARGETS, 105, ["shuffled"], 0))
+    with pytest.raises(StablettaError, match="concentration"):
+        require_order("dirichlet:0")

@@ -1,6 +1,7 @@
 import csv
 
 import numpy as np
+import openpyxl
 import pytest
 import scipy.io
 from hypothesis import given
@@ -120,3 +121,27 @@ def test_the_devkits_ids_go_through_meta_mat(tmp_path):
     assert labels_by_line(truth, ["f10.jpg", "f2.jpg", "f1.jpg"])["f10.jpg"] == "n02119789"
     with pytest.raises(StablettaError, match="3 lines for 2 images"):
         labels_by_line(truth, ["a.jpg", "b.jpg"])
+
+
+def save_workbook(path, **sheets):
+    book = openpyxl.Workbook()
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+    return path
+
+
+def test_a_workbook_reads_as_its_csv(tmp_path):
+    rows = [[None, "a.jpg", "tench "], [], [None, "café 2.JPG", "tiger shark", "dark"], [None, "sub/c.png", 7.0]]
+    rows = [["Labels, second batch"], [], [None, "File", "Label"], *rows]
+    path = save_workbook(tmp_path / "a.xlsx", notes=[["Checked on Monday", "twice"]], labels=rows)
+    assert labels_by_line(path, NAMES) is None and Table(path, NAMES).labels() == LABELS
+    with pytest.warns(StablettaWarning, match="Several sheets .* Only 'labels'"):
+        Table(save_workbook(path, old=rows[:4], labels=rows), NAMES)
+    with pytest.raises(StablettaError, match=r"line 2: a\.jpg has no label"):
+        Table(save_workbook(path, labels=[["file", "label"], ["a.jpg"]]), NAMES).labels()
+    path.write_text(PLAIN)
+    with pytest.raises(StablettaError, match=r"a\.xlsx as an Excel workbook"):
+        Table(path, NAMES)

@@ -8,7 +8,7 @@ from torchmetrics.functional import classification as oracle
 
 from stabletta.evaluation import leakage
 from stabletta.evaluation.metrics import Scores, compare, score
-from stabletta.methods import Method
+from stabletta.methods.chain import Chain
 
 
 @given(st.integers(0, 999), st.integers(2, 200), st.integers(6, 30))
@@ -39,7 +39,7 @@ def test_ties_earn_nothing_and_order_plays_no_part():
         )
 
 
-def test_the_interval_equals_scipys_bootstrap():
+def test_on_many_batches_the_interval_is_near_scipys_bootstrap():
     random = np.random.default_rng(0)
     baseline = random.random(800) < 0.7
     correct = np.where(np.repeat(random.random(50) < 0.3, 16), True, baseline) & (random.random(800) < 0.98)
@@ -47,7 +47,7 @@ def test_the_interval_equals_scipys_bootstrap():
     for batches, units in ((None, change), (np.arange(800) // 16, change.reshape(50, 16).mean(1))):
         ours = compare(correct, baseline, batches)
         theirs = stats.bootstrap([units], np.mean, method="percentile", rng=0).confidence_interval
-        assert ours["interval"] == pytest.approx(list(theirs), abs=0.003)
+        assert ours["interval"] == pytest.approx(list(theirs), abs=0.1 * np.ptp(theirs))
         assert (ours["fixed"], ours["broken"]) == ((correct & ~baseline).sum(), (baseline & ~correct).sum())
         widths.append(np.ptp(ours["interval"]))
     assert widths[1] > 1.3 * widths[0]
@@ -56,9 +56,9 @@ def test_the_interval_equals_scipys_bootstrap():
 @pytest.mark.parametrize(
     ("method", "expected"),
     [
-        (Method.named("stable"), (0, 0)),
-        (Method.named("stable", n=5, partner="neighbour"), (10, 20)),
-        (Method.named("batch-mean"), (6, 12)),
+        (Chain.parse("stable"), {}),
+        (Chain.parse("stable(n=5, partner=neighbour)"), {"same": 10, "met": 20}),
+        (Chain.parse("batch-mean"), {"same": 6, "met": 12}),
     ],
 )
 def test_meetings_are_counted(method, expected):

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import threading
 
 import pytest
 import timm
@@ -9,9 +10,9 @@ from torch.testing import assert_close
 
 import stabletta
 from stabletta import Preprocessing, StablettaWarning
-from stabletta.framing import Batch
+from stabletta.imaging.framing import Batch
 from stabletta.models.engines import openvino as engine
-from stabletta.models.engines.rewrites import FirstToken, Pointwise, rewrite_linear_layers
+from stabletta.models.engines.rewrites import FirstToken, Pointwise, rewrite_linear_layers, with_folded_batch_norms
 
 
 @pytest.fixture(scope="module")
@@ -36,6 +37,7 @@ def test_fast_engines_agree_with_the_module(request, pixels, kind, backend, name
     model = stabletta.load(request.getfixturevalue(f"{kind}_folder"), device="cpu", backend=backend)
     pixels = pixels[:19, :, : eager.framing.size[0], : eager.framing.size[1]]
     assert_close(model(pixels), eager(pixels), atol=1e-3, rtol=0)
+    assert_close(model.outputs(pixels).features, eager.outputs(pixels).features, atol=1e-3, rtol=0)
     assert_close(model.restricted([4, 1])(pixels), eager(pixels)[:, [4, 1]], atol=1e-3, rtol=0)
     assert model.engine().name == name
     assert_close(model.network.state_dict(), eager.network.state_dict(), atol=0, rtol=0)
@@ -131,3 +133,38 @@ while models:
     signal.raise_signal(signal.SIGUSR1)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["delivered"] * 3
+
+
+def test_batch_norms_are_folded_unless_a_convolutions_output_is_read_elsewhere(tiny_cnn, pixels):
+    class Shortcut(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv, self.norm = nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4)
+            self.norm.running_mean.fill_(3)
+
+        def forward(self, pixels):
+            maps = self.conv(pixels)
+            return (self.norm(maps) + maps).mean((2, 3))
+
+    shortcut = stabletta.load(Shortcut(), preprocessing=Preprocessing(32), device="cpu", backend="eager")
+    for model, left in ((tiny_cnn, 0), (shortcut, 1)):
+        folded = with_folded_batch_norms(model.network, pixels[:2])
+        assert sum(isinstance(layer, nn.BatchNorm2d) for layer in folded.modules()) == left
+        assert_close(folded(pixels), model(pixels), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("backend", ["torch", "openvino"])
+def test_preparing_one_model_does_not_disturb_another_thread(tiny_cnn_folder, tiny_vit, pixels, conversions, backend):
+    """In the middle of every pass that prepares the model, another thread runs another one."""
+    small, answers = pixels[:2, :, :24, :24], []
+    expected = tiny_vit(small)
+
+    def interrupt(*_):
+        (visitor := threading.Thread(target=lambda: answers.append(tiny_vit(small)))).start()
+        visitor.join()
+        started.append(visitor)
+
+    model, started = stabletta.load(tiny_cnn_folder, device="cpu", backend=backend), []
+    model.network.model.act1.forward = lambda maps: interrupt() or maps.relu()
+    assert model.engine().name.startswith(backend) and model.gflops > 0
+    assert len(answers) == len(started) > 2 and all(answer.equal(expected) for answer in answers)

@@ -12,18 +12,10 @@ from torch import nn
 from torch.testing import assert_close
 
 import stabletta
-from stabletta import Preprocessing, StablettaError
+from stabletta import Preprocessing, StablettaError, StablettaWarning
+from tests.models.oracles import assert_same_answer, load, timm_logits
 
 pytestmark = pytest.mark.usefixtures("offline")
-
-
-def load(model, **options):
-    return stabletta.load(model, device="cpu", backend="eager", **options)
-
-
-def assert_same_answer(model, picture, logits, tolerance=1e-5):
-    ours = stabletta.predict(picture, model, "plain").log_probabilities
-    assert_close(ours, logits[0].detach().log_softmax(-1), atol=tolerance, rtol=0)
 
 
 def small_module(classes=3):
@@ -106,21 +98,92 @@ def test_torchvision_weights_by_name(paint, tmp_path):
     assert model.parameter_count == weights.meta["num_params"]
 
 
-@pytest.mark.parametrize("architecture", ["test_resnet", "torchvision/squeezenet1_1"])
-def test_a_checkpoint_with_its_own_labels(paint, tmp_path, architecture):
-    if architecture == "test_resnet":
-        module = timm.create_model(architecture, num_classes=2).eval()
-        transform = timm.data.create_transform(**timm.data.resolve_model_data_config(module))
-    else:
-        module = torchvision.models.squeezenet1_1(num_classes=2).eval()
-        transform = torchvision.models.SqueezeNet1_1_Weights.DEFAULT.transforms()
-    safetensors.torch.save_file(module.state_dict(), path := tmp_path / "own.safetensors")
-    model = load(path, architecture=architecture, labels=["good", "bad"])
-    assert_same_answer(model, paint("red", 0), module(transform(paint("red", 0))[None]))
-    with pytest.raises(StablettaError, match=r"does not fit .* with 1000 classes"):
-        load(path, architecture=architecture)
-    with pytest.raises(StablettaError, match="needs its architecture"):
-        load(path)
+@pytest.mark.parametrize("names", [{"1": "b", "0": "a", "5": "f"}, {"b": 1, "f": 5, "a": 0}])
+def test_label_names_may_be_a_dictionary(tiny_cnn_folder, tmp_path, names):
+    folder = shutil.copytree(tiny_cnn_folder, tmp_path / "model")
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"label_names": names}))
+    assert load(folder).labels.names == ("a", "b", "class 2", "class 3", "class 4", "f")
+
+
+def test_a_folders_weights_may_be_a_bin_file_and_may_be_named_in_its_place(tiny_cnn_folder, tiny_cnn, tmp_path):
+    shutil.copy(tiny_cnn_folder / "config.json", tmp_path)
+    torch.save(safetensors.torch.load_file(tiny_cnn_folder / "model.safetensors"), tmp_path / "pytorch_model.bin")
+    for path in (tmp_path, tmp_path / "pytorch_model.bin"):
+        assert (load(path).fingerprint, load(path).labels) == (tiny_cnn.fingerprint, tiny_cnn.labels)
+
+
+@pytest.mark.parametrize("size", [48, (48, 48)])
+def test_size_mean_and_std_replace_only_themselves(tiny_cnn_folder, tiny_vit_folder, paint, size):
+    picture = paint("red", 0, (90, 70))
+    for folder, options in ((tiny_cnn_folder, {}), (tiny_vit_folder, {"img_size": 48})):
+        module = timm.create_model(f"local-dir:{folder}", pretrained=True, **options)
+        logits = timm_logits(module, picture, input_size=(3, 48, 48), mean=[0.4] * 3)
+        assert_same_answer(load(folder, size=size, mean=0.4), picture, logits)
+    model = load(small_module(), size=112, std=[0.1, 0.2, 0.3])
+    assert model.framing.resize == 128 and model.network.mean.flatten().tolist() == pytest.approx([0.485, 0.456, 0.406])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"size": (40, 48), "mean": 0.3, "std": [0.1, 0.2, 0.3], "labels": list("abcdef"), "precision": "fp32"},
+        {"preprocessing": Preprocessing((24, 32), (30, 40), "bicubic", torch.ones(3) / 2), "std": 1},
+    ],
+)
+def test_a_classifiers_arguments_make_it_again(tiny_cnn_folder, options):
+    model = load(tiny_cnn_folder, **options)
+    again = load(model.name, **json.loads(json.dumps(model.arguments)))
+    assert (again.stamp, again.labels, again.arguments) == (model.stamp, model.labels, model.arguments)
+    assert options.keys() <= model.arguments.keys()
+    assert model.restricted([0, 1]).arguments is None and load(small_module()).arguments is None
+
+
+def save_vit(folder, head=True, processor=True, **settings):
+    layers = {"image_size": 32, "hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.ViTConfig(intermediate_size=16, patch_size=8, initializer_range=0.2, **layers, **settings)
+    module = (transformers.ViTForImageClassification if head else transformers.ViTModel)(config).eval()
+    module.save_pretrained(folder)
+    if processor:
+        transformers.ViTImageProcessor(size={"height": 32, "width": 32}).save_pretrained(folder)
+    return module
+
+
+def test_a_transformers_vit_takes_another_size(tmp_path):
+    module, pixels = save_vit(tmp_path), torch.rand(2, 3, 48, 40)
+    model = load(tmp_path, size=(48, 40))
+    assert model.framing.size == model.framing.resize == (48, 40)
+    assert_close(model(pixels), module(2 * pixels - 1, interpolate_pos_encoding=True).logits)
+
+
+def test_a_trainers_checkpoint_without_a_processor_says_what_it_assumes(tmp_path):
+    module, pixels = save_vit(tmp_path, processor=False), torch.rand(2, 3, 32, 32)
+    with pytest.warns(StablettaWarning, match="no preprocessor_config.json.*--mean"):
+        assert load(tmp_path).framing.size == (32, 32)
+    assert_close(load(tmp_path, mean=0.5, std=0.5)(pixels), module(2 * pixels - 1).logits)
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"problem_type": "multi_label_classification"}, "multi-label"),
+        ({"problem_type": "regression", "num_labels": 1}, "regression"),
+        ({"head": False}, "no trained classification head"),
+    ],
+)
+def test_a_transformers_model_that_picks_no_class_is_refused(tmp_path, settings, cause):
+    save_vit(tmp_path, **settings)
+    with pytest.raises(StablettaError, match=cause):
+        load(tmp_path)
+
+
+def test_a_transformers_model_with_a_background_class_lines_up_with_imagenet(tmp_path):
+    names = ["background", *stabletta.core.labels.imagenet_labels().names]
+    module, pixels = save_vit(tmp_path, id2label=dict(enumerate(names))), torch.rand(2, 3, 32, 32)
+    model = load(tmp_path)
+    assert_close(model(pixels), module(2 * pixels - 1).logits[:, 1:])
+    assert model.labels.find("n01443537") == model.labels.find("goldfish") == model.labels.find("1") == 1
 
 
 def test_a_cached_hub_model_needs_no_network(tiny_cnn_folder, tiny_cnn, tmp_path):
@@ -137,6 +200,7 @@ def test_a_cached_hub_model_needs_no_network(tiny_cnn_folder, tiny_cnn, tmp_path
         ("someone/absent", "check the name .* and the network"),
         ("not a name!", "check the name"),
         ("./absent", "no model at"),
+        ("runs/best.pth", "no model at"),
         ("torchvision/resnet51", "Try torchvision/resnet50"),
         ("torchvision/resnet50.V9", "Choose from: IMAGENET1K_V1"),
     ],
@@ -144,14 +208,6 @@ def test_a_cached_hub_model_needs_no_network(tiny_cnn_folder, tiny_cnn, tmp_path
 def test_an_unknown_model_gets_one_line_of_advice(name, advice):
     with pytest.raises(StablettaError, match=rf"^.*{advice}.*\Z"):
         load(name)
-
-
-def test_pickles_are_not_loaded(tiny_cnn_folder, tmp_path):
-    shutil.copy(tiny_cnn_folder / "config.json", tmp_path)
-    torch.save({}, tmp_path / "pytorch_model.bin")
-    for path in (tmp_path, tmp_path / "pytorch_model.bin"):
-        with pytest.raises(StablettaError, match="pickled"):
-            load(path)
 
 
 def test_a_models_own_code_is_not_run(tiny_cnn_folder, tmp_path):
@@ -169,7 +225,12 @@ def test_a_models_own_code_is_not_run(tiny_cnn_folder, tmp_path):
     [
         (small_module(), {"labels": ["a", "b"]}, "3 outputs but 2 class names"),
         (small_module(), {"labels": []}, "3 outputs but 0 class names"),
-        (small_module(1), {}, "2 or more classes"),
+        (small_module(), {"labels": "abc"}, "a list of class names"),
+        (small_module(), {"size": (1, 2, 3)}, "height and the width"),
+        (small_module(), {"size": 0}, "size must be a whole number"),
+        (small_module(), {"mean": [123.7, 116.3, 103.5]}, "divide them by 255"),
+        (small_module(), {"std": 0}, "above 0"),
+        (small_module(), {"std": "wide"}, "one number, or three"),
         (nn.Linear(5, 5), {}, "fails on a 224 x 224"),
         (small_module(), {"precision": "int8"}, "fp32 only"),
         (small_module(), {"micro_batch": 0}, "micro-batch"),

@@ -1,224 +1,204 @@
 """The app as a visitor uses it, in Chromium."""
 
-import itertools
+import csv
 import shutil
 import threading
-import zipfile
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
 import stabletta
-from stabletta.choices import RESNET18
-from stabletta.paths import EXAMPLES
+from stabletta.core.choices import RESNET18
+from stabletta.core.paths import EXAMPLES
+from stabletta.inference.recipe import Recipe
 from stabletta.ui.host import Host
-from stabletta.ui.tabs import adapt
+from stabletta.ui.work.streams import Stream
+from tests.models.test_image_text import folder  # noqa: F401
+from tests.ui.conftest import LOADING
+from tests.ui.headless import shown
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.filterwarnings("ignore::stabletta.StablettaWarning")]
 
-
-def upload(page, control, *files):
-    page.locator(f"#{control} input[type=file]").first.set_input_files(files)
-
-
-def upload_photo(page, file):
-    page.locator("#photo").get_by_label("Remove Image").click()
-    expect(page.locator("#answer")).to_contain_text("Drop in a photo")
-    upload(page, "photo", file)
-
-
-def set_slider(page, slider, value):
-    page.locator(f"#{slider} input[type=range]").fill(str(value))
+# Text that its box cuts off, and boxes that stick out of the page. Only strips of pictures scroll sideways.
+CLIPPED = """tab => [...tab.querySelectorAll(".region *, input[role=combobox]")]
+  .filter(one => one.offsetParent && !one.closest(".frames, .examples, .chart") && one.type !== "file")
+  .filter(one => one.getBoundingClientRect().right > innerWidth || one.scrollWidth > (one.clientWidth || 1e9) + 1)
+  .filter(one => !one.querySelector(".frames, .examples")).map(one => one.outerHTML.slice(0, 90))"""
 
 
-def choose(page, dropdown, option):
-    page.locator(f"#{dropdown} input").click()
-    page.get_by_role("option", name=option).first.click()
-
-
-def open_tab(page, name):
-    page.get_by_role("tab", name=name).click()
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
-
-
-def shown(prediction):
-    return f"{prediction.label} {prediction.confidence:.0%}"
-
-
-@pytest.fixture(scope="module")
-def real_address(serve, resnet18):
-    return serve(Host((RESNET18,), device="cpu"))
+def downloaded(visitor, title):
+    with visitor.page.expect_download() as download:
+        visitor.page.get_by_text(title).click()
+    return Path(download.value.path())
 
 
 @pytest.mark.real
-def test_upload_move_both_sliders_and_read_the_result(real_address, visit, resnet18):
-    page, photo = visit(real_address), EXAMPLES / "espresso.jpg"
-    expect(page.locator(".headline .winner").first).to_contain_text("cat")
-    upload_photo(page, photo)
-    expect(page.locator(".headline .winner").first).to_contain_text("espresso")
-    for n, k in ((40, 1), (5, 1000)):
-        set_slider(page, "n", n)
-        set_slider(page, "k", k)
-        expect(page.locator("#answer")).to_contain_text(f"{n} views, K = {k}")
-        expect(page.locator(".view:not(.pending)")).to_have_count(n)
-        expect(page.locator(".headline .winner").nth(1)).to_have_text(
-            shown(stabletta.predict(photo, resnet18, n=n, k=k))
-        )
-    assert "data:image" in page.locator(".view div").last.evaluate("view => getComputedStyle(view).backgroundImage")
-    expect(page.locator("#heat .heatmaplayer image").first).to_be_visible()
-    expect(page.locator("#curve .legend")).to_contain_text("Hard vote")
+def test_upload_move_both_sliders_and_read_the_result(serve, visit, resnet18):
+    visitor, photo = visit(serve(Host((RESNET18,), loading=LOADING))), EXAMPLES / "espresso.jpg"
+    expect(visitor["status"].locator(".winner").first).to_contain_text("cat")
+    visitor.upload("photo", photo).slide("n", 12).slide("k", 700).settle()
+    expect(visitor["status"].locator(".winner").first).to_contain_text("espresso")
+    expect(visitor["votes"].locator(".first").last).to_have_text(
+        shown(stabletta.predict(photo, resnet18, n=12, k=700)).replace(" ", "")
+    )
+    assert "data:image" in visitor.page.locator(".view div").last.evaluate(
+        "view => getComputedStyle(view).backgroundImage"
+    )
+    expect(visitor["heat"].locator(".heatmaplayer image")).to_be_visible()
 
 
-def test_a_bad_upload_gets_a_message_and_the_page_goes_on(visit, class_folders, tiny_cnn, tmp_path):
-    page, photo = visit(), class_folders / "teal" / "teal1.png"
-    expect(page.locator("#k input[type=range]")).to_have_attribute("max", "6")
-    (tmp_path / "notes.jpg").write_text("no picture")
-    upload_photo(page, tmp_path / "notes.jpg")
-    expect(page.locator("#photo-problem")).to_contain_text("notes.jpg: not an image")
-    upload_photo(page, photo)
-    expect(page.locator(".headline .winner").first).to_have_text(shown(stabletta.predict(photo, tiny_cnn, "plain")))
-    expect(page.locator("#photo-problem .notice")).to_have_count(0)
+def test_a_late_upload_a_bad_file_and_a_small_k(visit, photo, tiny_cnn, tmp_path):
+    visitor, held = visit(), []
+    visitor.page.route("**/upload", lambda route: held.append(route), times=1)
+    expect(visitor.upload("photo", photo)["status"]).to_have_text("Uploading…")
+    visitor.open("duo").example("wine").open("classify")
+    held[0].continue_()
+    expect(visitor.settle()["status"].locator(".winner").first).to_have_text(
+        shown(stabletta.predict(EXAMPLES / "wine.jpg", tiny_cnn))
+    )
+    expect(visitor.press("2")["k"].locator("input[type=number]")).to_have_value("2")
+    expect(visitor["votes"]).to_contain_text("K = 2")
+    (tmp_path / "notes.pdf").write_text("%PDF")
+    expect(visitor.upload("photo", tmp_path / "notes.pdf")["status"]).to_contain_text("notes.pdf: not an image")
+    expect(visitor["votes"]).to_be_hidden()
+    with (tmp_path / "huge.jpg").open("wb") as file:
+        file.truncate(101_000_000)
+    expect(visitor.upload("photo", tmp_path / "huge.jpg")["status"]).to_contain_text(
+        "101 MB, and the limit here is 100"
+    )
 
 
-def test_a_corruption_reaches_the_picture_and_the_answer(visit):
-    page = visit()
-    clean = page.locator(".headline img").get_attribute("src")
-    choose(page, "corruption", "Gaussian noise")
-    set_slider(page, "severity", 5)
-    expect(page.locator("#comparison")).to_contain_text("After gaussian noise 5")
-    expect(page.locator(".headline img")).not_to_have_attribute("src", clean)
-    set_slider(page, "severity", 0)
-    expect(page.locator(".headline img")).to_have_attribute("src", clean)
+@pytest.mark.parametrize("tab", ["duo", "sequence"])
+def test_a_tab_that_is_drawn_before_the_browsers_next_frame_keeps_its_drawing(visit, tab):
+    prompt, late = (visit().select("corruption", "Contrast").settle() for _ in range(2))
+    late.page.evaluate("""() => {
+      const held = [], onTime = requestAnimationFrame;
+      window.requestAnimationFrame = call => held.push(call);
+      window.catchUp = () => { window.requestAnimationFrame = onTime; held.forEach(call => onTime(call)); };
+    }""")
+    late.page.get_by_role("tab", name=tab.capitalize()).click()
+    expect(late.page.locator(f"#{tab} .picker")).to_be_visible()
+    expect(late.page.locator("html")).to_have_attribute("data-screen", "settled")
+    late.page.evaluate("catchUp()")
+    assert late.open(tab).settle().screen() == prompt.open(tab).settle().screen()
 
 
-def test_a_list_that_opens_over_the_tab_bar_gets_the_clicks(visit):
-    page = visit()
-    page.locator("#corruption input").click()
-    bar = page.get_by_role("tab", name="Why votes disagree").bounding_box()
-    with_animation_over = "list => Promise.all(list.getAnimations({subtree: true}).map(one => one.finished))"
-    page.locator("#corruption").evaluate(with_animation_over)
-    page.mouse.click(bar["x"] + bar["width"] / 2, bar["y"] + bar["height"] / 2)
-    expect(page.locator("#comparison")).to_contain_text("After")
-    expect(page.get_by_role("tab", name="Classify")).to_have_attribute("aria-selected", "true")
+def test_expiry_and_a_network_cut_lose_nothing(visit, served, photo, upload_folder):
+    visitor = visit().upload("photo", photo).select("corruption", "Contrast").open("adapt").press("Start").settle()
+    before = visitor.screen()
+    assert "10 batches" in "".join(before["words"]) and "contrast 3" in "".join(before["words"])
+    served.screen.forget()
+    for file in upload_folder.rglob(photo.name):
+        file.unlink()
+    visitor.page.context.set_offline(True)
+    visitor.open("classify").slide("n", 7)
+    expect(visitor.page.get_by_text("No connection to the server")).to_be_visible()
+    visitor.page.context.set_offline(False)
+    expect(visitor["votes"]).to_contain_text("7 views")
+    expect(visitor.page.get_by_text("No connection to the server")).to_be_hidden()
+    assert visitor.open("adapt").settle().screen() == before
 
 
-def test_the_experts_can_be_made_to_agree_and_to_differ(visit):
-    page = visit()
-    open_tab(page, "Why votes disagree")
-    press(page, "All agree")
-    expect(page.locator("#toy-votes")).to_contain_text("All agree: cat.")
-    press(page, "Three different winners")
-    expect(page.locator("#toy-votes")).to_contain_text("cat (Hard vote) against")
-    set_slider(page, "second-mean", 0.8)
-    expect(page.locator("#conflict .legend")).to_contain_text("Mean 0.8")
+def test_typed_temperatures_come_into_range_and_outlast_the_photo(visit):
+    visitor = visit().open("duo").settle()
+    for typed, weights in (
+        ("50", "9% large"),
+        ("0", "91% large"),
+        ("3", "25% large"),
+        ("", "91% large"),
+        ("4", "20% large"),
+    ):
+        visitor["large"].locator("input[type=number]").fill(typed)
+        expect(visitor["status"]).to_contain_text(f"weights {weights}")
+    assert visitor.example("drum").settle().screen()["controls"][-4:] == ["4", "4", "1", "1"]
 
 
-def test_temperatures_hand_the_duo_to_one_member(visit):
-    page = visit()
-    open_tab(page, "Duo")
-    expect(page.locator("#duo-answers")).to_contain_text("No temperatures are fitted")
-    set_slider(page, "large-temperature", 10)
-    set_slider(page, "small-temperature", 0.1)
-    expect(page.locator("#duo-answers")).to_contain_text("1% large, 99% small")
-    small, duo = (page.locator("#duo-answers .card").nth(at).locator("li span").first.inner_text() for at in (1, 2))
-    assert small == duo
-    press(page, "Oracle")
-    expect(page.get_by_text("choose one first")).to_be_visible()
-
-
-def test_one_visitors_adaptation_never_reaches_another(visit, class_folders, tiny_cnn, monkeypatch):
+def test_a_run_can_be_stopped_and_never_reaches_another_visitor(visit, monkeypatch):
     # The run is held after its second batch, so that the checks happen while it is under way.
-    teach, go_on = adapt.teach, threading.Event()
-
-    def held(*arguments):
-        for number, update in enumerate(teach(*arguments)):
-            go_on.wait(120 * (number == 2))
-            yield update
-
-    monkeypatch.setattr(adapt, "teach", held)
-    learner, other, photo = visit(), visit(), class_folders / "red" / "red3.png"
-    open_tab(learner, "Adapt")
-    press(learner, "Start")
-    expect(learner.locator("#adapt-status")).to_contain_text("Batch 2 of 10")
-
-    upload_photo(other, photo)
-    set_slider(other, "k", 2)
-    expect(other.locator("#answer")).to_contain_text("32 views, K = 2")
-    expect(other.locator(".headline .winner").first).to_have_text(shown(stabletta.predict(photo, tiny_cnn, "plain")))
-    open_tab(learner, "Classify")
-    set_slider(learner, "n", 3)
-    expect(learner.locator("#answer")).to_contain_text("3 views")
-    open_tab(learner, "Adapt")
+    draw, go_on = Stream.__getitem__, threading.Event()
+    monkeypatch.setattr(Stream, "__getitem__", lambda self, at: (at < 2 or go_on.wait(300)) and draw(self, at))
+    learner, other = visit(), visit()
+    untouched = other.screen()
+    expect(learner.open("adapt").select("method", "tent").press("Start")["status"]).to_contain_text("Batch 2 of 10")
+    assert other.example("drum").settle().example("cat").settle().screen() == untouched
+    expect(learner.press("Stop")["status"]).to_contain_text("2 batches")
     go_on.set()
-    expect(learner.locator("#adapt-status")).to_contain_text("Done: 10 batches")
-    first_run = learner.locator("#adapt-results table").inner_text()
-
-    # Had the other visitor inherited anything, the same stream would give other figures.
-    open_tab(other, "Adapt")
-    press(other, "Start")
-    expect(other.locator("#adapt-status")).to_contain_text("Done: 10 batches")
-    assert other.locator("#adapt-results table").inner_text() == first_run
-    press(learner, "Reset")
-    expect(learner.locator("#adapt-results table")).to_have_count(0)
+    expect(learner.settle()["answers"]).to_contain_text("tent after batch 2")
+    expect(learner.press("Start")["status"]).to_contain_text("12 batches")
+    expect(learner.press("Reset")["curves"]).to_be_hidden()
 
 
-def test_modes_are_compared_on_the_hosts_folder(visit):
-    page = visit()
-    open_tab(page, "Adapt")
-    choose(page, "stream", "labelled folder")
-    press(page, "Compare modes")
-    expect(page.locator("#adapt-status")).to_contain_text("Done")
-    expect(page.locator("#adapt-results tbody tr")).to_have_count(8)
-    expect(page.locator("#adapt-results th").nth(1)).to_have_text("Accuracy")
-    assert page.locator("#subject input").input_value().startswith("Duo: ")
-    first_photo = page.locator("#adapt-photo img").get_attribute("src")
-    page.locator("#examples button").nth(4).click()
-    expect(page.locator("#adapt-photo img")).not_to_have_attribute("src", first_photo)
+def test_new_frames_replace_the_old_and_download(visit, class_folders):
+    visitor = visit().open("sequence")
+    for name, count in (("red", 5), ("blue", 3)):
+        visitor.upload("files", *(photos := sorted((class_folders / name).iterdir())[:count]))
+        expect(visitor["frames"].locator("img")).to_have_count(count)
+    with downloaded(visitor, "Download as CSV").open(encoding="utf-8-sig") as file:
+        assert sorted(row["file"] for row in csv.DictReader(file)) == [photo.name for photo in photos]
 
 
-def test_a_burst_is_cut_into_its_segments(visit, class_folders, tiny_cnn, tmp_path):
-    page = visit()
-    open_tab(page, "Sequence")
-    expect(page.locator("#film img")).to_have_count(48)
-    photos = [photo for name in ("red", "blue") for photo in sorted((class_folders / name).iterdir())]
-    runs = [
-        label for label, _ in itertools.groupby(one.label for one in stabletta.predict(photos, tiny_cnn, "coherent"))
-    ]
-    upload(page, "clip", *(shutil.copy(photo, tmp_path / f"frame{at}.png") for at, photo in enumerate(photos)))
-    expect(page.locator("#film img")).to_have_count(24)
-    segments = page.locator("#film-tables table").last.locator("tbody tr")
-    expect(segments.locator("td:first-child")).to_have_text(runs)
-    assert {"red", "blue"} <= set(runs)
+def test_a_zip_gives_a_recipe_and_a_report_that_opens_from_disk(visit, archive, tmp_path):
+    visitor = visit().open("evaluate").upload("zip", archive).press("Start")
+    expect(visitor["answer"]).to_contain_text("sure")
+    assert Recipe.load(downloaded(visitor, "Download the recipe")).measured["images"] == 72
+    expect(visitor.press("Compare methods")["report"]).to_be_hidden()
+    expect(visitor.press("Start").page.frame_locator(".report").locator("body")).to_contain_text("coherent")
+    visitor.page.frames[-1].wait_for_function("innerHeight >= document.body.offsetHeight")
+    saved = Path(shutil.copy(downloaded(visitor, "Save this report"), tmp_path / "report.html"))
+    visitor.page.context.set_offline(True)
+    visitor.page.goto(saved.as_uri())
+    expect(visitor.page.locator(".js-plotly-plot .xtick").first).to_be_attached()
 
 
-def test_a_zip_gives_a_report(visit, class_folders, tmp_path):
-    with zipfile.ZipFile(tmp_path / "set.zip", "w") as archive:
-        for photo in class_folders.glob("*/*.png"):
-            archive.write(photo, f"set/{photo.parent.name}/{photo.name}")
-    page = visit()
-    open_tab(page, "Evaluate")
-    expect(page.locator("#audit")).to_contain_text("batch-mean")
-    upload(page, "archive", tmp_path / "set.zip")
-    expect(page.locator("#archive")).to_contain_text(".zip")
-    press(page, "Evaluate")
-    report = page.frame_locator("#report iframe")
-    expect(report.locator("h2").first).to_contain_text("72 images")
-    expect(report.locator(".js-plotly-plot").first).to_be_visible()
-    expect(page.locator("#audit")).to_be_hidden()
-    page.frames[-1].wait_for_function("innerHeight >= document.body.offsetHeight")
+@pytest.mark.parametrize("folder", ["clip"], indirect=True)
+def test_pasted_categories_reach_every_tab(serve, visit, folder):  # noqa: F811
+    visitor = visit(serve(Host((str(folder),), loading=LOADING)))
+    visitor["names"].locator("textarea").fill("plum, pear")
+    expect(visitor["status"]).to_contain_text("2 classes: plum, pear")
+    expect(visitor.open("adapt")["names"].locator("textarea")).to_have_value("plum, pear")
+    expect(visitor["answers"]).to_contain_text("pear")
 
 
-def test_a_phone_shows_every_tab_the_corruption_and_any_format(visit, paint, tmp_path):
-    page = visit(width=390)
-    assert page.evaluate("document.documentElement.scrollWidth") <= 390
-    expect(page.get_by_role("tab")).to_have_count(6)
-    for part in ("#corruption", ".headline"):
-        expect(page.locator(part)).to_be_in_viewport()
-    paint("red", 0).save(tmp_path / "red.tif")
-    upload_photo(page, tmp_path / "red.tif")
-    expect(page.locator(".headline")).to_be_visible()
-    stand_in = page.locator("#photo img").evaluate("image => getComputedStyle(image, '::before').backgroundImage")
-    assert "data:image" in stand_in
+def test_a_photo_can_be_dropped_or_taken(visit):
+    visitor = visit()
+    dropped = "() => { const data = new DataTransfer(); data.items.add(new File(['%PDF'], 'a.pdf')); return data; }"
+    visitor["photo"].dispatch_event("drop", {"dataTransfer": visitor.page.evaluate_handle(dropped)})
+    expect(visitor["status"]).to_contain_text("a.pdf: not an image")
+    visitor.page.evaluate("""() => { navigator.mediaDevices.getUserMedia = async () => {
+      const canvas = document.createElement("canvas"), pen = canvas.getContext("2d");
+      pen.fillStyle = "rgb(40, 200, 40)";
+      setInterval(() => pen.fillRect(0, 0, canvas.width, canvas.height), 50);
+      return canvas.captureStream();
+    }}""")
+    visitor.press("Camera").page.wait_for_function("document.querySelector('.camera video')?.currentTime > 0")
+    visitor.page.get_by_role("button", name="Take the photo").click()
+    expect(visitor["status"].locator(".winner").first).to_contain_text("green")
+
+
+def test_the_keyboard_reaches_the_tabs_first_and_then_a_photo(visit):
+    page = visit().page
+    page.keyboard.press("Tab")
+    expect(page.get_by_role("tab", name="Classify")).to_be_focused()
+    page.get_by_role("button", name="Example: rocket").focus()
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("button", name="Example: rocket", pressed=True)).to_be_focused()
+
+
+def test_a_phone_has_the_answer_in_sight_any_format_and_nothing_clipped(visit, paint, tmp_path):
+    visitor = visit(width=390, height=664)
+    assert len({tab.bounding_box()["y"] for tab in visitor.page.get_by_role("tab").all()}) == 1
+    expect(visitor.page.get_by_role("tab")).to_have_count(6)
+    for answer in visitor["status"].locator(".winner").all():
+        expect(answer).to_be_in_viewport(ratio=1)
+    paint("red", 0).save(tmp_path / "red.heic")
+    visitor.upload("photo", tmp_path / "red.heic").upload("partner", tmp_path / "red.heic").select(
+        "corruption", "JPEG compression"
+    )
+    for name in ("photo", "partner"):
+        assert visitor.settle()[name].locator("img").evaluate("image => image.decode().then(() => image.naturalWidth)")
+    for tab in ("classify", "why", "duo", "adapt", "sequence", "evaluate"):
+        visitor.open(tab)
+        (visitor.press("Start") if tab == "adapt" else visitor).settle()
+        assert visitor.page.locator(f"#{tab}").evaluate(CLIPPED) == []
+        assert visitor.page.evaluate("document.documentElement.scrollWidth") <= 390

@@ -1,1 +1,1 @@
-"""Engines run a network fast: pixels `[B, 3, H, W]` in, float32 logits `[B, C]` out."""
+"""Engines run a network fast: pixels `[B, 3, H, W]` in, float32 logits and features `[B, C + D]` out."""

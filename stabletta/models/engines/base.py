@@ -5,9 +5,9 @@ from typing import Protocol
 
 import torch
 
-from stabletta.framing import Framing
-from stabletta.images import load_image
-from stabletta.paths import EXAMPLES
+from stabletta.core.paths import EXAMPLES
+from stabletta.imaging.framing import Framing
+from stabletta.imaging.images import load_image
 
 # Relative error of the logits. Rounding stays well below these; a wrong graph or an overflow lands far above.
 _TOLERANCE = {"fp32": 0.01, "fp16": 0.05, "bf16": 0.2, "int8": 0.5}

@@ -13,14 +13,14 @@ import torch
 from torch import nn
 
 from stabletta.models.engines.rewrites import rewrite_linear_layers
-from stabletta.models.network import twin
+from stabletta.models.network import Network, WithFeatures, twin
 
 # OpenVINO and NNCF send usage data unless this package is missing, so it is made to look missing.
 sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
 
 import openvino as ov  # noqa: E402
 
-RECIPE = 6
+RECIPE = 7
 """Part of the cache's key. Raise it when the same network would be converted or quantised differently."""
 
 # How much of an activation's outliers SmoothQuant moves into the weights. NNCF's 0.95 tripled ViT-B/16's error.
@@ -29,14 +29,14 @@ _SMOOTHING = 0.5
 _BUILD_LOCK = threading.Lock()
 
 
-def convert(network: nn.Module, example: torch.Tensor, samples: torch.Tensor | None) -> Any:
+def convert(network: Network, example: torch.Tensor, samples: torch.Tensor | None) -> Any:
     """With uint8 `samples` to calibrate on, the result is int8."""
     copy = twin(network)
     is_transformer = any(isinstance(layer, nn.LayerNorm) for layer in network.modules())
     if is_transformer:
         rewrite_linear_layers(copy, example, as_convolutions=samples is not None)
     with _BUILD_LOCK, warnings.catch_warnings(action="ignore"), torch.no_grad():
-        traced = torch.jit.trace(copy, example, check_trace=False)
+        traced = torch.jit.trace(WithFeatures(copy), example, check_trace=False)
         model = ov.convert_model(traced, example_input=example, input=[list(example.shape)])
         return model if samples is None else _quantise(model, samples, is_transformer)
 

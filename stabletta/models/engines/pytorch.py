@@ -1,13 +1,11 @@
 """PyTorch engines: the module as it is, and a tuned copy of it."""
 
 import threading
-from contextlib import suppress
 
 import torch
-from torch import nn
-from torch.fx.experimental.optimization import fuse
 
-from stabletta.models.network import Network, twin
+from stabletta.models.engines.rewrites import with_folded_batch_norms
+from stabletta.models.network import Network
 
 _DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 # Larger pieces fall out of a CPU's cache and run slower.
@@ -19,31 +17,29 @@ _LARGEST_GRAPH = 128
 class EagerEngine:
     name = "eager-fp32"
 
-    def __init__(self, network: nn.Module) -> None:
+    def __init__(self, network: Network) -> None:
         self._network = network
 
     @torch.no_grad()
     def __call__(self, pixels: torch.Tensor) -> torch.Tensor:
-        return self._network(pixels)
+        return self._network.with_features(pixels)
 
 
 class TorchEngine:
     """BatchNorm folded into the convolutions, channels-last, and any float precision."""
 
-    def __init__(self, network: nn.Module, device: torch.device, precision: str) -> None:
+    def __init__(self, network: Network, device: torch.device, precision: str, example: torch.Tensor) -> None:
         self.name = f"torch-{device.type}-{precision}"
         self._dtype = _DTYPES[precision]
         self._layout = torch.contiguous_format if device.type == "mps" else torch.channels_last
-        self._network = twin(network)
-        if isinstance(network, Network) and any(type(layer) is nn.BatchNorm2d for layer in network.modules()):
-            with suppress(Exception):  # Tracing fails on dynamic code in many ways; such a model stays unfolded.
-                self._network.model = fuse(twin(network.model), inplace=True)
+        self._network = with_folded_batch_norms(network, example)
         self._network.to(dtype=self._dtype, memory_format=self._layout)  # type: ignore[call-overload]
 
     @torch.no_grad()
     def __call__(self, pixels: torch.Tensor) -> torch.Tensor:
         pieces = pixels.split(_CPU_PIECE) if pixels.is_cpu else [pixels]
-        return torch.cat([self._network(piece.to(self._dtype, memory_format=self._layout)) for piece in pieces]).float()
+        run = self._network.with_features
+        return torch.cat([run(piece.to(self._dtype, memory_format=self._layout)) for piece in pieces]).float()
 
 
 class GraphEngine:

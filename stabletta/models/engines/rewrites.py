@@ -1,19 +1,56 @@
-"""Cheaper forms of a transformer's linear layers, which leave its logits as they are."""
+"""Cheaper forms of a network's layers, which leave its logits as they are."""
 
 from collections import defaultdict
+from functools import partial
+from typing import Any, cast
 
 import torch
 from torch import nn
 from torch.nn import functional
+from torch.nn.utils import fuse_conv_bn_weights
 
-from stabletta.models.network import twin
+from stabletta.models.network import Network, twin
+
+
+@torch.inference_mode(False)
+@torch.no_grad()
+def with_folded_batch_norms(network: Network, example: torch.Tensor) -> Network:
+    """A twin in which each BatchNorm is part of the convolution before it, if that leaves the logits as they are.
+
+    Hooks find the pairs. torch.fx would too, but while it traces, any module that another thread calls crashes.
+    """
+    probe, folded = twin(network), twin(network)
+    made: dict[int, tuple[str, torch.Tensor, int]] = {}
+    pairs: dict[str, str] = {}
+
+    def convolved(name: str, _layer: nn.Module, _inputs: object, output: torch.Tensor) -> None:
+        made[id(output)] = name, output, output._version
+
+    def normalising(name: str, _layer: nn.Module, inputs: tuple[torch.Tensor]) -> None:
+        if (source := made.pop(id(inputs[0]), None)) and source[2] == inputs[0]._version:
+            pairs[source[0]] = name
+
+    for name, layer in probe.named_modules():
+        if type(layer) is nn.Conv2d:
+            layer.register_forward_hook(partial(convolved, name))
+        elif type(layer) is nn.BatchNorm2d and layer.running_mean is not None:
+            layer.register_forward_pre_hook(partial(normalising, name))
+    expected = probe(example)
+    for first, second in pairs.items():
+        conv, norm = cast(Any, folded.get_submodule(first)), cast(Any, folded.get_submodule(second))
+        statistics = norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
+        conv.weight, conv.bias = fuse_conv_bn_weights(conv.weight, conv.bias, *statistics)
+        folded.set_submodule(second, nn.Identity())
+    # A convolution's output may also be read elsewhere.
+    return folded if (folded(example) - expected).norm() <= 2e-3 * expected.norm() else twin(network)
 
 
 def rewrite_linear_layers(network: nn.Module, example: torch.Tensor, as_convolutions: bool) -> None:
     """In place, so `network` must be a twin."""
     narrow = _read_at_the_class_token_only(network, example)
     for name, layer in list(network.named_modules()):
-        if type(layer) is nn.Linear and (name in narrow or as_convolutions):
+        # The head has a hook, which reads the features.
+        if type(layer) is nn.Linear and not layer._forward_pre_hooks and (name in narrow or as_convolutions):
             network.set_submodule(name, (FirstToken if name in narrow else Pointwise)(layer))
 
 

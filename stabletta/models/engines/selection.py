@@ -6,15 +6,15 @@ from functools import partial
 from importlib.util import find_spec
 
 import torch
-from torch import nn
 
-from stabletta.choices import BACKENDS, PRECISIONS
-from stabletta.errors import StablettaError, first_line, require_choice, warn
-from stabletta.framing import Batch, Framing
-from stabletta.images import ImageSource, load_image
+from stabletta.core.choices import BACKENDS, PRECISIONS
+from stabletta.core.errors import StablettaError, first_line, require_choice, warn
+from stabletta.core.paths import example_photos
+from stabletta.imaging.framing import Batch, Framing
+from stabletta.imaging.images import ImageSource, load_image
 from stabletta.models.engines.base import Engine, probe_pixels, require_agreement
 from stabletta.models.engines.pytorch import EagerEngine, GraphEngine, TorchEngine
-from stabletta.paths import example_photos
+from stabletta.models.network import Network
 
 MAX_CALIBRATION_IMAGES = 256
 
@@ -41,9 +41,12 @@ class EngineChoice:
 
 
 def build_engine(
-    network: nn.Module, weights: str, usual: Framing, size: tuple[int, int], choice: EngineChoice
+    network: Network, identity: str, usual: Framing, size: tuple[int, int], choice: EngineChoice
 ) -> Engine:
-    """The fastest engine that reproduces the network's logits. Each one that cannot gives a notice."""
+    """The fastest engine that reproduces the network's logits. Each one that cannot gives a notice.
+
+    `identity` stands for all that the network computes, in the key of the cache on disk.
+    """
     eager = EagerEngine(network)
     if choice.backend == "eager":
         return eager
@@ -53,7 +56,7 @@ def build_engine(
         try:
             from stabletta.models.engines.openvino import OpenVinoEngine
 
-            return OpenVinoEngine(network, weights, size, precision, partial(_calibration_crops, choice, usual))
+            return OpenVinoEngine(network, identity, size, precision, partial(_calibration_crops, choice, usual))
         except StablettaError:
             raise
         except Exception as error:  # Converters fail in many ways.
@@ -62,7 +65,7 @@ def build_engine(
 
     probe = probe_pixels(size).to(choice.device)
     try:
-        tuned = TorchEngine(network, choice.device, precision)
+        tuned = TorchEngine(network, choice.device, precision, probe)
         require_agreement(tuned(probe), eager(probe), precision)
     except RuntimeError as error:
         warn(f"This model cannot be tuned ({first_line(error)}), so it runs as it is, in fp32.")

@@ -1,180 +1,230 @@
-"""The Adapt tab: TENT learns from a stream while the visitor watches."""
+"""The Adapt tab: a model learns from a stream while the visitor watches."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import gradio as gr
 
-from stabletta.adapt.settings import TentSettings
-from stabletta.choices import MODES
-from stabletta.data.conditions import Condition
-from stabletta.errors import StablettaError
-from stabletta.markup import part
-from stabletta.ui import controls
-from stabletta.ui.chart import chart
-from stabletta.ui.controls import LONG_WORK, MODEL_WORK, REDRAW
+from stabletta.core.choices import MODES
+from stabletta.core.errors import StablettaError
+from stabletta.imaging.conditions import CLEAN, Condition
+from stabletta.methods.base import Method
+from stabletta.methods.model_stage.adapt import Adapt
+from stabletta.methods.table import table
+from stabletta.methods.view_stage.plain import Plain
+from stabletta.ui import pickers
+from stabletta.ui.answers import Answer, Ranking
 from stabletta.ui.host import Host
-from stabletta.ui.memory import release_freed_memory
-from stabletta.ui.sidebar import Sidebar
-from stabletta.ui.tabs import adapt_drawing as drawing
-from stabletta.ui.visit import Course, Visit
-from stabletta.ui.work.adapting import BATCH, MOST_UPLOADS, Lesson, reexamine, teach
+from stabletta.ui.markup import part
+from stabletta.ui.screen.choices import Choices, stamp
+from stabletta.ui.screen.drawing import Button, Drawing, explained, guarded
+from stabletta.ui.screen.form import Form, html
+from stabletta.ui.screen.jobs import Jobs, Pending
+from stabletta.ui.tabs import adapt_results
+from stabletta.ui.work import adapting, archives
+from stabletta.ui.work.adapting import Adaptation, Setup
+from stabletta.ui.work.scene import Scene
+from stabletta.ui.work.streams import BATCH, Source
 
+_FILES = pickers.Picker("files", "Drop a labelled zip or many photos", f"{pickers.IMAGES},.zip", 280)
+_DEFAULT = Adapt
 _STAND_IN = Condition("fog", 5)
-_MOST_HISTORY = 200
-_WAITING = "waiting"
+_WHY_STAND_IN = " Clean examples leave nothing to adapt to, so they get fog until you choose a corruption."
+_MOST_BATCHES = 200
+_SETTINGS = ("mode", "rate_scale", "guard", "eta")
+"""Each goes to the methods that have it."""
 
 
-def build(host: Host, sidebar: Sidebar, tab: gr.Tab) -> None:
-    controls.heading(
-        "Watch a model adapt, without labels",
-        "TENT nudges the normalisation layers to make each batch's predictions more confident. Batch-stats only "
-        "renormalises, and often explains most of the gain. Other visitors are not affected.",
-    )
-    sources = [("Demo, made from the examples", "demo"), ("My images", "uploads")]
-    sources += [("The host's labelled folder", "host")] * (host.stream is not None)
-    with gr.Row():
-        choices = host.model_choices + [(f"Duo: {pair}", pair) for pair in host.pairs]
-        subject = gr.Dropdown(
-            choices, value=host.lightest, label="Model or duo", filterable=False, min_width=280, elem_id="subject"
-        )
-        mode = gr.Dropdown(
-            list(MODES), value="joint", label="Mode (for a duo)", filterable=False, interactive=False, elem_id="mode"
-        )
-        source = gr.Dropdown(sources, value="demo", label="Stream", filterable=False, min_width=280, elem_id="stream")
-    uploads = gr.File(
-        label=f"Up to {MOST_UPLOADS} varied images",
-        file_count="multiple",
-        height=150,
-        visible=False,
-        elem_id="stream-files",
-    )
-    with gr.Row(elem_classes="buttons"):
-        start = gr.Button("Start", variant="primary", elem_id="start")
-        stop, reset = gr.Button("Stop", elem_id="stop"), gr.Button("Reset")
-        compare = gr.Button("Compare modes", interactive=bool(host.pairs))
-    status = controls.html(_ready(Visit()), elem_id="adapt-status")
-    curves = chart(elem_id="adapt-curves")
-    results, photo = controls.html(elem_id="adapt-results"), controls.html(elem_id="adapt-photo")
-    with gr.Accordion("Learning settings", open=False), gr.Row():
-        batches = controls.slider(1, 30, 10, f"Batches of {BATCH}", elem_id="batches")
-        scale = controls.slider(0.1, 50, 1, "Factor on the learning rate", 0.1)
-        with gr.Column():
-            guard, eta = (
-                gr.Checkbox(True, label="Guard against collapse"),
-                gr.Checkbox(False, label="Reliable samples only (ETA)"),
+def build(form: Form, host: Host) -> None:
+    with pickers.columns() as (side, main):
+        with side:
+            pickers.build_photo(form)
+            pickers.build_settings(
+                form, host, pickers.model_options(host) | {one: one for one in host.pairs}, host.lightest
             )
+        with main:
+            about = "It learns from a stream of images like the ones to come. Other visitors are not affected."
+            html(part("heading", "Watch a model adapt, without labels", about))
+            with gr.Row(elem_classes="fields"):
+                form.one_of("method", "Method", {name: name for name in _kinds()}, _DEFAULT.name, min_width=140)
+                form.one_of("mode", "Mode of the duo", {name: name for name in MODES}, visible=False, min_width=140)
+                if host.stream is not None:
+                    form.one_of("stream", "Stream", {"host": "The host's folder", "demo": "Demo"}, min_width=140)
+                _FILES.build(form)
+            form.region("summary")
+            for name, default in (("started", ""), ("comparing", ""), ("until", 0)):
+                form.stored(name, default)
+            for name in ("buttons", "status", "answers"):
+                form.region(name)
+            form.region("curves", chart=True)
+            form.region("means")
+            with gr.Accordion("Learning settings", open=False):
+                with gr.Row(elem_classes="sliders"):
+                    form.slider("batches", f"Batches of {BATCH}", 1, 30, 10)
+                    form.slider("rate_scale", "Factor on the learning rate", 0.1, 50, 1, 0.1)
+                with gr.Row():
+                    form.checkbox("guard", "Guard against collapse", True)
+                    form.checkbox("eta", "Reliable samples only (ETA)")
 
-    inputs = [sidebar.visit, subject, mode, source, uploads, batches, scale, guard, eta]
-    outputs = [status, curves, results, photo]
-    following = partial(follow_scene, host), sidebar.visit, [status, photo]
-    sidebar.serves(tab)(*following, **MODEL_WORK)
-    compare.click(partial(_duo_for, host), subject, subject, **REDRAW)
-    subject.change(lambda name: gr.update(interactive=name in host.pairs), subject, mode, **REDRAW)
-    source.change(lambda name: gr.update(visible=name == "uploads"), source, uploads, **REDRAW)
-    for button, all_modes in ((start, False), (compare, True)):
-        ticket = button.click(take_ticket, sidebar.visit, [sidebar.visit, status], **REDRAW)
-        run = ticket.then(partial(adapt, host, all_modes), inputs, outputs, **LONG_WORK, trigger_mode="multiple")
-        run.then(*following, **MODEL_WORK)  # The photo may have changed during the run.
-    stop.click(halt, sidebar.visit, status, **REDRAW)
-    reset.click(forget, sidebar.visit, outputs, **REDRAW)
 
-
-@controls.telling_mistakes
-def adapt(
-    host: Host,
-    all_modes: bool,
-    visit: Visit,
-    subject: str,
-    mode: str,
-    source: str,
-    uploads: Sequence[str] | None,
-    batches: int,
-    scale: float,
-    guard: bool,
-    eta: bool,
-) -> Iterator[Any]:
-    if visit.running is not _WAITING:
-        return
-    visit.running = ticket = object()
-    subject = _duo_for(host, subject) if all_modes else subject
-    settings = TentSettings(mode, rate_scale=scale, guard=guard, eta=eta)
-    named = {name: replace(settings, mode=name) for name in MODES} if all_modes else {"tent": settings}
-    condition = _STAND_IN if source == "demo" and not visit.condition.severity else visit.condition
-    lesson = Lesson(subject, named, source, [Path(path) for path in uploads or ()], condition, visit.photo)
-    course = visit.course
-    if all_modes or course is None or replace(course.lesson, photo=visit.photo) != lesson:
-        course = visit.course = Course(lesson)
-    course.lesson = lesson
-    first, last, alarms = course.batches, course.batches + batches, list[str]()
+def draw(host: Host, choices: Choices, jobs: Jobs) -> Drawing:
+    yield from pickers.draw_photo(choices, jobs)
+    yield from pickers.draw_settings(host, choices)
+    kind, members = _kinds()[choices["method"]], len(host.members(choices["model"]))
+    for name in _SETTINGS:
+        yield name, {"visible": name in kind.setting_names() and (name != "mode" or members > 1)}
+    yield "summary", part("note", f"{kind.summary}.{_WHY_STAND_IN if _needs_stand_in(host, choices) else ''}")
+    yield "files", _FILES.draw(choices, hint="" if choices["files"] else f"Until then: {_origin(host, choices)}")
+    subject, methods = pickers.subject(host, choices), _methods(choices, members, choices["comparing"])
+    until = (
+        min(choices["until"], _MOST_BATCHES) if choices["started"] == _stamp(host, choices, choices["comparing"]) else 0
+    )
+    # The buttons answer at once, whatever is still missing below.
+    yield "buttons", _buttons(host, choices, 0, until)
+    run, setup = Adaptation(), None
     try:
-        host.download(subject, lambda *_: None)
-        for update in teach(host, lesson, range(first, last), course.state):
-            if visit.running is not ticket:
-                break
-            course.state, course.batches = update.state, course.batches + 1
-            course.history = [*course.history[1 - _MOST_HISTORY :], dict(update.readings)]
-            alarms += update.alarms
-            figures = drawing.curves(course, last), drawing.means(course), drawing.photo(course, update.exam)
-            yield drawing.status(course, last, alarms), *figures
-    except StablettaError as error:
-        yield part("notice", str(error), "problem"), *[gr.skip()] * 3
-    finally:
-        release_freed_memory()
-    # A drawing that was on its way may have covered what Stop or Reset showed.
-    if visit.running is None:
-        yield forget(visit) if visit.course is None else (_stopped(visit), *[gr.skip()] * 3)
-    elif visit.running is ticket:
-        visit.running = None
+        setup = Setup(subject, methods, _source(host, choices, jobs))
+        if until > 0:
+            run = jobs.result(adapting.adapt, setup, until, photo=_photo_if_any(choices)).value
+        else:
+            jobs.forget(adapting.adapt)
+        updates = run.updates[:until]
+        yield "buttons", _buttons(host, choices, len(updates), until)
+        stream = f"{_origin(host, choices)}, {_condition(host, choices).in_words}"
+        if updates:
+            where = f"{host.title(subject.name)} on {stream}"
+            yield from adapt_results.draw(setup, updates, until, where, _omission(setup, jobs))
+        else:
+            yield "status", _ready(choices, stream) + _omission(setup, jobs)
+    except (Pending, StablettaError) as reason:
+        yield "status", explained(reason)
+        yield "buttons", _buttons(host, choices, 0, until if isinstance(reason, Pending) else 0)
+    yield from guarded("answers", _draw_photo(host, choices, jobs, setup, run, until))
 
 
-@controls.telling_mistakes
-def follow_scene(host: Host, visit: Visit) -> Any:
-    """A new photo is put to the model as it has adapted so far."""
-    if visit.tab != "adapt" or visit.running is not None:
-        return gr.skip()
-    if (course := visit.course) is None:
-        return _ready(visit), ""
-    if course.state is None or course.lesson.photo == visit.photo:
-        return gr.skip()
-    lesson = course.lesson = replace(course.lesson, photo=visit.photo)
-    exam = reexamine(host, lesson, course.state)
-    return (gr.skip(), drawing.photo(course, exam)) if visit.course is course and course.lesson is lesson else gr.skip()
+def _kinds() -> dict[str, type[Method]]:
+    """The default comes first."""
+    return {_DEFAULT.name: _DEFAULT} | {name: kind for name, kind in table().items() if kind.stage == "model"}
 
 
-def take_ticket(visit: Visit) -> tuple[Visit, str]:
-    """Outside the queue, so that Stop also reaches a run that is still waiting its turn."""
-    visit.running = _WAITING
-    return visit, part("notice", "Preparing the first batch…", "running")
+def _methods(choices: Choices, members: int, comparing: str) -> tuple[tuple[str, Method], ...]:
+    def built(kind: type[Method], **own: Any) -> Method:
+        """A control that is hidden has no say."""
+        shown = {*kind.setting_names()} & {*chosen.setting_names()} & {*_SETTINGS}
+        return kind(**{name: choices[name] for name in shown} | own).resolve(members, False)
+
+    chosen = _kinds()[choices["method"]]
+    if comparing == "modes" and _has_modes(chosen, members):
+        return tuple((mode, built(chosen, mode=mode)) for mode in dict.fromkeys([choices["mode"], *MODES]))
+    others = map(built, _kinds().values()) if comparing == "methods" else built(chosen).controls()
+    return tuple({method.name: method for method in [built(chosen), *others]}.items())
 
 
-def halt(visit: Visit) -> Any:
-    was_running, visit.running = visit.running is not None, None
-    return _stopped(visit) if was_running else gr.skip()
+def _has_modes(kind: type[Method], members: int) -> bool:
+    return members > 1 and "mode" in kind.setting_names()
 
 
-def _stopped(visit: Visit) -> str:
-    if visit.course is None or not (done := visit.course.batches):
-        return _ready(visit, "Stopped before the first batch. ")
-    can_go_on = len(visit.course.lesson.settings) == 1
-    goes_on = " With the same settings and corruption, Start goes on from here." * can_go_on
-    return part("notice", f"Stopped after {done} batch{'es' * (done != 1)}.{goes_on}", "calm")
+def _stamp(host: Host, choices: Choices, comparing: str) -> str:
+    methods = _methods(choices, len(host.members(choices["model"])), comparing)
+    stream = choices["files"] or _origin(host, choices)
+    return stamp(pickers.subject(host, choices), methods, stream, _condition(host, choices))
 
 
-def forget(visit: Visit) -> tuple[Any, ...]:
-    visit.running = visit.course = None
-    return _ready(visit, "The model is as it was. "), None, "", ""
+def _buttons(host: Host, choices: Choices, done: int, until: int) -> str:
+    def start(comparing: str) -> dict[str, Any] | None:
+        so_far = done if comparing == choices["comparing"] else 0
+        if so_far >= _MOST_BATCHES or (done < until and comparing == choices["comparing"]):
+            return None
+        return {
+            "started": _stamp(host, choices, comparing),
+            "comparing": comparing,
+            "until": so_far + choices["batches"],
+        }
+
+    buttons = {
+        "start": Button("Start", start(""), "primary"),
+        "stop": Button("Stop", {"until": done} if done < until else None),
+        "reset": Button("Reset", {"started": "", "comparing": "", "until": 0}),
+        "compare-methods": Button("Compare methods", start("methods")),
+    }
+    if _has_modes(_kinds()[choices["method"]], len(host.members(choices["model"]))):
+        buttons["compare-modes"] = Button("Compare modes", start("modes"))
+    return part("actions", buttons)
 
 
-def _ready(visit: Visit, news: str = "") -> str:
-    stand_in = f"Unless you choose a corruption, the demo stream gets {_STAND_IN.in_words}."
-    stream = f"The stream gets {visit.condition.in_words}." if visit.condition.severity else stand_in
-    return part("notice", f"{news}Press Start. {stream}", "calm")
+def _is_demo(host: Host, choices: Choices) -> bool:
+    return not choices["files"] and (host.stream is None or choices["stream"] == "demo")
 
 
-def _duo_for(host: Host, subject: str) -> str:
-    """Only a duo has modes, so a single model gives way to the lightest pair."""
-    return subject if subject in host.pairs else list(host.pairs)[-1]
+def _origin(host: Host, choices: Choices) -> str:
+    return (
+        "your images"
+        if choices["files"]
+        else "crops of the examples"
+        if _is_demo(host, choices)
+        else "the host's labelled folder"
+    )
+
+
+def _needs_stand_in(host: Host, choices: Choices) -> bool:
+    return pickers.condition(choices) == CLEAN and _is_demo(host, choices)
+
+
+def _condition(host: Host, choices: Choices) -> Condition:
+    return _STAND_IN if _needs_stand_in(host, choices) else pickers.condition(choices)
+
+
+def _source(host: Host, choices: Choices, jobs: Jobs) -> Source:
+    files, source = _FILES.files(choices), Source(condition=_condition(host, choices))
+    if not files:
+        return source if _is_demo(host, choices) else replace(source, data=host.stream)
+    if all(path.suffix.lower() != ".zip" for path in files):
+        return replace(source, photos=tuple(sorted(files, key=lambda path: path.name)))
+    if len(files) > 1:
+        raise StablettaError("Choose one zip, or photos without a zip.")
+    jobs.result(archives.look_inside, files[0])
+    return replace(source, data=files[0])
+
+
+def _omission(setup: Setup, jobs: Jobs) -> str:
+    data = setup.source.data
+    omission = jobs.result(archives.look_inside, data).value.omission if data and data.is_file() else ""
+    return part("notice", omission, "alert") if omission else ""
+
+
+def _ready(choices: Choices, stream: str) -> str:
+    is_outdated = choices["started"] and choices["until"] > 0
+    news = "The choices have changed, so the last run no longer applies. " if is_outdated else ""
+    return part("notice", f"{news}Press Start to adapt on {stream}.", "alert" if news else "calm")
+
+
+def _photo_if_any(choices: Choices) -> Path | None:
+    try:
+        return pickers.photo(choices)
+    except (Pending, StablettaError):
+        return None
+
+
+def _draw_photo(host: Host, choices: Choices, jobs: Jobs, setup: Setup | None, run: Adaptation, until: int) -> Drawing:
+    scene = Scene(pickers.photo(choices), _condition(host, choices))
+    seen, before = jobs.result(adapting.answer_before, adapting.Before(pickers.subject(host, choices), scene)).value
+
+    def shown(after: Answer) -> str:
+        answers: Sequence[Answer] = [Answer("Before", Plain.name, before, adapting.UNADAPTED), after]
+        return part("heading", f"Your photo, {scene.condition.in_words}") + part("columns", answers, seen, before)
+
+    after, done = Answer("After", choices["method"], Ranking(), "once it has adapted"), min(run.amount, until)
+    if setup is not None and done:
+        last, title = run.updates[done - 1], setup.methods[0][0]
+        alarm = ", with an alarm" if last.readings[title].alarm else ""
+        after = replace(after, note=f"{title} after batch {done}{alarm}")
+        with suppress(Pending):
+            if last.answer is not None and last.photo == scene.photo:
+                after = replace(after, ranking=last.answer)
+            elif done == until:
+                asked, state = adapting.After(setup, done, scene.photo), run.states[0] if run.amount == done else None
+                after = replace(after, ranking=jobs.result(adapting.answer_after, asked, state=state).value)
+    yield "answers", shown(after)

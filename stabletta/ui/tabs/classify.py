@@ -1,203 +1,137 @@
-"""The first tab: one photo, its views, their logits and the four votes."""
+"""The first tab: one photo's answer, and below it StableTTA's views, their logits and the four votes."""
 
 import math
-import time
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
 
 import gradio as gr
+import torch
 
-from stabletta.choices import VOTES
-from stabletta.errors import StablettaError
-from stabletta.figures.voting import logit_map, settling
-from stabletta.markup import part
-from stabletta.ui import controls
-from stabletta.ui.answers import VOTE_TITLES, Answer, verdict, vote_answer
-from stabletta.ui.chart import titled_chart
-from stabletta.ui.controls import MODEL_WORK, REDRAW
-from stabletta.ui.host import Host, title
-from stabletta.ui.sidebar import NO_PHOTO, OPENING_PHOTO, Sidebar
-from stabletta.ui.visit import Visit
-from stabletta.ui.work.scene import Scene
-from stabletta.ui.work.voting import MOST_VIEWS, Ballots, Question, gather
-from stabletta.votes import running_vote
+from stabletta.core.choices import VOTES
+from stabletta.core.errors import StablettaError
+from stabletta.core.text import listing
+from stabletta.methods.view_stage.auto import Auto
+from stabletta.methods.view_stage.stable import Stable
+from stabletta.methods.votes import running_vote, wins
+from stabletta.reporting.charts import Chart
+from stabletta.reporting.figures.voting import logit_map, settling
+from stabletta.ui import pickers
+from stabletta.ui.answers import VOTE_TITLES, Answer, Ranking, plain_answer, verdict, vote_answer
+from stabletta.ui.host import Host, Subject
+from stabletta.ui.markup import counted, part
+from stabletta.ui.screen.choices import Choices
+from stabletta.ui.screen.drawing import Button, Drawing, explained
+from stabletta.ui.screen.form import Form, html
+from stabletta.ui.screen.jobs import Jobs, Pending
+from stabletta.ui.work.recipes import Trial, try_recipe
+from stabletta.ui.work.scene import Scene, partner_preview
+from stabletta.ui.work.voting import MOST_VIEWS, Question, ViewLogits, gather
 
-_END_K_AT_ALL_CLASSES = "(classes, k) => ({__type__: 'update', maximum: classes, value: Math.min(k, classes)})"
-_LESSON = (
-    "StableTTA votes over N views, each a mix of your photo and a partner photo. An unrelated partner shows how steady "
-    "the answer is, but does not make it more accurate: that takes a partner that shows the same kind of thing."
-)
+_PARTNER = pickers.Picker("partner", "Choose another partner", pickers.IMAGES)
+_SMALL_KS = (1, 2, 3, 5, 10, 20)
+# The partner's runners-up can take a vote too.
+_PARTNERS_SHARE = 0.1
+# With fewer, a photo may well show none of them.
+_MANY_CLASSES = 1000
 
 
-class ClassifyTab:
-    def __init__(self, host: Host) -> None:
-        self._host = host
-        self._opening: Ballots | None = None
-
-    def build(self, sidebar: Sidebar, tab: gr.Tab) -> None:
-        answer = controls.html(part("notice", "Classifying…", "calm"), elem_id="answer")
-        controls.html(part("lesson", _LESSON))
-        with gr.Row():
-            n = controls.slider(1, MOST_VIEWS, Visit.n, "Views (N)", elem_id="n")
-            k = controls.slider(1, 1000, Visit.k, "Logits kept in each view (K)", ceiling=math.inf, elem_id="k")
-        classes, call_for_views = gr.Number(1000, visible="hidden"), gr.Number(0, visible="hidden")
-        with gr.Accordion("Change the model or the partner", open=False):
-            model = gr.Dropdown(
-                self._host.model_choices, value=self._host.models[0], label="Model", filterable=False, elem_id="model"
+def build(form: Form, host: Host) -> None:
+    with pickers.columns() as (side, main):
+        with side:
+            pickers.build_photo(form)
+            pickers.build_settings(form, host, pickers.model_options(host), host.models[0])
+            form.region("comparison")
+        with main:
+            form.region("status")
+            about = (
+                "StableTTA mixes your photo with a partner photo N times, keeps each view's K largest logits and takes "
+                "their mean (NSS). That shows how steady an answer is. It makes it more accurate only if the partner "
+                "shows the same kind of thing."
             )
-            controls.html(part("note", "Try a second photo of the same thing as the partner."))
-            partner = controls.image_input(label="Your own partner", height=200, elem_id="partner")
-        with gr.Column(elem_id="ballots"):
-            controls.heading(
-                "Four ways to count the same views",
-                "StableTTA's way is NSS: it keeps each view's K largest logits, flattens the rest and takes the mean.",
-            )
-            votes = controls.html(elem_id="votes")
-            controls.heading(
-                "Each view votes",
-                "Each is the photo blended with a partner photo, or with a window of the partner pasted in.",
-            )
-            gallery, pictures = controls.html(elem_id="views"), controls.html(elem_classes="unseen")
-            with gr.Row():
-                with gr.Column():
-                    heat = titled_chart(
-                        "Which logits NSS keeps",
-                        "Deeper purple is larger; grey is outside that view's top K.",
-                        elem_id="heat",
-                    )
-                with gr.Column():
-                    curve = titled_chart(
-                        "How each vote settles", "A cross marks where a vote has another winner.", elem_id="curve"
-                    )
-
-        drawn = [answer, votes, gallery, heat, curve]
-        work = self.classify, [sidebar.visit, model, partner, n, k], [*drawn, pictures, classes]
-        settings = MODEL_WORK | {"show_progress": "minimal", "show_progress_on": answer}
-        computing = [
-            *sidebar.serves(tab)(*work, **settings),
-            gr.on([model.change, partner.change], *work, **settings),
-            call_for_views.change(self.add_views, [sidebar.visit, n], [*drawn, pictures, classes], **MODEL_WORK),
-        ]
-        gr.on([n.change, k.change], redraw, [sidebar.visit, n, k], [*drawn, call_for_views], **REDRAW)
-        # A streamed drawing and a slider's can arrive in either order, so one more is made at the end.
-        for event in computing:
-            event.then(settle, [sidebar.visit, n, k], drawn, **REDRAW)
-        classes.change(None, [classes, k], k, js=_END_K_AT_ALL_CLASSES, api_visibility="private")
-
-    @controls.telling_mistakes
-    def classify(
-        self, visit: Visit, model: str, partner: str | None, n: int, k: int, progress: gr.Progress = controls.PROGRESS
-    ) -> Iterator[Any]:
-        if visit.tab != "classify":
-            return
-        if visit.photo is None:
-            visit.ballots = visit.asked = None
-            yield _only(NO_PHOTO)
-            return
-        question = Question(Scene(visit.photo, visit.condition), model, Path(partner) if partner else None)
-        if visit.ballots is None:
-            visit.n, visit.k = n, k
-        if visit.asked != question:
-            # Older work must stop now, or its ballots could land during the download and pass for these.
-            visit.asked = None
-        if visit.ballots is None or visit.ballots.question != question:
-            visit.ballots = self._opening if self._opening and self._opening.question == question else None
-        try:
-            if visit.ballots is None:
-                controls.download(self._host, model, progress)
-            else:
-                yield _draw_all(visit, visit.ballots)
-            yield from self._fill(visit, question)
-        except StablettaError as error:
-            # The earlier answer must go. The toast stays too, since on a phone the partner is set far below.
-            yield _only(part("notice", str(error), "problem"))
-            raise
-
-    @controls.telling_mistakes
-    def add_views(self, visit: Visit, n: int) -> Iterator[Any]:
-        if visit.ballots is not None and len(visit.ballots.experts) < n:
-            visit.n = n
-            yield from self._fill(visit, visit.ballots.question)
-
-    def _fill(self, visit: Visit, question: Question) -> Iterator[Any]:
-        """Only one request of a visitor computes at a time, so no view is computed twice."""
-        if visit.asked == question:
-            return
-        visit.asked = question
-        if visit.ballots is not None and visit.ballots.question != question:
-            visit.ballots = None
-        try:
-            while visit.ballots is None or not visit.ballots.covers(visit.n):
-                known = visit.ballots
-                for ballots in gather(self._host, question, visit.n, known):
-                    if visit.asked != question or Scene(visit.photo or Path(), visit.condition) != question.scene:
-                        return
-                    visit.ballots = ballots
-                    yield _draw_all(visit, ballots)
-                    if visit.asked != question:
-                        return
-            if question == Question(Scene(OPENING_PHOTO), self._host.models[0]):
-                self._opening = visit.ballots
-        finally:
-            if visit.asked == question:
-                visit.asked = None
+            html(part("section", "The paper's method: StableTTA and its four votes", about))
+            with gr.Row(elem_classes="sliders"):
+                form.slider("n", "Views (N)", 1, MOST_VIEWS, Stable.n)
+                form.slider("k", "Logits kept in each view (K)", 1, 1000, Stable.k, ceiling=math.inf)
+            with gr.Row(elem_classes="between"):
+                _PARTNER.build(form)
+                form.region("small-k")
+            form.region("votes")  # Below the sliders, which must not move when a notice comes or goes.
+            with gr.Row(elem_classes="charts"):
+                form.region("heat", chart=True)
+                form.region("curve", chart=True)
+            form.region("views")
+            form.region("pictures")
 
 
-def redraw(visit: Visit, n: int, k: int) -> Any:
-    """From stored logits alone. The last value changes only if views are lacking, which spares the page a request."""
-    visit.n, visit.k = n, k
-    if visit.ballots is None:
-        # After a long pause the server has forgotten the photo that the page still shows.
-        return gr.skip() if visit.photo else (NO_PHOTO, "", "", None, None, gr.skip())
-    return *draw(visit.ballots, n, k), time.time() if len(visit.ballots.experts) < n else gr.skip()
+def draw(host: Host, choices: Choices, jobs: Jobs) -> Drawing:
+    yield from pickers.draw_photo(choices, jobs)
+    yield from pickers.draw_settings(host, choices)
+    yield from pickers.draw_comparison(choices, jobs)
+    yield "partner", _PARTNER.draw(choices)
+    scene, subject = Scene(pickers.photo(choices), pickers.condition(choices)), pickers.subject(host, choices)
+    try:
+        partner, problem = next(iter(choices.files("partner")), None), ""
+        if partner is not None:
+            jobs.result(partner_preview, partner)
+    except (Pending, StablettaError) as reason:  # The answer above the votes needs no partner.
+        partner, problem = None, explained(reason)
+    question = Question(scene, subject, partner)
+    is_opening = question == Question(Scene(pickers.EXAMPLES[pickers.OPENING_PHOTO]), Subject(host.models[0]))
+    n, k = choices["n"], choices["k"]
+    views = jobs.result(gather, question, n, common=is_opening).value
+    yield "status", _headline(host, jobs, question, views)
+    if problem:
+        yield "votes", problem
+        return
+    classes = len(views.names)
+    yield "k", {"maximum": max(classes, Stable.k, k)}
+    options = {str(one): one for one in _SMALL_KS if one < classes} | {"All": classes}
+    buttons = [Button(title, {"k": one}, "active" * (one == min(k, classes))) for title, one in options.items()]
+    yield "small-k", part("options", "K", buttons)
+    partners = Ranking.of(views.partner_logits, views.names)
+    yield "partner", _PARTNER.draw(choices, views.partner, f"The model calls it {partners.in_words}")
+    yield "pictures", part("view_pictures", views.thumbnails)
+    yield from _draw_votes(views, partners, n, k)
 
 
-def settle(visit: Visit, n: int, k: int) -> Any:
-    streamed, visit.streamed = visit.streamed, False
-    return draw(visit.ballots, n, k) if streamed and visit.ballots else gr.skip()
+def _headline(host: Host, jobs: Jobs, question: Question, views: ViewLogits) -> str:
+    method = views.auto_chain.methods[0]
+    cost = f"{method.name}, {views.auto_passes:g} passes"
+    auto = Answer(f"Our answer ({Auto.name})", method.name, Ranking.of(views.auto, views.names), cost)
+    answers = [auto, plain_answer(views.plain, views.names)]
+    title = host.title(question.subject.name)
+    notes = [f"{method.name}: {method.summary[0].lower()}{method.summary[1:]}.", f"{title} on {views.engine}."]
+    if host.recipe is not None and question.subject == Subject(host.models[0]):
+        trial = Trial(question.scene, host.recipes_subject, host.recipe)
+        answers[0] = jobs.result(try_recipe, trial).value[1]
+        notes[:1] = host.recipe.steps
+    if len(views.names) < _MANY_CLASSES:
+        notes.append(f"It chooses among only these {len(views.names)} classes: {listing(views.names, 8)}.")
+    return part("headline", views.seen, answers) + part("source", " ".join(notes))
 
 
-def draw(ballots: Ballots, n: int, k: int) -> tuple[Any, ...]:
-    names, experts = ballots.names, ballots.experts[:n]
+def _draw_votes(views: ViewLogits, partners: Ranking, n: int, k: int) -> Drawing:
+    names, experts = views.names, views.experts[:n]
     running = {rule: running_vote(experts, rule, k) for rule in VOTES} if len(experts) else {}
-    final = {rule: running[rule][-1] if running else None for rule in VOTES}
-    plain = Answer.of("Plain", "plain", ballots.plain, names, "one pass, no views")
-    progress = (
-        f"{len(experts)} of {n} views…" if len(experts) < n else f"{n} view{'s' * (n > 1)}, K = {min(k, len(names))}"
-    )
-    stable = Answer.of("StableTTA", "stable", final["nss"], names, progress)
-    scales = Answer.of("Scales", "scales", ballots.scales, names, "4 passes; measured best on single photos")
-    source = f"{title(ballots.question.model)} on {ballots.engine}"
-    headline = part("headline", ballots.seen, [plain, stable, scales]) + part("source", source)
-    columns = [plain, *(vote_answer(rule, final[rule], experts, names) for rule in VOTES)]
-    if not running:
-        return headline, part("columns", columns), part("views", [], n), None, None
-    shares, winners = experts.softmax(-1).max(-1)
-    views = [
-        (names[index], share, index != stable.winner)
-        for index, share in zip(winners.tolist(), shares.tolist(), strict=True)
-    ]
-    votes = part("notice", *verdict(columns)) + part("columns", columns)
-    curves = {VOTE_TITLES[rule]: (rule, running[rule]) for rule in VOTES}
-    return (
-        headline,
-        votes,
-        part("views", views, n),
-        logit_map(experts, k, names).to_json(),
-        settling(curves, ballots.plain, names).to_json(),
-    )
-
-
-def _only(notice: str) -> tuple[Any, ...]:
-    return notice, "", "", None, None, "", gr.skip()
-
-
-def _draw_all(visit: Visit, ballots: Ballots) -> tuple[Any, ...]:
-    """The thumbnails travel as a style sheet of their own, so that a redraw need not send them again."""
-    visit.streamed = True
-    return (
-        *draw(ballots, visit.n, visit.k),
-        part("view_pictures", ballots.thumbnails, ballots.partner),
-        len(ballots.names),
-    )
+    answers = [vote_answer(rule, running[rule][-1] if running else None, experts, names) for rule in VOTES]
+    stable, plain = answers[-1].ranking, Ranking.of(views.plain, names)
+    if len(experts) < n:
+        summary = part("pending", f"{len(experts)} of {n} views…", len(experts) / n)
+    else:
+        told, tone = verdict(answers)
+        summary = part("notice", f"{counted(n, 'view')}, K = {min(k, len(names))}. {told}", tone)
+        borrowed = {index for index, _, share in partners.top if share >= _PARTNERS_SHARE} | {*partners.winners}
+        if stable.winners[0] in borrowed - {*plain.winners}:
+            warning = f"StableTTA's answer, {stable.in_words}, comes from the partner photo and not from yours."
+            summary += part("notice", f"{warning} Go by the answer above, or choose another partner.", "alert")
+    yield "votes", summary + part("columns", answers, compared_with=stable)
+    shares, winners = (values.tolist() for values in experts.softmax(-1).max(-1))
+    each = [(names[at], share, at not in stable.winners) for at, share in zip(winners, shares, strict=True)]
+    about = "Each is your photo blended with the partner, or with a window of the partner pasted in."
+    yield "views", part("heading", "Each view votes", about) + part("views", each, n)
+    if running:
+        about = "Deeper purple is larger; grey is outside that view's top K."
+        yield "heat", Chart("Which logits NSS keeps", logit_map(experts, k, names), about)
+        support = {rule: one.exp() for rule, one in running.items()}
+        support["hard"] = wins(experts).cumsum(0) / torch.arange(1, len(experts) + 1)[:, None]
+        curves = {VOTE_TITLES[rule]: (rule, support[rule], running[rule].argmax(-1)) for rule in VOTES}
+        about = "For the hard vote, its share of the views. ✖ is another winner."
+        yield "curve", Chart("How each vote settles", settling(curves, views.plain, names), about)

@@ -1,16 +1,21 @@
 """Why votes disagree: three experts to edit, and the chance of a conflict."""
 
+from functools import lru_cache
+
 import gradio as gr
 import torch
 
-from stabletta.choices import VOTES
-from stabletta.figures.conflict import conflict_curves
-from stabletta.markup import part
-from stabletta.ui import controls
+from stabletta.core.choices import VOTES
+from stabletta.methods.votes import vote
+from stabletta.reporting.charts import Chart
+from stabletta.reporting.figures.conflict import conflict_curves
 from stabletta.ui.answers import verdict, vote_answer
-from stabletta.ui.chart import chart
-from stabletta.ui.controls import REDRAW
-from stabletta.votes import vote
+from stabletta.ui.host import Host
+from stabletta.ui.markup import part
+from stabletta.ui.screen.choices import Choices
+from stabletta.ui.screen.drawing import Button, Drawing
+from stabletta.ui.screen.form import Form, html
+from stabletta.ui.screen.jobs import Jobs
 
 CLASSES = ("cat", "dog", "fox")
 PRESETS: dict[str, list[float]] = {
@@ -19,45 +24,42 @@ PRESETS: dict[str, list[float]] = {
     "A steady runner-up": [6, 5, 0, 0, 5, 6, 7, 5, 0],
     "Three different winners": [5, 4.5, 3, 5, 0, 4.5, -6, 7, 5],
 }
-_OPENING, _OPENING_K = "A steady runner-up", 1
+_OPENING = "A steady runner-up"
+_LOGITS = [f"{name}{expert}" for expert in (1, 2, 3) for name in CLASSES]
+_curves = lru_cache(maxsize=64)(conflict_curves)
 
 
-def build() -> None:
-    controls.heading(
-        "Three experts, four ways to count",
-        "An expert is one pass on one view. Move their logits until the votes differ, or try a case. "
-        "The soft vote breaks a tied hard vote.",
-    )
-    with gr.Row(elem_classes="buttons"):
-        buttons = {name: gr.Button(name, size="sm") for name in PRESETS}
-    logits, opening = [], iter(PRESETS[_OPENING])
+def build(form: Form, host: Host) -> None:
+    about = "An expert is one pass on one view. Move their logits until the votes differ, or try a case."
+    html(part("heading", "Three experts, four ways to count", about))
+    form.region("cases")
+    opening = dict(zip(_LOGITS, PRESETS[_OPENING], strict=True))
     with gr.Row(elem_id="toy-experts"):
-        for expert in range(1, 4):
-            with gr.Column(min_width=220), gr.Group():
-                logits += [controls.slider(-10, 10, next(opening), f"Expert {expert}: {name}", 0.5) for name in CLASSES]
-    k = controls.slider(1, 3, _OPENING_K, "Logits that NSS keeps (K)")
-    result = controls.html(count(_OPENING_K, *PRESETS[_OPENING]), elem_id="toy-votes")
-    gr.on([one.change for one in (k, *logits)], count, [k, *logits], result, **REDRAW)
-    for name, button in buttons.items():
-        button.click(PRESETS[name].copy, None, logits, **REDRAW)
+        for expert in (1, 2, 3):
+            with gr.Column(min_width=220):
+                for name in CLASSES:
+                    form.slider(f"{name}{expert}", f"Expert {expert}: {name}", -10, 10, opening[f"{name}{expert}"], 0.5)
+    form.region("status")
+    form.slider("k", "Logits that NSS keeps (K)", 1, len(CLASSES), 1)
+    form.region("conflict", chart=True)
+    with gr.Row(elem_classes="sliders"):
+        form.slider("mean", "Mean logit of the second class", 0, 1, 0.95, 0.01)
+        form.slider("n", "Experts (N)", 1, 128, 32)
 
-    controls.heading(
-        "The noisier the logits, the more often the logit and hard votes conflict",
+
+def draw(host: Host, choices: Choices, jobs: Jobs) -> Drawing:
+    values = [choices[name] for name in _LOGITS]
+    cases = [
+        Button(title, dict(zip(_LOGITS, case, strict=True)), "active" * (case == values))
+        for title, case in PRESETS.items()
+    ]
+    yield "cases", part("options", "", cases)
+    logits = torch.tensor(values, dtype=torch.float64).view(-1, len(CLASSES))
+    answers = [vote_answer(rule, vote(logits, rule, choices["k"]), logits, CLASSES) for rule in VOTES]
+    yield "status", part("notice", *verdict(answers)) + part("columns", answers)
+    title = "The noisier the logits, the more often the logit and hard votes conflict"
+    about = (
         "Two classes with normal logits; the first has mean 1. Dots are 10,000 simulated votes. "
-        "Lines are the paper's closed form, which holds for large N.",
+        "Lines are the paper's closed form, which holds for large N."
     )
-    with gr.Row():
-        mean = controls.slider(0, 1, 0.95, "Mean logit of the second class", 0.01, elem_id="second-mean")
-        n = controls.slider(1, 128, 32, "Experts (N)", elem_id="experts")
-    curves = chart(conflicts(0.95, 32), elem_id="conflict")
-    gr.on([mean.change, n.change], conflicts, [mean, n], curves, **REDRAW)
-
-
-def conflicts(second_mean: float, n: int) -> str:
-    return conflict_curves(second_mean, n).to_json()
-
-
-def count(k: int, *values: float) -> str:
-    logits = torch.tensor(values, dtype=torch.float32).view(3, 3)
-    answers = [vote_answer(rule, vote(logits, rule, k), logits, CLASSES) for rule in VOTES]
-    return part("notice", *verdict(answers)) + part("columns", answers)
+    yield "conflict", Chart(title, _curves(choices["mean"], choices["n"]), about)

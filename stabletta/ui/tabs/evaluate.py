@@ -1,79 +1,155 @@
-"""The Evaluate tab: the report for an uploaded zip, and until then the audit that we measured."""
+"""The Evaluate tab: from a labelled zip to a recipe, or to a comparison of chosen methods."""
 
+from functools import cache
 from pathlib import Path
-from typing import Any
 
 import gradio as gr
 
-from stabletta.errors import StablettaError
-from stabletta.evaluation.folder import FORMAT
-from stabletta.evaluation.tables import audit_table
-from stabletta.figures.results import audit_bars
-from stabletta.markup import part
-from stabletta.paths import ASSETS
-from stabletta.storage import read_json
-from stabletta.ui import controls
-from stabletta.ui.chart import titled_chart
-from stabletta.ui.controls import LONG_WORK
-from stabletta.ui.host import Host
-from stabletta.ui.sidebar import Sidebar
-from stabletta.ui.visit import Visit
-from stabletta.ui.work.scoring import MOST_IMAGES, MOST_UNPACKED_MB, check_limits, report_on
+from stabletta.core.paths import ASSETS
+from stabletta.core.storage import read_json
+from stabletta.evaluation.folder import SUMMARY_FORMAT
+from stabletta.evaluation.tuning.search import Goal
+from stabletta.methods.set_stage.coherent import Coherent
+from stabletta.methods.table import table
+from stabletta.methods.view_stage.auto import Auto
+from stabletta.methods.view_stage.plain import Plain
+from stabletta.methods.view_stage.stable import Stable
+from stabletta.reporting.charts import Chart
+from stabletta.reporting.figures.results import audit_bars
+from stabletta.reporting.tables import audit_table
+from stabletta.ui import pickers
+from stabletta.ui.host import Host, Subject
+from stabletta.ui.markup import counted, download, part
+from stabletta.ui.refusals import in_app_terms
+from stabletta.ui.screen.choices import Choices, stamp
+from stabletta.ui.screen.drawing import Button, Drawing, guarded
+from stabletta.ui.screen.form import Form
+from stabletta.ui.screen.jobs import Jobs
+from stabletta.ui.work import archives, recipes, scoring
+from stabletta.ui.work.scene import Scene
 
-_METHODS = ("stable", "scales", "feature-crop", "batch-mean", "coherent", "tent")
-# The sandbox hides the report's height, so the report tells it.
-_FIT_THE_FRAME = """
-addEventListener("message", ({source, data}) => {
-  const frame = element.querySelector("iframe");
-  if (frame && source === frame.contentWindow) frame.style.height = `${Math.ceil(data) + 2}px`;
-});
-"""
+_ZIP = pickers.Picker("zip", "Drop a zip with one folder for each class", ".zip")
+_TASKS = {"tune": "Find a recipe", "compare": "Compare methods"}
+_SETTINGS = {"tune": ("budget", "max_error", "per_image"), "compare": ("methods", "order", "n", "mask")}
+_ABOUT = {
+    "tune": (
+        "Find what makes the model better on your images",
+        "From a few hundred labelled images, it picks the best chain of methods, checks the gain on images that had no "
+        "part in the choice, and learns when an answer is sure. You get a recipe to download.",
+    ),
+    "compare": (
+        "Score chosen methods on your images",
+        "Each is scored beside the plain model. The report says which to use, what it gains and what it costs.",
+    ),
+}
 
 
-def build(host: Host, sidebar: Sidebar, tab: gr.Tab) -> None:
-    sidebar.serves(tab)
-    controls.heading(
-        "Score the methods on your own images",
-        "Upload a zip with one folder per class, named as the model names it (goldfish), by wnid or by index. "
-        f"The limits are {MOST_IMAGES} images and {MOST_UNPACKED_MB} MB unpacked.",
+def build(form: Form, host: Host) -> None:
+    with pickers.columns() as (side, main):
+        with side:
+            form.stored("task")
+            form.region("tasks")
+            _ZIP.build(form)
+            pickers.build_settings(form, host, pickers.model_options(host), host.lightest)
+            offered = [name for name, kind in table().items() if "pair" not in kind.needs and kind is not Plain]
+            usual = [Auto.name, Stable.name, Coherent.name]
+            form.some_of("methods", "Methods, beside plain", offered, usual, visible=False)
+            form.region("summaries")
+            with gr.Accordion("Settings", open=False):
+                form.slider("budget", "Passes for an image", 1, 8, Goal.budget)
+                about = "The most that may be wrong."
+                form.slider("max_error", "Errors when sure, %", 1, 50, 100 * Goal.max_error, info=about)
+                about = "Leaves out methods that need a whole set, so that the recipe can be exported."
+                form.checkbox("per_image", "One photo at a time", info=about)
+                orders = ("shuffled", "sorted", "bursts:5")
+                form.one_of("order", "Order", {name: name for name in orders}, visible=False)
+                form.slider("n", "Views (N)", 1, 32, 8, info="Mixed with batch-mates.", visible=False)
+                form.checkbox("mask", "Predict only the classes in the zip", visible=False)
+        with main:
+            for task in _TASKS:
+                form.stored(f"started_{task}")
+            for name in ("about", "buttons", "status", "recipe"):
+                form.region(name)
+            with gr.Row(elem_id="trial"):
+                pickers.build_photo(form)
+                form.region("answer")
+            form.region("report")
+            form.region("audit", chart=True)
+            form.region("audit-table")
+
+
+def draw(host: Host, choices: Choices, jobs: Jobs) -> Drawing:
+    task = "compare" if choices["task"] == "compare" else "tune"
+    is_tuning = task == "tune"
+    yield "tasks", part("options", "", [Button(_TASKS[one], {"task": one}, "active" * (one == task)) for one in _TASKS])
+    limits = f"Up to {archives.MOST_IMAGES} images and {_ZIP.megabytes} MB"
+    yield "zip", _ZIP.draw(choices, hint="" if choices["zip"] else limits)
+    yield from pickers.draw_settings(host, choices)
+    yield from ((name, {"visible": one == task}) for one, names in _SETTINGS.items() for name in names)
+    yield from ((name, {"visible": False}) for name in ("names", *("severity",) * is_tuning))
+    yield "corruption", {"visible": not is_tuning}
+    yield "about", part("heading", *_ABOUT[task])
+    if not is_tuning:
+        yield "summaries", part("meanings", {name: table()[name].summary for name in choices["methods"]})
+    settings = [choices[name] for name in _SETTINGS[task]] + [pickers.condition(choices)] * (not is_tuning)
+    current = stamp(choices["zip"], choices["model"], settings)
+    is_started = choices[f"started_{task}"] == current
+    start = Button("Start", {f"started_{task}": current} if choices["zip"] and not is_started else None, "primary")
+    stop = Button("Stop", {f"started_{task}": ""})
+    yield "buttons", part("actions", {"evaluate": start})
+    if not (files := _ZIP.files(choices)):
+        yield "status", part("notice", f"Upload a zip first. {_naming(host, choices)}", "calm")
+        yield from () if is_tuning else _audit()
+        return
+    archive = files[0]
+    contents = jobs.result(archives.look_inside, archive).value
+    omission = part("notice", contents.omission, "alert") if contents.omission else ""
+    if not is_started:
+        held = f"{counted(contents.images, 'image')} of {counted(len(contents.classes), 'class', 'es')}"
+        yield "status", part("notice", f"{held}. Press Start.", "calm") + omission
+        yield from () if is_tuning else _audit()
+        return
+    subject = Subject(choices["model"], contents.classes if host.takes_names(choices["model"]) else ())
+    yield "buttons", part("actions", {"evaluate": start, "stop-evaluating": stop})
+    if is_tuning:
+        yield from _draw_recipe(choices, jobs, archive, subject, omission)
+    else:
+        report = jobs.result(scoring.compare_methods, scoring.Comparison(archive, subject, *settings)).value
+        yield from [("status", omission), ("report", part("report", report))]
+    yield "buttons", ""
+
+
+def _draw_recipe(choices: Choices, jobs: Jobs, archive: Path, subject: Subject, omission: str) -> Drawing:
+    search = recipes.Search(archive, subject, choices["budget"], choices["max_error"] / 100, choices["per_image"])
+    found = jobs.result(recipes.find_recipe, search).value
+    headline, *lines = map(in_app_terms, found.verdict)
+    yield "status", part("conclusion", headline, lines) + omission
+    use = "stabletta predict PHOTOS --recipe recipe.json"
+    yield (
+        "recipe",
+        part("recipe", found.recipe.steps, download("Download the recipe", "recipe.json", found.file), use)
+        + part("section", "Try it on a photo", ""),
     )
-    archive = gr.File(label="A zip of class folders", height=130, elem_id="archive")
-    with gr.Accordion("Model, methods, order and classes", open=False):
-        methods = gr.CheckboxGroup(list(_METHODS), value=["stable", "coherent"], label="Methods, beside plain")
-        with gr.Row():
-            model = gr.Dropdown(host.model_choices, value=host.lightest, label="Model", filterable=False)
-            order = gr.Dropdown(["shuffled", "sorted", "bursts:5"], value="shuffled", label="Order", filterable=False)
-            n = controls.slider(1, 32, 8, "StableTTA's views (N), mixed with batch-mates")
-        mask = gr.Checkbox(False, label="Predict only the classes in the zip (--mask-classes)")
-    start = gr.Button("Evaluate", variant="primary")
-    report = gr.HTML(elem_id="report", apply_default_css=False, js_on_load=_FIT_THE_FRAME)
-    audit = read_json(ASSETS / "audit.json", "the measured audit", FORMAT)
-    with gr.Column(elem_id="audit"):
-        finding = "StableTTA's gain comes from the order of the images"
-        titled_chart(finding, f"Measured by us on {audit['data']}.", audit_bars(audit["runs"]).to_json())
-        controls.html(part("table", audit_table(audit)))
+    yield "report", part("section", "The full report", "") + part("report", found.report)
+    yield from pickers.draw_photo(choices, jobs)
 
-    def run(
-        visit: Visit,
-        upload: str | None,
-        model: str,
-        methods: list[str],
-        order: str,
-        n: int,
-        mask: bool,
-        progress: gr.Progress = controls.PROGRESS,
-    ) -> Any:
-        try:
-            if upload is None:
-                raise StablettaError("Upload a zip of class folders first.")
-            check_limits(Path(upload))
-            controls.download(host, model, progress)
-            page = report_on(host, Path(upload), model, methods, order, n, mask, visit.condition, progress)
-            return part("report", page)
-        except StablettaError as error:
-            return part(
-                "notice", str(error).replace(f"{Path(upload or '').parent}/", "") if upload else str(error), "problem"
-            )
+    def answer() -> Drawing:
+        trial = recipes.Trial(Scene(pickers.photo(choices)), subject, found.recipe)
+        seen, *answers = jobs.result(recipes.try_recipe, trial).value
+        yield "answer", part("headline", seen, answers)
 
-    settings = LONG_WORK | {"show_progress": "full", "show_progress_on": archive}
-    start.click(run, [sidebar.visit, archive, model, methods, order, n, mask], report, **settings)
+    yield from guarded("answer", answer())
+
+
+def _naming(host: Host, choices: Choices) -> str:
+    if host.takes_names(choices["model"]):
+        return "Its folders' names, in words, become the model's categories."
+    return "Name its folders as the model names its classes, or by their numbers. A labels.csv in it works too."
+
+
+@cache
+def _audit() -> list[tuple[str, str | Chart]]:
+    audit = read_json(ASSETS / "audit.json", "the measured audit", SUMMARY_FORMAT)
+    finding = "What we measured: StableTTA's gain comes from the order of the images"
+    chart = Chart(finding, audit_bars(audit["runs"]), f"On {audit['data']}.")
+    return [("audit", chart), ("audit-table", part("table", audit_table(audit)))]

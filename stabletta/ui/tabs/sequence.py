@@ -1,123 +1,174 @@
-"""The Sequence tab: a burst or a clip under plain, StableTTA and `coherent`."""
+"""The Sequence tab: what a burst or a clip shows, and when."""
 
+import io
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from itertools import groupby, pairwise
+from statistics import fmean
 from typing import Any
 
 import gradio as gr
 
-from stabletta.data.conditions import CLEAN
-from stabletta.errors import StablettaError
-from stabletta.evaluation.tables import TextTable
-from stabletta.figures.timeline import class_colours, timeline
-from stabletta.markup import part
-from stabletta.ui import controls
-from stabletta.ui.chart import titled_chart
-from stabletta.ui.controls import LONG_WORK
-from stabletta.ui.host import Host, title
-from stabletta.ui.sidebar import Sidebar
-from stabletta.ui.visit import Visit
-from stabletta.ui.work.filming import MOST_FRAMES, Film, screen
+from stabletta.core.records import write_csv
+from stabletta.core.text import listing
+from stabletta.imaging.conditions import CLEAN
+from stabletta.imaging.video import VIDEO_SUFFIXES
+from stabletta.methods.set_stage.coherent import Coherent
+from stabletta.methods.view_stage.stable import Stable
+from stabletta.reporting.charts import Chart
+from stabletta.reporting.figures.timeline import class_colours, timeline
+from stabletta.reporting.tables import TextTable
+from stabletta.ui import pickers
+from stabletta.ui.host import Host
+from stabletta.ui.markup import counted, download, part
+from stabletta.ui.refusals import in_app_terms
+from stabletta.ui.screen.choices import Choices
+from stabletta.ui.screen.drawing import Drawing
+from stabletta.ui.screen.form import Form, html
+from stabletta.ui.screen.jobs import Jobs
+from stabletta.ui.work.sequences import BATCH, MOST_FRAMES, Footage, Place, SequenceResult, classify_sequence
 
-_TITLES = {"plain": "Plain", "stable": "StableTTA", "coherent": "Coherent"}
+_KINDS = ",".join([pickers.IMAGES, "video/*", *sorted(VIDEO_SUFFIXES)])
+_FILES = pickers.Picker("files", "Drop a video, a GIF or photos", _KINDS, MOST_FRAMES)
 
 
-def build(host: Host, sidebar: Sidebar, tab: gr.Tab) -> None:
-    controls.heading(
-        "Neighbouring frames help each other",
-        "Coherent finds which neighbours show the same thing and pools their evidence, in one pass per frame. "
-        "StableTTA mixes each frame with the others in its batch of 16, in N passes.",
+def build(form: Form, host: Host) -> None:
+    with pickers.columns() as (side, main):
+        with side:
+            _FILES.build(form)
+            pickers.build_settings(form, host, pickers.model_options(host), host.lightest)
+            with gr.Accordion("Sampling", open=False):
+                form.slider("fps", "Frames a second", 0.5, 30, 4, 0.5)
+                form.slider("n", "StableTTA's views (N)", 1, 32, 8)
+                form.checkbox("by_time", "Order photos by capture time, not by name")
+        with main:
+            about = (
+                f"{Coherent.summary}. That is {Coherent.name}, in one pass a frame. For comparison, {Stable.name} "
+                f"(StableTTA) mixes each frame with its batch of {BATCH}."
+            )
+            html(part("heading", "Neighbouring frames help each other", about))
+            for name in ("status", "frames"):
+                form.region(name)
+            form.region("timeline", chart=True)
+            form.region("tables")
+
+
+def draw(host: Host, choices: Choices, jobs: Jobs) -> Drawing:
+    yield (
+        "files",
+        _FILES.draw(choices, hint="" if choices["files"] else f"Up to {MOST_FRAMES} photos, or {_FILES.megabytes} MB"),
     )
-    uploads = gr.File(
-        label=f"Photos (by name), a video or a GIF: up to {MOST_FRAMES} frames",
-        file_count="multiple",
-        height=130,
-        elem_id="clip",
-    )
-    status = controls.html(part("notice", "Classifying the example clip…", "calm"), elem_id="film-status")
-    strip = controls.html(elem_id="film")
-    chart = titled_chart(
-        "Fewer changes of colour mean less flicker",
-        "Each colour is a class, and each bar's height its confidence. Dashed lines part Coherent's segments, and a "
-        "frame is overruled where Coherent changed Plain's answer.",
-        elem_id="timeline",
-    )
-    tables = controls.html(elem_id="film-tables")
-    with gr.Accordion("Model and sampling", open=False):
-        with gr.Row():
-            model = gr.Dropdown(host.model_choices, value=host.lightest, label="Model", filterable=False)
-            n = controls.slider(1, 32, 8, "StableTTA's views (N)")
-            fps = controls.slider(0.5, 30, 4, "Frames a second from a clip", 0.5)
-        by_time = gr.Checkbox(False, label="Order photos by capture time, not by name")
-
-    @controls.telling_mistakes
-    def run(visit: Visit, files: Sequence[str] | None, model: str, n: int, fps: float, by_time: bool) -> Iterator[Any]:
-        request = [Path(file) for file in files or ()], model, visit.condition, fps, n, by_time
-        if visit.tab != "sequence" or visit.screened == request:
-            return
-        visit.screened = request
-        yield part("notice", "Reading the frames…", "calm"), "", None, ""
-        origin = "your upload" if files else "an example that pans over four photos, with passing corruption"
-        origin += "" if visit.condition == CLEAN else f", under {visit.condition.in_words}"
-        try:
-            host.download(model, lambda *_: None)
-            for film in screen(host, *request):
-                if visit.screened != request:
-                    return
-                yield draw(film, f"{origin} · {title(model)} on {film.engine}")
-        except StablettaError as error:
-            yield part("notice", str(error), "problem"), "", None, ""
-
-    work = run, [sidebar.visit, uploads, model, n, fps, by_time], [status, strip, chart, tables]
-    settings = LONG_WORK | {"trigger_mode": "multiple"}
-    sidebar.serves(tab)(*work, **settings)
-    gr.on([uploads.change, model.change, n.change, fps.change, by_time.change], *work, **settings)
-
-
-def draw(film: Film, origin: str) -> tuple[Any, ...]:
-    count, names = len(film.thumbnails), film.names
-    tracks = {method: film.tracks[method] for method in _TITLES}
-    winners = {method: track.log_probabilities.argmax(-1).tolist() for method, track in tracks.items()}
-    smooth, colours = winners["coherent"], class_colours(winners["coherent"], winners["plain"])
-    starts = [at for at in range(count) if at == 0 or smooth[at] != smooth[at - 1]]
-    overruled = [own != told for own, told in zip(winners["plain"], smooth, strict=True)]
-
-    done = len(winners["stable"])
-    progress = "" if done == count else f" StableTTA is at frame {done}…"
-    status = part("notice", f"{count} frame{'s' * (count > 1)} of {origin}.{progress}", "calm")
-    status += "".join(part("notice", problem, "problem") for problem in film.problems[:5])
+    yield from pickers.draw_settings(host, choices)
+    settings = pickers.condition(choices), choices["fps"], choices["by_time"], choices["n"]
+    footage = Footage(_FILES.files(choices), pickers.subject(host, choices), *settings)
+    known = jobs.result(classify_sequence, footage)
+    result, places, names = known.value, known.value.places, known.value.names
+    segments = [
+        list(group)
+        for _, group in groupby(range(len(places)), lambda at: (_clip(places[at]), result.pooled.classes[at]))
+    ]
+    status = part("conclusion", _finding(result, segments), _conditions(host, footage, result))
+    status += "".join(part("notice", in_app_terms(problem), "alert") for problem in result.problems[:5])
+    if known.is_final:
+        status += download("Download as CSV", "sequence.csv", _as_csv(result))
+    else:
+        done = len(result.stable.classes)
+        status += part("pending", f"StableTTA is at frame {done} of {len(places)}…", done / len(places))
+    yield "status", status
+    colours, tracks = class_colours(result.pooled.classes, result.plain.classes), result.tracks
+    cuts = [at for at in range(1, len(places)) if places[at].shot != places[at - 1].shot]
     frames = [
         {
-            "source": film.thumbnails[at],
-            "starts": at in starts[1:],
-            "overruled": overruled[at],
-            "answers": [(names[row[at]], colours[row[at]]) if at < len(row) else None for row in winners.values()],
+            "source": result.thumbnails[at],
+            "caption": _when(place),
+            "starts": at in cuts,
+            "overruled": result.plain.classes[at] != result.pooled.classes[at],
+            "answers": [
+                [(names[one], colours[one]) for one in track.classes[at : at + 1]] for track in tracks.values()
+            ],
         }
-        for at in range(count)
+        for at, place in enumerate(places)
     ]
-    costs = [
-        [
-            _TITLES[method],
-            f"{track.passes * len(winners[method]):,}",
-            f"{track.seconds:.1f}",
-            str(sum(one != other for one, other in zip(winners[method], winners[method][1:], strict=False))),
-        ]
-        if len(winners[method]) == count
-        else [_TITLES[method], "…", "…", "…"]
-        for method, track in tracks.items()
-    ]
-    segments = [
-        [names[smooth[start]], f"{start + 1}–{end}" if end > start + 1 else str(end), str(sum(overruled[start:end]))]
-        for start, end in zip(starts, [*starts[1:], count], strict=True)
-    ]
-    tables = [
-        TextTable("What each method cost", ["Method", "Forward passes", "Seconds", "Changes of answer"], costs),
-        TextTable("Coherent's segments", ["Class", "Frames", "Overruled"], segments),
-    ]
-    rows = {_TITLES[method]: track.log_probabilities for method, track in tracks.items()}
-    return (
-        status,
-        part("film", frames, list(_TITLES.values())),
-        timeline(rows, starts[1:], colours, names).to_json(),
-        part("tables", tables),
+    yield "frames", part("frames", frames, list(tracks))
+    rows = {name: (track.classes, track.confidences) for name, track in tracks.items()}
+    about = "Each colour is a class, and each bar's height its confidence." + " Dashed lines part the shots." * bool(
+        cuts
     )
+    figure = timeline(rows, [_when(place) for place in places], cuts, colours, names)
+    yield "timeline", Chart("Fewer changes of colour mean less flicker", figure, about)
+    yield "tables", part("table", _segments(result, segments)) + part("table", _costs(result))
+
+
+def _finding(result: SequenceResult, segments: Sequence[Sequence[int]]) -> str:
+    found = [result.names[index] for index, _ in groupby(result.pooled.classes[frames[0]] for frames in segments)]
+    if len(found) == 1:
+        return f"The model sees {found[0]} throughout."
+    return (
+        f"The model sees {', then '.join(found)}."
+        if len(found) <= 5
+        else f"The model sees {listing(list(dict.fromkeys(found)), 5)}."
+    )
+
+
+def _conditions(host: Host, footage: Footage, result: SequenceResult) -> list[str]:
+    places = result.places
+    clips = list(filter(None, dict.fromkeys(map(_clip, places))))
+    photos = sum(place.seconds is None for place in places)
+    origin = listing([counted(photos, "photo")] * bool(photos) + clips, 3) if footage.files else "the example clip"
+    shots = f" in {counted(len({place.shot for place in places}), 'shot')}" * bool(clips)
+    corrupted = f", under {footage.condition.in_words}" * (footage.condition != CLEAN)
+    model = f"{host.title(footage.subject.name)} on {result.engine}"
+    lines = [f"{counted(len(places), 'frame')}{shots} from {origin}{corrupted} · {model}."]
+    if result.fps < footage.fps:
+        lines.append(f"To fit {MOST_FRAMES} frames, one was taken every {1 / result.fps:.2g} s.")
+    return lines
+
+
+def _clip(place: Place) -> str:
+    return "" if place.seconds is None else place.file
+
+
+def _when(place: Place) -> str:
+    return place.file if place.seconds is None else f"{int(place.seconds // 60)}:{place.seconds % 60:04.1f}"
+
+
+def _segments(result: SequenceResult, segments: Sequence[Sequence[int]]) -> TextTable:
+    places, pooled = result.places, result.pooled
+    several_clips = len(set(map(_clip, places))) > 1
+    rows = []
+    for frames in segments:
+        first, last = places[frames[0]], places[frames[-1]]
+        span = f"{first.file} " * (several_clips and first.seconds is not None) + " – ".join(
+            dict.fromkeys(map(_when, (first, last)))
+        )
+        overruled = sum(pooled.classes[at] != result.plain.classes[at] for at in frames)
+        confidence = fmean(pooled.confidences[at] for at in frames)
+        rows.append(
+            [result.names[pooled.classes[frames[0]]], span, str(len(frames)), f"{confidence:.0%}", str(overruled)]
+        )
+    notes = {"Overruled": "frames whose plain answer their neighbours changed"}
+    return TextTable("What it sees, and when", ["Class", "When", "Frames", "Confidence", "Overruled"], rows, 2, notes)
+
+
+def _costs(result: SequenceResult) -> TextTable:
+    rows = [
+        [name, f"{track.passes:,.0f}", str(sum(a != b for a, b in pairwise(track.classes)))]
+        if len(track.classes) == len(result.places)
+        else [name, "…", "…"]
+        for name, track in result.tracks.items()
+    ]
+    notes = {"Changes": "frames whose answer differs from the frame before"}
+    return TextTable("What each method cost", ["Method", "Forward passes", "Changes"], rows, notes=notes)
+
+
+def _as_csv(result: SequenceResult) -> bytes:
+    def records() -> Iterator[dict[str, Any]]:
+        for at, place in enumerate(result.places):
+            record: dict[str, Any] = {"file": place.file, "time": place.seconds, "shot": place.shot}
+            for prefix, track in (("", result.pooled), ("plain_", result.plain), ("stable_", result.stable)):
+                record[f"{prefix}label"] = result.names[track.classes[at]]
+                record[f"{prefix}confidence"] = round(track.confidences[at], 4)
+            yield record
+
+    write_csv(file := io.StringIO(), records())
+    # Excel needs the byte order mark to read accents.
+    return file.getvalue().encode("utf-8-sig")

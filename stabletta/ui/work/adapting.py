@@ -1,162 +1,148 @@
-"""TENT on a short stream, reported batch by batch beside its controls."""
+"""Model-stage methods on a short stream, reported batch by batch beside the unadapted model."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import torch
 
-from stabletta import seeds
-from stabletta.adapt.objective import entropy
-from stabletta.adapt.settings import TentSettings
-from stabletta.adapt.state import AdaptationState
-from stabletta.adapt.tent import Tent
-from stabletta.data.conditions import CLEAN, Condition, Data
-from stabletta.data.loader import Loader, Request
-from stabletta.duo.pair import Duo, Model
-from stabletta.errors import StablettaError
-from stabletta.framing import Batch
-from stabletta.methods import Method
-from stabletta.passes import Passes
-from stabletta.paths import example_photos
-from stabletta.preparation import prepare
-from stabletta.sequence.clips import pan_and_zoom
-from stabletta.thumbnails import data_uri
-from stabletta.ui.host import Host, on_gpu
-from stabletta.ui.work.scene import Scene, open_upload
+from stabletta.core.errors import StablettaError
+from stabletta.imaging.framing import Batch
+from stabletta.imaging.thumbnails import data_uri
+from stabletta.inference.loop import Pipeline, Result, framings_of, run_batch
+from stabletta.methods.adaptation.objective import entropy
+from stabletta.methods.adaptation.state import AdaptationState
+from stabletta.methods.base import Alarm, Decision, Method
+from stabletta.methods.chain import Chain
+from stabletta.methods.view_stage.plain import Plain
+from stabletta.models.model import Model
+from stabletta.ui.answers import Ranking
+from stabletta.ui.host import Host, Subject
+from stabletta.ui.work.running import Updates, model_work
+from stabletta.ui.work.scene import Scene, join
+from stabletta.ui.work.streams import Drawn, Source, Stream
 
-BATCH = 14
-MOST_UPLOADS = 280
-UNADAPTED, CONTROL = "unadapted", "batch-stats"
+UNADAPTED = "unadapted"
+
+
+class _Unadapted(Plain):
+    """The plain answer of however many members there are."""
+
+    joins_members = True
 
 
 @dataclass(frozen=True)
-class Lesson:
-    subject: str
-    """A model's name or a pair's title."""
-    settings: Mapping[str, TentSettings]
-    """By the name under which each is shown."""
-    source: str
-    """`demo`, `uploads` or `host`."""
-    uploads: Sequence[Path]
-    condition: Condition
-    photo: Path | None
+class Setup:
+    subject: Subject
+    methods: tuple[tuple[str, Method], ...]
+    """With the titles under which they are shown. The photo is put to the first."""
+    source: Source
 
 
 @dataclass(frozen=True)
 class Reading:
-    """One line's figures on one batch."""
+    """One method on one batch."""
 
     entropy: float
-    diversity: float
+    variety: float
     """Distinct predicted classes per image."""
-    accuracy: float | None
+    correct: list[bool] | None
+    alarm: Alarm | None = None
+    decision: Decision | None = None
 
     @classmethod
-    def of(cls, logits: torch.Tensor, targets: torch.Tensor | None) -> "Reading":
+    def of(cls, result: Result, targets: torch.Tensor | None) -> "Reading":
+        logits, step = result.outputs.logits, result.step
         predicted = logits.argmax(-1).cpu()
-        accuracy = None if targets is None else float((predicted == targets).float().mean())
-        return cls(float(entropy(logits).mean()), len(predicted.unique()) / len(predicted), accuracy)
-
-
-@dataclass(frozen=True)
-class Exam:
-    """The visitor's photo under the stream's corruption, and its logits without and with adaptation."""
-
-    seen: str
-    """A data URI."""
-    names: tuple[str, ...]
-    before: torch.Tensor
-    after: torch.Tensor
-
-    @classmethod
-    def of(cls, tent: Tent, photo: Passes) -> "Exam":
-        before, after = _unadapted(tent.model)(tent.model, photo), tent.predict(photo).logits
-        seen = data_uri(next(iter(photo.batch.crops.values()))[0])
-        return cls(seen, tent.model.labels.names, before[0].cpu(), after[0].cpu())
+        correct = None if targets is None else (predicted == targets).tolist()
+        signs = (step.alarm, step.decision) if step else (None, None)
+        return cls(float(entropy(logits).mean()), len(predicted.unique()) / len(predicted), correct, *signs)
 
 
 @dataclass(frozen=True)
 class Update:
+    images: list[int]
     readings: Mapping[str, Reading]
-    alarms: Sequence[str]
-    exam: Exam | None
-    """Under the first of the lesson's settings."""
-    state: AdaptationState
+    photo: Path | None
+    answer: Ranking | None
+    """For `photo`, from the model as this batch has left it."""
+    skipped: tuple[str, ...]
 
 
-@on_gpu(60)
-def teach(host: Host, lesson: Lesson, batches: range, state: AdaptationState | None) -> Iterator[Update]:
-    """`state` continues the first of the lesson's settings."""
-    model = host.model(lesson.subject)
+@dataclass(frozen=True)
+class Adaptation:
+    updates: tuple[Update, ...] = ()
+    states: tuple[AdaptationState | None, ...] = ()
+    """Of each method, after the last update."""
+
+    @property
+    def amount(self) -> int:
+        return len(self.updates)
+
+
+@model_work(60, "Preparing the first batch…")
+def adapt(host: Host, setup: Setup, amount: int, known: Adaptation | None, photo: Path | None) -> Updates[Adaptation]:
+    model, known = host.model(setup.subject), known or Adaptation()
+    states = known.states or [None] * len(setup.methods)
+    methods = [Pipeline(model, Chain((one,)), state) for (_, one), state in zip(setup.methods, states, strict=True)]
     unadapted = _unadapted(model)
-    tents = {
-        name: Tent(model, state=None if at else state, **asdict(one))
-        for at, (name, one) in enumerate(lesson.settings.items())
-    }
-    first = next(iter(tents.values()))
-    control = Tent(model, **asdict(first.settings.control()))
-    photo = _photo(lesson, model)
-    for batch, targets in _stream(host, lesson, model, batches):
-        passes = Passes(batch)
-        logits, alarms = {UNADAPTED: unadapted(model, passes), CONTROL: control.step(passes).logits}, []
-        for name, tent in tents.items():
-            step = tent.step(passes)
-            logits[name] = step.logits
-            alarms += [step.alarm.message] if step.alarm else []
-            if len(tents) == 1 and isinstance(model, Duo):
-                logits |= dict(zip(("large", "small"), step.members, strict=True))
-        readings = {name: Reading.of(values, targets) for name, values in logits.items()}
-        yield Update(readings, alarms, Exam.of(first, photo) if photo else None, first.state)
+    titles, pipelines = [UNADAPTED, *dict(setup.methods)], [unadapted, *methods]
+    stream = Stream(setup.source, unadapted, framings_of(pipelines))
+    try:
+        picture = Scene(photo, setup.source.condition).batch(framings_of(pipelines)) if photo else None
+    except StablettaError:  # The tab says so where the photo's answer would stand.
+        picture = photo = None
+    for number in range(known.amount, amount):
+        results = run_batch(pipelines, (drawn := stream[number]).batch)
+        readings = {title: Reading.of(one, drawn.targets) for title, one in zip(titles, results, strict=True)}
+        answer = _answer(methods[0], picture, drawn) if picture else None
+        update = Update(drawn.images, readings, photo, answer, tuple(stream.skipped))
+        yield (known := Adaptation((*known.updates, update), tuple(pipeline.state for pipeline in methods)))
 
 
-@on_gpu(20)
-def reexamine(host: Host, lesson: Lesson, state: AdaptationState) -> Exam | None:
-    model = host.model(lesson.subject)
-    photo = _photo(lesson, model)
-    return Exam.of(Tent(model, state=state), photo) if photo else None
+@dataclass(frozen=True)
+class Before:
+    subject: Subject
+    scene: Scene
 
 
-def _unadapted(model: Model) -> Method:
-    return Method("duo" if isinstance(model, Duo) else "plain")
+@model_work(20, "Classifying your photo…")
+def answer_before(host: Host, asked: Before) -> Updates[tuple[str, Ranking]]:
+    """What the model sees, as a data URI, and what it says."""
+    unadapted = _unadapted(model := host.model(asked.subject))
+    (result,) = run_batch([unadapted], batch := asked.scene.batch(unadapted.framings))
+    yield data_uri(batch.crops[unadapted.framings[0]][0]), Ranking.of(result.outputs.logits[0], model.labels.names)
 
 
-def _photo(lesson: Lesson, model: Model) -> Passes | None:
-    framings = _unadapted(model).framings(model)
-    return Passes(Scene(lesson.photo, lesson.condition).batch(framings)) if lesson.photo else None
+@dataclass(frozen=True)
+class After:
+    setup: Setup
+    batches: int
+    photo: Path
+
+    @property
+    def subject(self) -> Subject:
+        return self.setup.subject
 
 
-def _stream(host: Host, lesson: Lesson, model: Model, batches: range) -> Iterator[tuple[Batch, torch.Tensor | None]]:
-    unadapted = _unadapted(model)
-    framings = unadapted.framings(model)
-    if lesson.source == "host" and host.stream is not None:
-        dataset = Data(host.stream).dataset()
-        targets, loader = dataset.targets(model.labels), Loader(dataset, framings)
-        for number in batches:
-            delivery = loader[Request(_draw(len(dataset), number), lesson.condition, number)]
-            yield from [(delivery.batch, torch.from_numpy(targets[delivery.indices]))] if delivery.batch else []
-        return
-    is_demo = lesson.source == "demo"
-    paths = example_photos() if is_demo else lesson.uploads
-    if not 0 < len(paths) <= MOST_UPLOADS:
-        raise StablettaError(f"A stream of your own needs 1 to {MOST_UPLOADS} images, not {len(paths)}.")
-    answers = None
-    if is_demo:
-        # The examples have no labels, so the yardstick is what the model says about each clean photo.
-        clean = Passes(prepare(map(open_upload, paths), framings, CLEAN))
-        answers = unadapted(model, clean).argmax(-1).cpu()
-    for number in batches:
-        drawn = _draw(len(paths), number)
-        pictures = (open_upload(paths[at]) for at in drawn)
-        if is_demo:
-            pictures = (next(pan_and_zoom(one, 1, seeds.address(number, at), 0.8)) for at, one in enumerate(pictures))
-        yield prepare(pictures, framings, lesson.condition, number), None if answers is None else answers[drawn]
+@model_work(30, "Classifying your photo…")
+def answer_after(host: Host, asked: After, state: AdaptationState | None) -> Updates[Ranking]:
+    """Without the `state` after these batches, the stream is run again."""
+    model, source = host.model(asked.subject), asked.setup.source
+    method = Pipeline(model, Chain((asked.setup.methods[0][1],)), state)
+    stream = Stream(source, _unadapted(model), method.framings)
+    for number in range(asked.batches if state is None and method.chain.learns else 0):
+        run_batch([method], stream[number].batch)
+    picture = Scene(asked.photo, source.condition).batch(method.framings)
+    yield _answer(method, picture, None if method.chain.learns else stream[asked.batches - 1])
 
 
-def _draw(count: int, number: int) -> list[int]:
-    """Batch `number` of an endless stream that goes through all the images in a new order each round."""
-    size = min(BATCH, count)
-    turn, place = divmod(number, count // size)
-    order: np.ndarray = seeds.generator("stream", turn).permutation(count)
-    return order[place * size : (place + 1) * size].tolist()
+def _unadapted(model: Model) -> Pipeline:
+    return Pipeline(model, Chain((_Unadapted(),)))
+
+
+def _answer(method: Pipeline, picture: Batch, last: Drawn | None) -> Ranking:
+    """A method that remembers nothing meets the photo in the `last` batch, as one image has no statistics."""
+    frozen = Pipeline(method.model, method.chain, method.state, learn=False)
+    (result,) = run_batch([frozen], picture if method.chain.learns or last is None else join([picture, last.batch]))
+    return Ranking.of(result.outputs.logits[0], method.model.labels.names)

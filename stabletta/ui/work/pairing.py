@@ -6,21 +6,28 @@ from pathlib import Path
 
 import torch
 
-from stabletta.data.conditions import CLEAN, Condition
-from stabletta.duo.pair import members
-from stabletta.duo.temperatures import Temperatures
-from stabletta.models.classifier import engines_of
-from stabletta.passes import Passes
-from stabletta.ui.host import Host, on_gpu
-from stabletta.ui.work.scene import Scene, join
+from stabletta.imaging.conditions import CLEAN, Condition
+from stabletta.imaging.corruptions.catalogue import SEVERITIES
+from stabletta.imaging.preparation import prepare
+from stabletta.inference.loop import PLAIN, Pipeline, framings_of, run_batch
+from stabletta.models.passes import join_engines
+from stabletta.models.temperatures import Temperatures
+from stabletta.ui.host import Host, Subject
+from stabletta.ui.work.running import Updates, model_work
+from stabletta.ui.work.scene import join, open_upload
 
 
 @dataclass(frozen=True)
-class Ladder:
+class Pairing:
+    photo: Path
+    subject: Subject
+    corruption: str
+
+
+@dataclass(frozen=True)
+class SeverityLogits:
     """Tensors have one row for each severity from 0 to 5."""
 
-    photo: Path
-    pair: str
     corruption: str
     names: tuple[str, ...]
     engine: str
@@ -39,15 +46,14 @@ class Ladder:
         return found
 
 
-@on_gpu(20)
-def climb(host: Host, photo: Path, pair: str, corruption: str) -> Ladder:
-    duo = host.duo(pair)
-    framings = [member.framing for member in members(duo)]
-    conditions = [CLEAN, *(Condition(corruption, severity) for severity in range(1, 6))]
-    passes = Passes(join([Scene(photo, condition).batch(framings) for condition in conditions]))
-    network = duo.image_temperatures(passes)
-    large, small = (passes.plain(one) if network is None else passes.with_features(one)[0] for one in members(duo))
-    network = None if network is None else network.cpu()
-    names, engine = duo.labels.names, engines_of(members(duo), features=network is not None)
-    fits = duo.calibration.fits
-    return Ladder(photo, pair, corruption, names, engine, large.cpu(), small.cpu(), network, fits, duo.fit)
+@model_work(20, "Running both models…")
+def run_severities(host: Host, pairing: Pairing) -> Updates[SeverityLogits]:
+    picture, duo = open_upload(pairing.photo), host.duo(pairing.subject)
+    members = [Pipeline(member, PLAIN) for member in duo.members]
+    conditions = [CLEAN, *(Condition(pairing.corruption, severity) for severity in SEVERITIES)]
+    results = run_batch(members, join([prepare([picture], framings_of(members), one) for one in conditions]))
+    own = [result.outputs for result in results]
+    large, small = (outputs.logits.cpu() for outputs in own)
+    network = None if (each := duo.image_temperatures(own)) is None else each.cpu()
+    names, engine = duo.labels.names, join_engines(result.cost.engine for result in results)
+    yield SeverityLogits(pairing.corruption, names, engine, large, small, network, duo.calibration.fits, duo.fit)

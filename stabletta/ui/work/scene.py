@@ -1,17 +1,21 @@
-"""A visitor's photo under the chosen corruption."""
+"""A visitor's photo under the chosen corruption, and its previews."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 from PIL import Image
 
-from stabletta.data.conditions import CLEAN, Condition
-from stabletta.errors import StablettaError
-from stabletta.framing import Batch, Framing
-from stabletta.images import load_image
-from stabletta.preparation import prepare
+from stabletta.imaging.conditions import CLEAN, Condition
+from stabletta.imaging.framing import IMAGENET_C_FRAMING, Batch, Framing
+from stabletta.imaging.images import load_image, to_tensor
+from stabletta.imaging.preparation import prepare
+from stabletta.imaging.thumbnails import data_uri
+from stabletta.ui.host import Host
+from stabletta.ui.screen.jobs import Work
+
+_PREVIEW_SIDE = 560
 
 
 @dataclass(frozen=True)
@@ -23,14 +27,28 @@ class Scene:
         return prepare([open_upload(self.photo)], list(framings), self.condition)
 
 
-def open_upload(path: Path, role: str = "") -> Image.Image:
+def open_upload(path: Path) -> Image.Image:
     """Messages name the visitor's file, not its place on the server."""
-    name = f"{role} {path.name}" if role else path.name
-    if not path.exists():
-        raise StablettaError(f"{name} is no longer on the server. Upload it again.")
-    return load_image(path, name=name)
+    return load_image(path, name=path.name)
 
 
 def join(batches: Sequence[Batch]) -> Batch:
     crops = {framing: torch.cat([batch.crops[framing] for batch in batches]) for framing in batches[0].crops}
     return Batch(crops, [identity for batch in batches for identity in batch.identities])
+
+
+def _whole(_: Host, photo: Path) -> Generator[str, None, None]:
+    """As the server reads it, since a browser cannot show every format."""
+    picture = open_upload(photo)
+    picture.thumbnail((_PREVIEW_SIDE, _PREVIEW_SIDE))
+    yield data_uri(to_tensor(picture), _PREVIEW_SIDE)
+
+
+def _before_and_after(_: Host, scene: Scene) -> Generator[list[str], None, None]:
+    picture, framing = open_upload(scene.photo), IMAGENET_C_FRAMING
+    yield [data_uri(prepare([picture], [framing], one).crops[framing][0]) for one in (CLEAN, scene.condition)]
+
+
+preview: Work[str] = Work(_whole, "pictures")
+comparison: Work[list[str]] = Work(_before_and_after, "pictures")
+partner_preview: Work[str] = Work(_whole, "pictures")

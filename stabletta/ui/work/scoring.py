@@ -1,57 +1,34 @@
-"""Evaluate an uploaded zip, within limits."""
+"""Chosen methods compared on an uploaded zip."""
 
-import tempfile
-from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from stabletta.data.conditions import Condition, Data
-from stabletta.data.stores import zip_members
-from stabletta.errors import StablettaError
-from stabletta.evaluation.evaluate import evaluate
-from stabletta.evaluation.plan import Plan, grid
-from stabletta.ui.host import Host, on_gpu
-
-MOST_IMAGES = 500
-MOST_UNPACKED_MB = 300
-# A Mac adds a hidden file for each real one.
-_MOST_ENTRIES = 3 * MOST_IMAGES
+from stabletta.api.evaluation import evaluate
+from stabletta.imaging.conditions import Condition
+from stabletta.inference.loop import PLAIN
+from stabletta.methods.chain import Chain
+from stabletta.ui.host import Host, Subject
+from stabletta.ui.work.running import Updates, model_work, with_progress
 
 
-def check_limits(archive: Path) -> None:
-    """From the zip's directory alone. Nothing is ever unpacked, and no entry can yield more than it declares."""
-    members = zip_members(archive)
-    if (size := sum(member.file_size for member in members) / 1e6) > MOST_UNPACKED_MB:
-        raise StablettaError(f"{archive.name} unpacks to {size:,.0f} MB, and the limit here is {MOST_UNPACKED_MB} MB.")
-    data = None if len(members) > _MOST_ENTRIES else Data(archive)
-    if data is None or sum(len(data.dataset(one)) for one in data.conditions()) > MOST_IMAGES:
-        raise StablettaError(
-            f"{archive.name} holds {len(members):,} files, and the limit here is {MOST_IMAGES} images."
-        )
+@dataclass(frozen=True)
+class Comparison:
+    archive: Path
+    subject: Subject
+    methods: tuple[str, ...]
+    order: str
+    n: int
+    mask: bool
+    condition: Condition
 
 
-@on_gpu(90)
-def report_on(
-    host: Host,
-    archive: Path,
-    model: str,
-    methods: Sequence[str],
-    order: str,
-    n: int,
-    mask: bool,
-    condition: Condition,
-    progress: Callable[..., object],
-) -> str:
-    """The report's HTML."""
-    runs = grid(methods, ns=[n], partners=["batch"])
-    corrupted = (
-        {"corruptions": [condition.corruption], "severities": [condition.severity]} if condition.severity else {}
-    )
-    plan, done = Plan(archive, {order: runs}, [model], mask_classes=mask, **corrupted), 0.0  # type: ignore[arg-type]
-
-    def advance(share: float, _earlier: bool) -> None:
-        nonlocal done
-        progress(min(1.0, done := done + share), desc="Evaluating")
-
-    with tempfile.TemporaryDirectory() as out:
-        evaluate(plan, Path(out), workers=0, progress=advance, loaded={model: host.classifier(model)})
-        return Path(out, "report.html").read_text(encoding="utf-8")
+@model_work(90, "Evaluating…")
+def compare_methods(host: Host, asked: Comparison) -> Updates[str]:
+    """The report's HTML. Photos are read as the other tabs read them: upright, and in sRGB."""
+    how: dict[str, Any] = {"corruption": asked.condition.corruption, "severity": asked.condition.severity}
+    how |= {"order": asked.order, "mask_classes": asked.mask, "exif": True, "srgb": True, "workers": 0}
+    if any(Chain.parse(name).takes("partner") for name in asked.methods):
+        how |= {"n": asked.n, "partner": "batch"}
+    model, methods = host.model(asked.subject), asked.methods or PLAIN.name
+    yield (yield from with_progress("Evaluating…", evaluate, asked.archive, model, methods, **how)).report()

@@ -1,19 +1,26 @@
-"""One photo's plain logits and its views' logits, computed a few at a time and never twice."""
+"""One photo's answers and its views' logits, computed a few at a time and never twice."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from stabletta.methods import Method
-from stabletta.passes import Passes
-from stabletta.prediction import predict
-from stabletta.thumbnails import data_uri
-from stabletta.ui.host import Host, on_gpu
+from stabletta.core.paths import REFERENCE_PARTNER
+from stabletta.imaging.framing import Batch
+from stabletta.imaging.thumbnails import data_uri
+from stabletta.inference.loop import PLAIN, Pipeline, run_batch
+from stabletta.inference.prediction import predict
+from stabletta.methods.base import ViewMethod
+from stabletta.methods.chain import Chain
+from stabletta.methods.experts import Experts, Views
+from stabletta.methods.view_stage.auto import Auto
+from stabletta.models.classifier import Classifier
+from stabletta.models.outputs import Outputs
+from stabletta.models.passes import Passes
+from stabletta.ui.host import Host, Subject
+from stabletta.ui.work.running import Updates, model_work
 from stabletta.ui.work.scene import Scene, open_upload
-from stabletta.views.experts import Experts, Views
 
 MOST_VIEWS = 64
 _VIEWS_AT_ONCE = 8
@@ -23,54 +30,91 @@ _VIEW_SIDE = 128
 @dataclass(frozen=True)
 class Question:
     scene: Scene
-    model: str
+    subject: Subject
     partner: Path | None = None
 
 
 @dataclass(frozen=True)
-class Ballots:
+class ViewLogits:
     """All that the first tab draws from."""
 
-    question: Question
     names: tuple[str, ...]
     engine: str
     seen: str
     """The model's input, as a data URI."""
-    partner: str
     plain: torch.Tensor
+    auto: torch.Tensor
+    auto_chain: Chain
+    """What `auto` came to."""
+    auto_passes: float
+    partner: str
+    partner_logits: torch.Tensor
     experts: torch.Tensor
     """`[views so far, C]`."""
     thumbnails: tuple[str, ...] = ()
-    scales: torch.Tensor | None = None
 
-    def covers(self, n: int) -> bool:
-        return len(self.experts) >= n and self.scales is not None
+    @property
+    def amount(self) -> int:
+        return len(self.experts)
 
 
-@on_gpu(20)
-def gather(host: Host, question: Question, n: int, known: Ballots | None) -> Iterator[Ballots]:
-    """Adds to what is `known` until there are `n` views, yielding each stage."""
-    classifier, scales = host.classifier(question.model), Method.named("scales")
-    partner = None if question.partner is None else open_upload(question.partner, "Partner")
-    passes = Passes(question.scene.batch(scales.framings(classifier)))
-    pixels = passes.pixels(classifier)
-    experts = Experts(classifier, pixels, passes.batch.identities, Views(), partner)
+@dataclass(frozen=True)
+class _EachView(ViewMethod):
+    """Some of StableTTA's views, with no vote: the tab takes that anew at each move of a slider."""
+
+    name = "views"
+    start: int = 0
+    stop: int = 1
+
+    def outputs(self, classifier: Classifier, passes: Passes) -> Outputs:
+        pixels = Experts.of(classifier, passes, Views()).render(range(self.start, self.stop))[:]
+        each = classifier.outputs(pixels)
+        return each[:1].with_extras(logits=each.logits[None], pixels=pixels[None])
+
+
+@model_work(20, "Classifying…")
+def gather(host: Host, question: Question, amount: int, known: ViewLogits | None) -> Updates[ViewLogits]:
+    classifier = host.classifier(question.subject)
+    plain, auto = Pipeline(classifier, PLAIN), Pipeline(classifier, Chain((Auto(),)))
+    batch = question.scene.batch(auto.framings)
+    partner = open_upload(question.partner or REFERENCE_PARTNER)
     if known is None:
-        plain = passes.plain(classifier).cpu()
-        names, engine = classifier.labels.names, classifier.engine().name
-        pictures = data_uri(pixels[0]), data_uri(experts.filler, _VIEW_SIDE)
-        yield (known := Ballots(question, names, engine, *pictures, plain[0], plain[:0]))
-    for first in range(len(known.experts), n, _VIEWS_AT_ONCE):
-        views = experts.render(range(first, min(first + _VIEWS_AT_ONCE, n)))[:]
-        thumbnails = (*known.thumbnails, *(data_uri(view, _VIEW_SIDE) for view in views))
+        alone, better = run_batch([plain, auto], batch)
+        filler = Batch.cut([partner], plain.framings)
         yield (
-            known := replace(known, experts=torch.cat([known.experts, classifier(views).cpu()]), thumbnails=thumbnails)
+            known := ViewLogits(
+                classifier.labels.names,
+                alone.cost.engine,
+                data_uri(batch.crops[classifier.framing][0]),
+                alone.outputs.logits[0].cpu(),
+                better.outputs.logits[0].cpu(),
+                auto.chain,
+                better.cost.passes,
+                data_uri(filler.crops[classifier.framing][0], _VIEW_SIDE),
+                run_batch([plain], filler)[0].outputs.logits[0].cpu(),
+                torch.empty(0, len(classifier.labels)),
+            )
         )
-    if known.scales is None:
-        yield replace(known, scales=scales(classifier, passes)[0].cpu())
+    for start in range(known.amount, amount, _VIEWS_AT_ONCE):
+        views = Pipeline(classifier, Chain((_EachView(start, min(start + _VIEWS_AT_ONCE, amount)),)))
+        made = run_batch([views], batch, partner)[0].outputs.extras
+        thumbnails = (*known.thumbnails, *(data_uri(view, _VIEW_SIDE) for view in made["pixels"][0]))
+        yield (
+            known := replace(known, experts=torch.cat([known.experts, made["logits"][0].cpu()]), thumbnails=thumbnails)
+        )
 
 
-@on_gpu(20)
-def classify(host: Host, photo: Path, model: str, method: str, n: int, k: int, seed: int) -> dict[str, Any]:
-    prediction = predict(open_upload(photo), host.classifier(model), method, n=n, k=k, seed=seed)
-    return {"file": photo.name, "frame": 0, "time": None} | prediction.as_dict()
+@dataclass(frozen=True)
+class Call:
+    """Of `/classify`."""
+
+    photo: Path
+    subject: Subject
+    method: str
+    settings: dict[str, Any]
+
+
+@model_work(20, "Classifying…")
+def classify(host: Host, call: Call) -> Updates[dict[str, Any]]:
+    prediction = predict(open_upload(call.photo), host.classifier(call.subject), call.method, **call.settings)
+    yield {"file": call.photo.name, "frame": 0, "time": None} | prediction.as_dict()

@@ -1,1 +1,0 @@
-"""TENT for one model or a duo, with a guard against collapse."""

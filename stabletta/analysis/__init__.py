@@ -1,1 +1,0 @@
-"""The StableTTA paper's analyses of why votes differ."""

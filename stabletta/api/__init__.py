@@ -1,0 +1,1 @@
+"""The library's jobs that end in a report. The command line and the app call these too."""

@@ -1,0 +1,69 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from stabletta.cli import options
+from stabletta.cli.command import Writes
+from stabletta.cli.model_flags import ModelFlags
+from stabletta.cli.terminal import say
+from stabletta.core import choices
+from stabletta.core.errors import StablettaError
+from stabletta.core.storage import write_bytes
+from stabletta.core.text import printable
+
+
+def _report_beside(recipe: Path) -> dict[Path, str]:
+    if recipe.suffix.lower() != ".json":
+        raise StablettaError(f"A recipe's name ends in .json, which {recipe} does not.")
+    return {recipe.with_suffix(".html"): "a report"}
+
+
+def tune(
+    data: options.Data,
+    out: Annotated[
+        Path,
+        Option(help="The recipe to write. Its report goes beside it, as .html."),
+        Writes("a recipe", _report_beside),
+    ],
+    labels: options.Labels = None,
+    model: options.Model = choices.DEFAULT_MODEL,
+    budget: Annotated[int, Option(help="The most forward passes that the recipe may spend on an image.")] = 4,
+    max_error: Annotated[float, Option(help="The largest share of sure answers that may be wrong.")] = 0.05,
+    per_image: Annotated[
+        bool, Option("--per-image", help="Leave out stages that need a whole set, so that the recipe can be exported.")
+    ] = False,
+    small: options.Small = None,
+    temperatures: options.Temperatures = None,
+    limit: Annotated[int, Option(help="Take a seeded sample of at most this many images.")] = 2000,
+    seed: options.Seed = 0,
+    workers: options.Workers = None,
+    *,
+    flags: ModelFlags,
+) -> None:
+    """Find what makes a model better on your labelled images, and save it as a recipe."""
+    from stabletta.api.tuning import run_tuning
+    from stabletta.cli.running import evaluating
+
+    with evaluating("Tuning") as progress:
+        tuning = run_tuning(
+            data,
+            model,
+            budget,
+            max_error=max_error,
+            per_image=per_image,
+            labels=labels,
+            small=small,
+            temperatures=options.temperature_source(temperatures, None, small),
+            limit=limit,
+            seed=seed,
+            workers=workers,
+            loading=flags.arguments(),
+            progress=progress,
+        )
+    tuning.recipe.save(out)
+    (report,) = _report_beside(out)
+    write_bytes(report, tuning.report().encode(errors="replace"))
+    for line in (*tuning.verdict, "", *(f"  {step}" for step in tuning.recipe.steps)):
+        print(printable(line))
+    say(f"Wrote {out} and {report}. Use it with: stabletta predict PHOTOS --recipe {out}")

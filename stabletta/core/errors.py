@@ -1,0 +1,45 @@
+"""The one exception and the one warning that are meant for users' eyes."""
+
+import math
+import warnings
+from collections.abc import Collection
+from difflib import get_close_matches
+from numbers import Real
+
+
+class StablettaError(ValueError):
+    """A mistake in the input or the settings. The message is one line and names the cause."""
+
+
+class StablettaWarning(UserWarning):
+    """The work goes on, but the user should know something about it."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, StablettaWarning, stacklevel=3)
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's error, cut down to fit in a one-line message."""
+    return next((line.strip() for line in str(error).splitlines() if line.strip()), type(error).__name__)
+
+
+def require_choice(what: str, value: object, choices: Collection[str]) -> None:
+    if isinstance(value, str) and value in choices:
+        return
+    close = get_close_matches(str(value), list(choices), n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    raise StablettaError(f"Unknown {what} {value!r}.{hint} Choose from: {', '.join(choices)}.")
+
+
+def require_range(what: str, value: object, low: float, high: float | None = None, *, whole: bool = True) -> None:
+    if isinstance(value, Real) and not isinstance(value, bool):
+        number = float(value)
+        if (
+            math.isfinite(number)
+            and low <= number <= (math.inf if high is None else high)
+            and (not whole or number.is_integer())
+        ):
+            return
+    span = f" from {low} to {high}" if high is not None else f" of at least {low}" if low > -math.inf else ""
+    raise StablettaError(f"{what} must be a {'whole ' if whole else ''}number{span}, not {value!r}.")

@@ -1,0 +1,89 @@
+"""The check before any work: an output may replace only an earlier output of its own kind."""
+
+import csv
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from stabletta.core.errors import StablettaError
+
+_ANSWER_KEYS = {"file", "index", "label", "confidence"}
+_LARGEST_JSON = 2**26
+
+
+def require_safe(outputs: Sequence[tuple[Path, str]], inputs: Iterable[Path]) -> None:
+    """`outputs` holds each path with its kind, a key of `RECOGNISERS`."""
+    sources = list(inputs) if outputs else []
+    for at, (path, kind) in enumerate(outputs):
+        if any(_same(path, other) for other, _ in outputs[:at]):
+            raise StablettaError(f"{path} is named for two outputs. Give each its own file.")
+        if path.exists() and any(_same(path, source) for source in sources):
+            raise StablettaError(f"{path} is an input, and would be overwritten. Choose another name for the output.")
+        if path.is_dir():
+            raise StablettaError(f"{path} is a folder, but this output is a file.")
+        if blocking := next((folder for folder in path.parents if folder.is_file()), None):
+            raise StablettaError(f"Cannot write {path}: {blocking} is a file.")
+        if path.exists() and path.stat().st_size and not _is_ours(path, kind):
+            raise StablettaError(f"{path} exists, and is not {kind} from stabletta. Choose another name, or delete it.")
+
+
+def _same(one: Path, other: Path) -> bool:
+    return one.samefile(other) if one.exists() and other.exists() else one.resolve() == other.resolve()
+
+
+def _is_ours(path: Path, kind: str) -> bool:
+    try:
+        return RECOGNISERS[kind](path)
+    except Exception:  # A stranger's file fails to parse in any way.
+        return False
+
+
+def _holds_answers(path: Path) -> bool:
+    headings: Iterable[Any]
+    if path.suffix.lower() == ".xlsx":
+        from openpyxl import load_workbook
+
+        with path.open("rb") as content:
+            (sheet,) = load_workbook(content, read_only=True).worksheets
+            headings = next(sheet.values)
+    else:
+        with path.open(encoding="utf-8-sig") as file:
+            first = file.readline(2**20).strip()
+            # A JSON array has a record on each line.
+            first = file.readline(2**20).strip().removesuffix(",") if first == "[" else first
+        headings = json.loads(first) if first.startswith("{") else next(csv.reader([first]))
+    return set(headings) >= _ANSWER_KEYS and bool({"passes", "overruled"} & set(headings))
+
+
+def _holds_a_state(path: Path) -> bool:
+    from safetensors import safe_open
+
+    with safe_open(path, "np") as file:
+        return "models" in json.loads(file.metadata()["stabletta"])
+
+
+def _json_with(key: str) -> Callable[[Path], bool]:
+    return lambda path: path.stat().st_size < _LARGEST_JSON and {"format", key} <= json.loads(path.read_bytes()).keys()
+
+
+def _is_a_page(path: Path) -> bool:
+    with path.open("rb") as file:
+        return " · stabletta</title>".encode() in file.read(2048)
+
+
+def _is_an_export(path: Path) -> bool:
+    import onnx
+
+    return bool(onnx.load(path, load_external_data=False).producer_name == "stabletta")
+
+
+RECOGNISERS: Mapping[str, Callable[[Path], bool]] = {
+    "a table of answers": _holds_answers,
+    "an adaptation state": _holds_a_state,
+    "a temperature file": _json_with("fits"),
+    "a study": _json_with("rows"),
+    "a recipe": _json_with("chain"),
+    "a report": _is_a_page,
+    "an exported model": _is_an_export,
+}

@@ -1,0 +1,26 @@
+"""A tensor as one line of text, so that it can be a method's setting and sit in a JSON file."""
+
+import base64
+from functools import lru_cache
+
+import numpy as np
+import torch
+
+from stabletta.core.errors import StablettaError
+
+
+def pack(values: torch.Tensor, dtype: str = "float32") -> str:
+    """Such as `float16 28x512 AAA8...`: little-endian values in Base64."""
+    array = values.detach().cpu().numpy().astype(np.dtype(dtype).newbyteorder("<"))
+    return f"{dtype} {'x'.join(map(str, array.shape))} {base64.b64encode(array.tobytes()).decode()}"
+
+
+@lru_cache(maxsize=32)
+def unpack(text: str, device: torch.device | None = None) -> torch.Tensor:
+    """float32, and shared between callers."""
+    try:
+        dtype, shape, data = text.split(" ")
+        array = np.frombuffer(base64.b64decode(data, validate=True), np.dtype(dtype).newbyteorder("<"))
+        return torch.from_numpy(array.astype(np.float32).reshape(*map(int, shape.split("x")))).to(device)
+    except (ValueError, TypeError) as error:
+        raise StablettaError(f"Cannot read {text[:24]!r} as learned values.") from error

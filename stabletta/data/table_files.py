@@ -1,0 +1,97 @@
+"""The rows of a text table or a workbook, on disk or inside an archive."""
+
+import csv
+import io
+import warnings
+import zipfile
+from collections.abc import Iterable
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from stabletta.core.errors import StablettaError, first_line
+from stabletta.data.stores import MAX_MEMBER_BYTES
+
+Row = tuple[int, list[str]]
+"""A line number and its cells."""
+
+
+@dataclass(frozen=True)
+class Packed:
+    """A file from inside an archive."""
+
+    path: Path
+    content: bytes
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    def read_bytes(self) -> bytes:
+        return self.content
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+
+TableFile = Path | Packed
+
+
+def is_workbook(file: TableFile) -> bool:
+    return file.name.lower().endswith((".xlsx", ".xlsm"))
+
+
+def read_text(file: TableFile) -> str:
+    try:
+        return io.TextIOWrapper(io.BytesIO(_read(file)), encoding="utf-8-sig").read()
+    except UnicodeDecodeError as error:
+        raise StablettaError(f"{file} is not UTF-8 text. Save it as CSV UTF-8.") from error
+
+
+def split_text(file: TableFile, text: str, separator: str) -> list[Row]:
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    try:
+        return _filled((reader.line_num, cells) for cells in reader)
+    except csv.Error as error:
+        raise StablettaError(f"{file}, line {reader.line_num}: {error}. Look for an unclosed quote.") from error
+
+
+def read_sheets(file: TableFile) -> dict[str, list[Row]]:
+    """Each visible sheet by its title. A formula gives the value that was saved with it."""
+    import openpyxl
+
+    content, sheets = io.BytesIO(_read(file)), {}
+    try:
+        if sum(member.file_size for member in zipfile.ZipFile(content).infolist()) > MAX_MEMBER_BYTES:
+            raise ValueError(f"it unpacks to more than the limit of {MAX_MEMBER_BYTES // 10**6} MB")
+        with (
+            warnings.catch_warnings(action="ignore"),
+            closing(openpyxl.load_workbook(content, read_only=True, data_only=True)) as workbook,
+        ):
+            for sheet in (sheet for sheet in workbook.worksheets if sheet.sheet_state == "visible"):
+                sheet.reset_dimensions()  # Some programs state a wrong size.
+                rows = ([_cell_text(value) for value in row] for row in sheet.iter_rows(values_only=True))
+                sheets[sheet.title] = _filled(enumerate(rows, 1))
+    except Exception as error:  # openpyxl reports damage with many kinds of exception.
+        raise StablettaError(f"Cannot read {file} as an Excel workbook: {first_line(error)}.") from error
+    # As in the sheet's CSV, every row is as wide as the widest.
+    for table in sheets.values():
+        width = max((len(cells) for _, cells in table), default=0)
+        for _, cells in table:
+            cells += [""] * (width - len(cells))
+    return sheets
+
+
+def _read(file: TableFile) -> bytes:
+    try:
+        return file.read_bytes()
+    except OSError as error:
+        raise StablettaError(f"Cannot read {file}: {error.strerror}.") from error
+
+
+def _filled(rows: Iterable[Row]) -> list[Row]:
+    return [(line, [cell.strip() for cell in cells]) for line, cells in rows if any(map(str.strip, cells))]
+
+
+def _cell_text(value: object) -> str:
+    return "" if value is None else str(int(value) if isinstance(value, float) and value.is_integer() else value)

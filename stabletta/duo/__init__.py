@@ -1,1 +1,0 @@
-"""Dynamic Duos: a large and a small model, joined by two temperatures."""

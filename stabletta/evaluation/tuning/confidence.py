@@ -1,0 +1,64 @@
+"""From held-out answers to a temperature, a threshold for `sure`, and a test for unfamiliar pictures."""
+
+import math
+from itertools import takewhile
+
+import numpy as np
+import torch
+from scipy.optimize import minimize_scalar
+from scipy.special import betaincinv
+from torch.nn import functional
+
+from stabletta.evaluation.tuning.folds import FOLDS, Split
+from stabletta.methods.learned.familiar import Familiar
+
+_TEMPERATURES = (0.05, 100.0)
+# The shares of sure answers that the search starts from, and its step.
+_STARTS, _STEP = (0.25, 0.5, 0.75), 0.025
+# The chance that the promise fails, shared among the starts.
+_RISK = 0.1
+# The share of familiar pictures that is taken for unfamiliar.
+_MISJUDGED = 0.02
+
+
+def fit_temperature(logits: torch.Tensor, targets: torch.Tensor) -> tuple[float, float]:
+    """The temperature with the lowest NLL, and that NLL.
+
+    As in Platt scaling, one imagined mistake keeps a sample without any from making every answer certain.
+    """
+    runner_up = logits.scatter(1, targets[:, None], -math.inf).argmax(1)
+
+    def nll(log_temperature: float) -> float:
+        scaled = logits / math.exp(log_temperature)
+        right, wrong = (float(functional.cross_entropy(scaled, one)) for one in (targets, runner_up))
+        return right + (wrong - right) / (len(targets) + 2)
+
+    best = minimize_scalar(nll, bounds=np.log(_TEMPERATURES), method="bounded", options={"xatol": 2e-3})
+    return round(math.exp(best.x), 3), float(best.fun)
+
+
+def sure_threshold(confidence: np.ndarray, correct: np.ndarray, max_error: float) -> float | None:
+    """A threshold at which the Clopper-Pearson bound on the error of the sure answers is at most `max_error`.
+
+    From each start it is lowered until the bound first fails. Such a fixed sequence needs no correction for its length.
+    """
+
+    def threshold(share: float) -> float:
+        # Rounded down, so that an engine's rounding does not move the image that sets it.
+        return math.floor(np.quantile(confidence, max(0.0, 1 - share), method="lower") * 1e4) / 1e4
+
+    def holds(least: float) -> bool:
+        right, wrong = ((outcome & (confidence >= least)).sum() for outcome in (correct, ~correct))
+        return bool(right and betaincinv(wrong + 1, right, 1 - _RISK / len(_STARTS)) <= max_error)
+
+    sequences = (map(threshold, np.arange(start, 1 + _STEP, _STEP)) for start in _STARTS)
+    return min((least for sequence in sequences for least in takewhile(holds, sequence)), default=None)
+
+
+def fit_familiar(features: torch.Tensor, split: Split) -> tuple[Familiar, torch.Tensor]:
+    """The stage, and which of these images it would call familiar had it not seen them."""
+    familiarity = torch.empty(len(features))
+    for held in (torch.from_numpy(split.folds == fold) for fold in range(FOLDS)):
+        familiarity[held] = Familiar.like(features[~held]).familiarity(features[held])
+    least = math.floor(float(familiarity.quantile(_MISJUDGED)) * 1e4) / 1e4
+    return Familiar.like(features, least), familiarity >= least

@@ -1,0 +1,153 @@
+"""The labelled images and the forward passes on them. Every batch is saved, so a stopped search goes on."""
+
+import hashlib
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+import stabletta
+from stabletta.core.errors import StablettaError, warn
+from stabletta.core.paths import cache_folder
+from stabletta.core.tensor_files import DamagedFileError, read_tensors, write_tensors
+from stabletta.data.dataset import Dataset, Indices
+from stabletta.data.loader import Loader, Request
+from stabletta.imaging.framing import Framing
+from stabletta.inference.loop import PLAIN, Pipeline, framings_of
+from stabletta.methods.chain import Chain
+from stabletta.models.model import Model
+from stabletta.models.outputs import Outputs
+from stabletta.models.passes import Passes
+
+Tensors = dict[str, torch.Tensor]
+Advance = Callable[[float], None]
+"""Told each share of a job that is done."""
+
+BATCH = 32
+_THUMBNAIL = 16
+_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Source:
+    """A model stage and a view stage, with their outputs on some rows of the sample."""
+
+    chain: Chain
+    outputs: Outputs
+    passes: float
+
+
+class Sample:
+    """Its rows are the readable images in the order of their pixels' hashes, so names and folders play no part."""
+
+    def __init__(self, model: Model, dataset: Dataset, chosen: Indices, workers: int | None, advance: Advance) -> None:
+        self.model, self.dataset, self._workers = model, dataset, workers
+        files = [(path.stat().st_size, path.stat().st_mtime_ns) for path in dataset.store.files() if path.exists()]
+        engines = [member.engine().name for member in model.members]
+        self._folder = cache_folder("tuning") / _digest(
+            stabletta.__version__, model.stamp, engines, dataset.digest, files
+        )
+        read = self._read_all(chosen, advance)
+        order = read["identities"].argsort(stable=True)
+        self.identities, self.thumbnails = read["identities"][order].numpy(), read["thumbnails"][order]
+        self.indices: Indices = read["indices"][order].numpy()
+        self.targets = torch.from_numpy(dataset.targets(model.labels)[self.indices])
+        self.plain = Source(PLAIN, Outputs(read["logits"], read["features"])[order], 1)
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def loader(self, framings: Sequence[Framing]) -> Loader:
+        """Photos are read as `predict` will read them."""
+        return Loader(self.dataset, framings, upright=True, srgb=True)
+
+    def batches(self, parts: Sequence[Indices], framings: Sequence[Framing]) -> Iterator[Passes]:
+        """One for each part of the rows, with the plain pass done already."""
+        requests, lead = [Request(self.indices[rows].tolist()) for rows in parts], self.model.members[0]
+        loads = self.loader([lead.framing, *framings]).load(requests, lead.device, self._workers) if parts else ()
+        for rows, loaded in zip(parts, loads, strict=True):
+            if loaded.batch is None or loaded.failures:
+                raise StablettaError(f"{loaded.failures[0]['file']} could be read at first, but no longer.")
+            passes = Passes(loaded.batch)
+            passes.adopt(lead, self.plain.outputs[torch.from_numpy(rows)].map(lambda values: values.to(lead.device)))
+            yield passes
+
+    def run(self, chains: Sequence[Chain], rows: Indices, advance: Advance, model: Model | None = None) -> list[Source]:
+        """The chains share their passes. One that learns goes through the rows in order, so it is saved only whole."""
+        pipelines, parts = [Pipeline(model or self.model, chain) for chain in chains], in_parts(rows)
+        keys = [_digest([chain.stored for chain in chains], self.indices[part].tolist()) for part in parts]
+        stored = [self._stored(key) for key in keys]
+        if any(chain.learns for chain in chains) and not all(stored):
+            stored = [{}] * len(parts)
+        missing = [at for at, tensors in enumerate(stored) if not tensors and chains]
+        advance(1 - len(missing) / len(parts))
+        for at, passes in zip(
+            missing, self.batches([parts[at] for at in missing], framings_of(pipelines)), strict=True
+        ):
+            stored[at] = {}
+            for number, result in enumerate(pipeline(passes) for pipeline in pipelines):
+                own = {"logits": result.outputs.logits, "features": result.outputs.features}
+                own["passes"] = torch.full([len(parts[at])], float(result.cost.passes))
+                stored[at] |= {f"{name}.{number}": values.cpu() for name, values in own.items()}
+            self._store(keys[at], stored[at])
+            advance(1 / len(parts))
+
+        def joined(name: str, number: int) -> torch.Tensor:
+            return torch.cat([tensors[f"{name}.{number}"] for tensors in stored])
+
+        return [
+            Source(chain, Outputs(joined("logits", at), joined("features", at)), float(joined("passes", at).mean()))
+            for at, chain in enumerate(chains)
+        ]
+
+    def remembered(self, key: object, make: Callable[[], Tensors]) -> Tensors:
+        return self._stored(_digest(key)) or self._store(_digest(key), make())
+
+    def forget(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _read_all(self, chosen: Indices, advance: Advance) -> Tensors:
+        lead, parts = self.model.members[0], [part.tolist() for part in in_parts(chosen)]
+        stored = [self._stored(_digest(part)) for part in parts]
+        missing = [at for at, tensors in enumerate(stored) if not tensors]
+        advance(1 - len(missing) / len(parts))
+        loads = self.loader([lead.framing]).load([Request(parts[at]) for at in missing], lead.device, self._workers)
+        for at, loaded in zip(missing, loads, strict=True):
+            for failure in loaded.failures:
+                warn(f"Left out {failure['file']}: {failure['cause']}")
+            if loaded.batch is not None:
+                outputs = Pipeline(lead, PLAIN)(Passes(loaded.batch)).outputs.map(torch.Tensor.cpu)
+                tensors = {
+                    "logits": outputs.logits,
+                    "features": outputs.features,
+                    "indices": torch.tensor(loaded.indices),
+                }
+                tensors["identities"] = torch.tensor(loaded.batch.identities)
+                tensors["thumbnails"] = functional.adaptive_avg_pool2d(loaded.batch.pixels(lead.framing), _THUMBNAIL)
+                stored[at] = self._store(_digest(parts[at]), tensors)
+            advance(1 / len(parts))
+        if not (read := list(filter(None, stored))):
+            raise StablettaError("No image could be read.")
+        return {name: torch.cat([tensors[name] for tensors in read]) for name in read[0]}
+
+    def _stored(self, key: str) -> Tensors:
+        with suppress(DamagedFileError):
+            return read_tensors(self._folder / key, "saved passes", _FORMAT)[0]
+        return {}
+
+    def _store(self, key: str, tensors: Tensors) -> Tensors:
+        write_tensors(self._folder / key, tensors, {"format": _FORMAT})
+        return tensors
+
+
+def in_parts(rows: Indices) -> list[Indices]:
+    """Of nearly equal size, so that none is too small for batch statistics."""
+    return np.array_split(rows, -(-len(rows) // BATCH))
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]

@@ -1,0 +1,1 @@
+"""Pixels in, pixels out: decoding, framing, views and corruptions."""

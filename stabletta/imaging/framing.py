@@ -1,0 +1,149 @@
+"""Cutting model inputs out of pictures, and batches of such inputs."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, fields
+
+import torch
+from PIL import Image, ImageOps
+
+from stabletta.core.seeds import identify
+from stabletta.imaging.images import to_levels, to_tensor
+
+# A strip is trimmed to this shape first: 20,000 x 1 pixels, resized by the short side, would fill gigabytes.
+_MAX_ASPECT = 12
+_MOST_THREADS, _LARGE_PIXELS = 8, 4_000_000
+
+
+@dataclass(frozen=True)
+class Framing:
+    """Resize, crop, and perhaps mirror."""
+
+    size: tuple[int, int]
+    """Height and width of the result."""
+    resize: int | tuple[int, int]
+    """The short side, or an exact height and width, before the crop."""
+    interpolation: str = "bilinear"
+    anchor: tuple[float, float] = (0.5, 0.5)
+    """Where the crop lies, from (0, 0) at the top left to (1, 1) at the bottom right."""
+    flip: bool = False
+    border: tuple[int, int, int] | None = None
+    """If set, the picture is first padded to a square with this colour."""
+    recrop: bool = False
+    """Also crop inputs that are crops already, as ImageNet-C's are."""
+    cover: bool = False
+    """Keep the proportions, and resize until the height and width of `resize` are covered."""
+
+    def __repr__(self) -> str:
+        """Stored results are stamped with this text, so `cover` shows only where it is set."""
+        shown = (field.name for field in fields(self) if field.name != "cover" or self.cover)
+        return f"Framing({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
+
+    def cut(self, image: Image.Image) -> torch.Tensor:
+        """uint8 `[3, H, W]`."""
+        return self._crop(self._resized(image))
+
+    def _resized(self, image: Image.Image) -> torch.Tensor:
+        resample = Image.Resampling[self.interpolation.upper()]
+        if isinstance(self.resize, int):
+            if self.border:
+                image = ImageOps.pad(image, (self.resize, self.resize), resample, self.border)
+            image = _trim(image)
+            short = min(image.size)
+            height, width = int(self.resize * image.height / short), int(self.resize * image.width / short)
+        elif self.cover:
+            image = _trim(image)
+            ratio = min(image.height / self.resize[0], image.width / self.resize[1])
+            height, width = round(image.height / ratio), round(image.width / ratio)
+        else:
+            height, width = self.resize
+        return to_tensor(image.resize((width, height), resample))
+
+    def fit(self, crops: torch.Tensor) -> torch.Tensor:
+        """Bring uint8 `[B, 3, H, W]` crops to this size. A second resize and crop would change published scores."""
+        size = self.resize if self.recrop else self.size
+        if size == crops.shape[-2:]:
+            return self._crop(crops)
+        # torchvision takes over a second to import.
+        from torchvision.transforms.v2 import functional as transforms
+
+        return self._crop(transforms.resize(crops, [size] if isinstance(size, int) else list(size)))
+
+    def _crop(self, pixels: torch.Tensor) -> torch.Tensor:
+        top = round((pixels.shape[-2] - self.size[0]) * self.anchor[0])
+        left = round((pixels.shape[-1] - self.size[1]) * self.anchor[1])
+        below, right = pixels.shape[-2] - top - self.size[0], pixels.shape[-1] - left - self.size[1]
+        if min(top, left, below, right) < 0:
+            pixels = torch.nn.functional.pad(pixels, (-left, -right, -top, -below))
+        else:
+            pixels = pixels[..., top : top + self.size[0], left : left + self.size[1]]
+        return pixels.flip(-1) if self.flip else pixels
+
+
+IMAGENET_C_FRAMING = Framing((224, 224), 256)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some images, each cut in every way that the methods at hand need."""
+
+    crops: Mapping[Framing, torch.Tensor]
+    """uint8 `[B, 3, H, W]` for each framing."""
+    identities: Sequence[int]
+
+    @classmethod
+    def cut(cls, images: Iterable[Image.Image], framings: Iterable[Framing]) -> "Batch":
+        """Identities come from the first framing. `images` may be lazy: one large picture is held at a time."""
+        distinct, threads = list(dict.fromkeys(framings)), min(torch.get_num_threads(), _MOST_THREADS)
+        # Resizing costs as much as a fast pass, and would leave all cores but one idle.
+        with ThreadPoolExecutor(threads) as pool:
+            jobs: list[Future[list[torch.Tensor]]] = []
+            for image in images:
+                jobs.append(pool.submit(_cuts, image, distinct))
+                wait(jobs[-1:] if image.width * image.height > _LARGE_PIXELS else jobs[-2 * threads - 1 : -2 * threads])
+                del image
+        rows = [job.result() for job in jobs]
+        crops = {framing: torch.stack([row[column] for row in rows]) for column, framing in enumerate(distinct)}
+        return cls(crops, identify(crops[distinct[0]]))
+
+    @classmethod
+    def fit(cls, pixels: torch.Tensor, framings: Iterable[Framing]) -> "Batch":
+        """From `[B, 3, H, W]` images, uint8 or in 0..1, that are cropped already."""
+        levels = to_levels(pixels)
+        return cls({framing: framing.fit(levels) for framing in dict.fromkeys(framings)}, identify(levels))
+
+    def __len__(self) -> int:
+        return len(self.identities)
+
+    def pixels(self, framing: Framing, device: torch.device | None = None) -> torch.Tensor:
+        """float32 `[B, 3, H, W]` in 0..1."""
+        return self.crops[framing].to(device, non_blocking=device is not None and device.type == "cuda") / 255
+
+    def pin_memory(self) -> "Batch":
+        """So that copies to a GPU overlap with its work."""
+        return Batch({framing: crop.pin_memory() for framing, crop in self.crops.items()}, self.identities)
+
+
+def in_batches(images: Iterable[Image.Image], size: int) -> Iterator[Iterator[Image.Image]]:
+    """Each batch is lazy too, and must be read before the next."""
+    remaining = iter(images)
+    return (itertools.chain([first], itertools.islice(remaining, size - 1)) for first in remaining)
+
+
+def _cuts(image: Image.Image, framings: Sequence[Framing]) -> list[torch.Tensor]:
+    """Framings that differ only in their crop or their flip share one resize."""
+    resized: dict[object, torch.Tensor] = {}
+    keys = [(one.resize, one.interpolation, one.border, one.cover) for one in framings]
+    for key, framing in zip(keys, framings, strict=True):
+        if key not in resized:
+            resized[key] = framing._resized(image)
+    return [framing._crop(resized[key]) for key, framing in zip(keys, framings, strict=True)]
+
+
+def _trim(image: Image.Image) -> Image.Image:
+    longest = min(image.size) * _MAX_ASPECT
+    if max(image.size) <= longest:
+        return image
+    left, top = max(0, image.width - longest) // 2, max(0, image.height - longest) // 2
+    return image.crop((left, top, image.width - left, image.height - top))

@@ -1,0 +1,212 @@
+"""The one image loader: whatever a user brings becomes an upright 8-bit RGB picture."""
+
+import io
+import math
+import os
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path, PurePath
+from typing import IO
+
+import numpy as np
+import pillow_heif
+import torch
+from natsort import natsorted, ns
+from PIL import Image, UnidentifiedImageError
+
+from stabletta.core.errors import StablettaError, first_line
+from stabletta.imaging import depth
+from stabletta.imaging.colour import to_srgb
+from stabletta.imaging.exif import Capture, capture_of, upright_turn
+from stabletta.imaging.truncation import load_pixels
+
+ImageSource = str | os.PathLike[str] | bytes | Image.Image
+ONE_IMAGE = (str, os.PathLike, bytes, Image.Image)
+"""`ImageSource` for `isinstance`, to tell one image from a list of them."""
+
+MAX_PIXELS = 256_000_000
+IMAGE_SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".webp", ".bmp", ".tif", ".tiff", ".heic", ".heif", ".avif"}
+    | {".ppm", ".pgm", ".jp2"}
+)
+# Named, because some of Pillow's other formats start outside programs.
+_FORMATS = ("JPEG", "PNG", "GIF", "WEBP", "BMP", "TIFF", "AVIF", "HEIF", "PPM", "JPEG2000")
+# Smaller pictures are decoded in full, so that scores match other tools' to the pixel.
+_REDUCE_ABOVE = 25_000_000
+_REDUCED_SIDE = 1200
+_BAND_PIXELS = 2_000_000
+
+pillow_heif.register_heif_opener()
+if Image.MAX_IMAGE_PIXELS is not None:
+    # Pillow's own limit would refuse a 200-megapixel phone photo.
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+
+
+def load_image(
+    source: ImageSource,
+    *,
+    upright: bool = True,
+    srgb: bool = True,
+    allow_truncated: bool = False,
+    name: str | None = None,
+) -> Image.Image:
+    """Read a path, a file's bytes or a PIL image as RGB.
+
+    `upright` applies the EXIF orientation and `srgb` the colour profile. `allow_truncated` takes what there is of a
+    file that ends early.
+    """
+    if isinstance(source, Image.Image):
+        with _explaining(name or "the image"):
+            source.load()
+            return _finish(source, upright, srgb)
+    with _open_file(source, name) as file:
+
+        def content() -> bytes:
+            file.seek(0)
+            return file.read()
+
+        if tags := depth.deep_tiff_tags(file):
+            _require_size(tags[depth.Tag.ImageWidth], tags[depth.Tag.ImageLength])
+            return _finish(depth.read_deep_tiff(content(), tags), upright, srgb)
+        image = load_pixels(_open_reduced(file), content, lambda data: _open_reduced(io.BytesIO(data)), allow_truncated)
+        return _finish(image, upright, srgb)
+
+
+@contextmanager
+def open_image(source: str | os.PathLike[str] | bytes, name: str | None = None) -> Iterator[Image.Image]:
+    """Open a file without decoding it. Any failure inside the block becomes one line with the file and the cause."""
+    with _open_file(source, name) as file, _open(file) as image:
+        yield image
+
+
+def read_capture(path: Path) -> Capture:
+    """When the photo was taken and by which camera, as far as its EXIF says. No pixel is decoded."""
+    with suppress(StablettaError), open_image(path) as image:
+        return capture_of(image)
+    return Capture()
+
+
+def capture_time(path: Path) -> str | None:
+    """When the photo was taken, as text that sorts by time, or None if its EXIF does not say."""
+    taken = read_capture(path).time
+    return taken.strftime("%Y:%m:%d %H:%M:%S.%f") if taken else None
+
+
+def is_clutter(relative: PurePath) -> bool:
+    """Hidden files and folders, and what archivers and file managers leave behind."""
+    return any((part.startswith(".") and part != "..") or part in ("__MACOSX", "@eaDir") for part in relative.parts)
+
+
+def is_image_name(relative: PurePath) -> bool:
+    return relative.suffix.lower() in IMAGE_SUFFIXES and not is_clutter(relative)
+
+
+def list_images(folder: Path) -> list[str]:
+    """The images at any depth below `folder`, as relative POSIX paths in natural order."""
+    return list_files(folder, IMAGE_SUFFIXES)
+
+
+def list_files(folder: Path, suffixes: Collection[str]) -> list[str]:
+    found = []
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        below = PurePath(parent).relative_to(folder)
+        # Linked class folders are common; a link back to an ancestor must not loop.
+        ancestors = {os.path.realpath(folder / step) for step in (below, *below.parents)}
+        folders[:] = [name for name in folders if os.path.realpath(Path(parent, name)) not in ancestors]
+        paths = (below / name for name in files)
+        found += [path.as_posix() for path in paths if path.suffix.lower() in suffixes and not is_clutter(path)]
+    return natural_order(found)
+
+
+def natural_order(names: list[str]) -> list[str]:
+    """`frame2` before `frame10`."""
+    return natsorted(sorted(names), alg=ns.IGNORECASE)
+
+
+def to_tensor(image: Image.Image) -> torch.Tensor:
+    """An RGB picture as uint8 `[3, H, W]`."""
+    return torch.from_numpy(np.array(image)).permute(2, 0, 1)
+
+
+def to_levels(pixels: torch.Tensor) -> torch.Tensor:
+    """Pixels that are uint8 or in 0..1, as uint8."""
+    return pixels.mul(255).round().clamp(0, 255).to(torch.uint8) if pixels.is_floating_point() else pixels
+
+
+def to_image(pixels: torch.Tensor) -> Image.Image:
+    """`[3, H, W]`, uint8 or in 0..1, as an RGB picture."""
+    return Image.fromarray(to_levels(pixels).permute(1, 2, 0).cpu().numpy())
+
+
+@contextmanager
+def _explaining(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Image.DecompressionBombError as error:
+        raise StablettaError(f"{name}: larger than the limit of {MAX_PIXELS // 10**6} megapixels") from error
+    except UnidentifiedImageError as error:
+        raise StablettaError(f"{name}: not an image, or its header is damaged") from error
+    except Exception as error:  # Decoders report damage with many kinds of exception.
+        raise StablettaError(f"{name}: {getattr(error, 'strerror', None) or first_line(error)}") from error
+
+
+@contextmanager
+def _open_file(source: str | os.PathLike[str] | bytes, name: str | None) -> Iterator[IO[bytes]]:
+    if not isinstance(source, str | os.PathLike | bytes):
+        raise StablettaError(f"An image must be a path, a file's bytes or a PIL image, not {type(source).__name__}.")
+    with _explaining(name or ("the image" if isinstance(source, bytes) else os.fspath(source))):
+        if (len(source) if isinstance(source, bytes) else Path(source).stat().st_size) == 0:
+            raise ValueError("the file is empty")
+        with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
+            yield file
+
+
+def _open(file: IO[bytes]) -> Image.Image:
+    image = Image.open(file, formats=_FORMATS)
+    _require_size(*image.size)
+    return image
+
+
+def _open_reduced(file: IO[bytes]) -> Image.Image:
+    image = _open(file)
+    if image.width * image.height > _REDUCE_ABOVE:
+        image.draft("RGB", (_REDUCED_SIDE, _REDUCED_SIDE))
+    return image
+
+
+def _require_size(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise Image.DecompressionBombError
+
+
+def _finish(image: Image.Image, upright: bool, srgb: bool) -> Image.Image:
+    turn = upright_turn(image) if upright else None
+    if depth.is_deep(image):
+        image = depth.grey_to_eight_bits(image)
+    picture = _reduced(image) if image.width * image.height > _REDUCE_ABOVE else _opaque(image)
+    picture = to_srgb(picture, image.info.get("icc_profile") if srgb else None)
+    # Without its metadata, a picture that is loaded a second time is not turned or converted a second time.
+    picture.info = {}
+    return picture if turn is None else picture.transpose(turn)
+
+
+def _reduced(image: Image.Image) -> Image.Image:
+    """A band at a time, so that there is never a second copy at full size."""
+    # A panorama's short side may be small already.
+    factor = max(min(image.size) // _REDUCED_SIDE, math.ceil(math.sqrt(image.width * image.height / _REDUCE_ABOVE)))
+    rows = factor * max(1, _BAND_PIXELS // (factor * image.width))
+    picture = Image.new(_opaque(image.crop((0, 0, 1, 1))).mode, (-(-image.width // factor), -(-image.height // factor)))
+    for top in range(0, image.height, rows):
+        band = image.crop((0, top, image.width, min(top + rows, image.height)))
+        picture.paste(_opaque(band).reduce(factor), (0, top // factor))
+    return picture
+
+
+def _opaque(image: Image.Image) -> Image.Image:
+    """A copy in RGB, on white. CMYK stays as it is, for its profile."""
+    if not image.has_transparency_data:
+        return image.convert("CMYK" if image.mode == "CMYK" else "RGB")
+    layer = image.convert("RGBA")
+    picture = Image.new("RGB", image.size, "white")
+    picture.paste(layer, mask=layer)
+    return picture

@@ -1,0 +1,60 @@
+"""Files that end early: a JPEG that lacks only its end marker is whole, and of others the first rows may serve."""
+
+import re
+from collections.abc import Callable
+
+from PIL import Image, ImageFile
+
+_END = b"\xff\xd9"
+# Coded data, also after each restart marker, in case the file stops just where one is due.
+_FILLER = b"".join(b"\xff\x00" + b"\xa5\x3c\xd2\x69" * 8 + bytes([0xFF, 0xD0 + number]) for number in range(8))
+_PROGRESSIVE_FRAME, _SCAN = b"\xff\xc2", b"\xff\xda"
+_READ_BY_ROWS = ("JPEG", "MPO", "PNG", "GIF", "BMP", "TIFF", "PPM")
+
+
+def load_pixels(
+    image: Image.Image, content: Callable[[], bytes], reopen: Callable[[bytes], Image.Image], allow_truncated: bool
+) -> Image.Image:
+    """Decode an opened file. Pillow's own switch for truncated files is global, so it is never touched."""
+    try:
+        image.load()
+        return image
+    except OSError as error:
+        if "truncated" not in str(error).lower() or image.format not in _READ_BY_ROWS:
+            raise
+    if image.format in ("JPEG", "MPO"):
+        data = content().rstrip(b"\xff")
+        image.close()
+        if (ended := _ended_jpeg(data, reopen, allow_truncated)) is not None:
+            return ended
+    elif allow_truncated and isinstance(image, ImageFile.ImageFile):
+        image.tile = []  # Nothing is left to decode, so the rows that were read stand.
+        return image
+    raise OSError("the file is truncated; --allow-truncated classifies the part that is there")
+
+
+def _ended_jpeg(data: bytes, reopen: Callable[[bytes], Image.Image], allow_truncated: bool) -> Image.Image | None:
+    """The decoder makes up what is missing without a word. Nothing is missing if more data would change no pixel."""
+    ended = reopen(data + _END)
+    if allow_truncated:
+        try:
+            ended.load()
+        except OSError:  # It stops inside the tables between two scans.
+            ended = reopen(data[: max(data.rfind(_SCAN), data.rfind(b"\xff\xc4"))] + _END)
+            ended.load()
+        return ended
+    try:
+        whole = ended.tobytes() == reopen(data + _FILLER + _END).tobytes()
+    except OSError:
+        return None
+    return ended if whole and (not ended.info.get("progressive") or _has_every_scan(data, ended)) else None
+
+
+def _has_every_scan(data: bytes, image: Image.Image) -> bool:
+    """Whether a progressive JPEG brings all 64 coefficients of each channel down to their last bit."""
+    finished = 0
+    for scan in re.finditer(_SCAN + rb"\x00.([\x01-\x04])", frame := data[data.rfind(_PROGRESSIVE_FRAME) :], re.DOTALL):
+        channels = scan[1][0]
+        first, last, bits = frame[scan.end() + 2 * channels :][:3].ljust(3, b"\xff")
+        finished += channels * (last - first + 1) * (bits & 15 == 0)
+    return finished >= 64 * len(image.getbands())

@@ -1,0 +1,1 @@
+"""The one loop that runs chains on batches, and `predict`."""

@@ -1,0 +1,165 @@
+"""A recipe: a chain with all that it learned, and the model that it belongs to."""
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from stabletta.core.errors import StablettaError, first_line
+from stabletta.core.storage import read_json, write_json
+from stabletta.methods.chain import Chain
+from stabletta.models.classifier import Classifier
+from stabletta.models.duo import load_duo
+from stabletta.models.loading import load
+from stabletta.models.model import Model
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Member:
+    """One of a recipe's models."""
+
+    name: str
+    fingerprint: str
+    preprocessing: Mapping[str, Any]
+    arguments: Mapping[str, Any] | None
+    """Of `load`. None for a Python module, which only its owner can make again."""
+
+    @classmethod
+    def of(cls, classifier: Classifier) -> "Member":
+        is_local = classifier.arguments is not None and Path(classifier.name).expanduser().exists()
+        name = str(Path(classifier.name).expanduser().absolute()) if is_local else classifier.name
+        return cls(name, classifier.fingerprint, preprocessing_of(classifier), classifier.arguments)
+
+    def stored(self, folder: Path) -> dict[str, Any]:
+        """A file's place is also given from the recipe's folder, so that the two can move together."""
+        near = os.path.relpath(self.name, folder) if Path(self.name).anchor == folder.anchor else None
+        stored = {"name": self.name, "relative": near, "fingerprint": self.fingerprint}
+        return stored | {"preprocessing": self.preprocessing, "arguments": self.arguments}
+
+    @classmethod
+    def read(cls, stored: Mapping[str, Any], folder: Path) -> "Member":
+        name = stored["name"]
+        if stored["relative"] and not Path(name).exists():
+            places = folder / stored["relative"], folder / Path(name).name
+            name = next((os.path.normpath(place) for place in places if place.exists()), name)
+        return cls(name, stored["fingerprint"], stored["preprocessing"], stored["arguments"])
+
+    def load(self, model: str | os.PathLike[str] | nn.Module | None, given: Mapping[str, Any]) -> Classifier:
+        if model is None and self.arguments is None:
+            raise StablettaError(f"This recipe was tuned on a Python module ({self.name}), so pass that model with it.")
+        if model is None and Path(self.name).is_absolute() and not Path(self.name).exists():
+            raise StablettaError(f"The recipe's model is no longer at {self.name}. Say where it is with --model.")
+        chosen = {name: value for name, value in given.items() if value is not None and value != "auto"}
+        return load(self.name if model is None else model, **{**(self.arguments or {}), **chosen})
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Made by `stabletta.tune`, and used by `predict(photos, recipe=...)`."""
+
+    chain: Chain
+    members: tuple[Member, ...]
+    class_names: tuple[str, ...]
+    temperatures: tuple[float, float] | None = None
+    """Of a duo."""
+    measured: Mapping[str, Any] = field(default_factory=dict)
+    """What `tune` found, on images that played no part in its choice."""
+    loaded: Model | None = field(default=None, compare=False)
+    """Its own model, once it has been in hand, so that each call does not load it again."""
+
+    upright = True
+    """Photos are read as `predict` reads them."""
+
+    @classmethod
+    def of(cls, chain: Chain, model: Model, measured: Mapping[str, Any]) -> "Recipe":
+        model = chain.subject(model)
+        pair = model.details.get("temperatures")
+        temperatures = (pair["large"], pair["small"]) if pair else None
+        return cls(chain, tuple(map(Member.of, model.members)), model.labels.names, temperatures, measured, model)
+
+    def __repr__(self) -> str:
+        return f"Recipe({self.chain.name} on {' + '.join(member.name for member in self.members)})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(replace(self, loaded=None))
+
+    @property
+    def steps(self) -> list[str]:
+        """In plain words."""
+        return [f"{method.name}: {method.in_words}." for method in self.chain.methods]
+
+    def model(
+        self, name: str | os.PathLike[str] | nn.Module | None = None, small: str | None = None, **arguments: Any
+    ) -> Model:
+        """Its own model, or the same weights from another place. `arguments` go to `load`."""
+        is_own = name is None and small is None and not arguments
+        if is_own and self.loaded is not None:
+            return self.loaded
+        if small is not None and len(self.members) == 1:
+            raise StablettaError("This recipe has one model, so it takes no --small.")
+        first, *others = (one.load(given, arguments) for one, given in zip(self.members, (name, small), strict=False))
+        model: Model = load_duo(first, others[0], self.temperatures) if others else first
+        self.require_fits(model)
+        if is_own:
+            object.__setattr__(self, "loaded", model)
+        return model
+
+    def require_fits(self, model: Model) -> None:
+        if len(model.members) < len(self.members):
+            raise StablettaError(f"This recipe is for a duo, with {self.members[1].name} as its small model.")
+        for ours, theirs in zip(self.members, model.members, strict=False):
+            if ours.fingerprint != theirs.fingerprint or len(theirs.labels) != len(self.class_names):
+                raise StablettaError(f"This recipe was tuned for other weights or classes than {theirs.name} has now.")
+            if ours.preprocessing != preprocessing_of(theirs):
+                raise StablettaError(
+                    f"This recipe was tuned with another preprocessing: {json.dumps(ours.preprocessing)}."
+                )
+            if theirs.labels.names != self.class_names:
+                raise StablettaError(
+                    f"This recipe has other class names, such as {self.class_names[0]!r}, than the model."
+                )
+        if self.temperatures and tuple(model.details["temperatures"].values()) != self.temperatures:
+            raise StablettaError("This recipe was tuned with the temperatures {} and {}.".format(*self.temperatures))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        folder = Path(path).absolute().parent
+        content = {"format": FORMAT, "steps": self.steps, "measured": self.measured}
+        content |= {"models": [member.stored(folder) for member in self.members], "temperatures": self.temperatures}
+        content |= {"class_names": self.class_names, "chain": self.chain.stored}
+        write_json(Path(path), content | {"checksum": _checksum(self.chain.stored)})
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Recipe":
+        content = read_json(Path(path), "a recipe", FORMAT)
+        try:
+            if content["checksum"] != _checksum(content["chain"]):
+                raise StablettaError(f"{path} is damaged: its learned values do not match its checksum.")
+            members = tuple(Member.read(member, Path(path).absolute().parent) for member in content["models"])
+            temperatures = content["temperatures"] and tuple(content["temperatures"])
+            return cls(
+                Chain.read(content["chain"]), members, tuple(content["class_names"]), temperatures, content["measured"]
+            )
+        except (KeyError, TypeError, AttributeError) as error:
+            raise StablettaError(f"{path} is not a whole recipe: {first_line(error)} is wrong or missing.") from error
+
+
+def preprocessing_of(classifier: Classifier) -> dict[str, Any]:
+    """As JSON values, under the names of `Preprocessing`'s fields."""
+    framing, network = classifier.framing, classifier.network
+    resize = framing.resize if isinstance(framing.resize, int) else list(framing.resize)
+    mean, std = ([round(value, 6) for value in values.flatten().tolist()] for values in (network.mean, network.std))
+    found = {"size": list(framing.size), "resize": resize, "interpolation": framing.interpolation}
+    return found | {"pad_to_square": framing.border is not None, "cover": framing.cover, "mean": mean, "std": std}
+
+
+def _checksum(chain: Any) -> str:
+    """Of the packed values alone. The numbers, such as the threshold, are there to be read and changed."""
+    texts = [value for stage in chain for _, value in sorted(stage["settings"].items()) if isinstance(value, str)]
+    return hashlib.sha256(" ".join(text for text in texts if " " in text).encode()).hexdigest()[:16]

@@ -1,0 +1,1 @@
+"""The interface of a method, the table of methods, and one file for each."""

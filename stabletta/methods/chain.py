@@ -1,0 +1,163 @@
+"""Chains such as `tent+scales+centre(strength=0.5)`: at most one model stage and one view stage, then set stages."""
+
+import ast
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from stabletta.core.errors import StablettaError, require_choice
+from stabletta.imaging.framing import Framing
+from stabletta.methods import table
+from stabletta.methods.base import STAGES, Method, ModelMethod, SetMethod, ViewMethod
+from stabletta.models.model import Model
+
+_LACKS = {
+    "features": "the features before the model's last linear layer",
+    "layers": "to reach into the model's layers",
+    "gradients": "gradients",
+    "normalisation": "BatchNorm, LayerNorm or GroupNorm layers",
+}
+_WORDS = {"true": True, "on": True, "false": False, "off": False, "none": None}
+
+
+@dataclass(frozen=True)
+class Chain:
+    methods: tuple[Method, ...]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "methods", tuple(sorted(self.methods, key=lambda one: STAGES.index(one.stage))))
+        for stage in STAGES[:2]:
+            if len(names := [method.name for method in self.methods if method.stage == stage]) > 1:
+                raise StablettaError(
+                    f"{names[0]} and {names[1]} are both {stage}-stage methods, and a chain has at most one. "
+                    f"To compare them in eval, write {names[0]},{names[1]}."
+                )
+
+    @classmethod
+    def parse(cls, text: str, shared: Mapping[str, Any] | None = None, evaluating: bool = False) -> "Chain":
+        """Each of the `shared` settings goes to the methods that have it, unless their brackets say otherwise."""
+        require_known_settings(shared := {key: value for key, value in (shared or {}).items() if value is not None})
+        methods = []
+        for name, own in read_chain(text):
+            if (kind := table.find(name)).learned:
+                raise StablettaError(f"{name} is learned from labelled images: run tune, and use its recipe.")
+            taken = {key: value for key, value in shared.items() if key in kind.setting_names()}
+            methods.append(table.build(name, {**(kind.eval_settings if evaluating else {}), **taken, **own}))
+        return cls(tuple(methods))
+
+    @property
+    def name(self) -> str:
+        return "+".join(method.name for method in self.methods)
+
+    @property
+    def model_stage(self) -> ModelMethod | None:
+        return next((method for method in self.methods if isinstance(method, ModelMethod)), None)
+
+    @property
+    def view_stage(self) -> ViewMethod | None:
+        return next((method for method in self.methods if isinstance(method, ViewMethod)), None)
+
+    @property
+    def set_stages(self) -> list[SetMethod]:
+        return [method for method in self.methods if isinstance(method, SetMethod)]
+
+    @property
+    def deferred(self) -> list[SetMethod]:
+        """The set stages that must wait for other batches, and all after them."""
+        stages = self.set_stages
+        return stages[next((at for at, one in enumerate(stages) if one.reach in ("past", "set")), len(stages)) :]
+
+    @property
+    def learns(self) -> bool:
+        return self.model_stage is not None and self.model_stage.learns
+
+    @property
+    def order_matters(self) -> bool:
+        return any(method.order_matters for method in self.methods)
+
+    @property
+    def joins_members(self) -> bool:
+        """The first stage decides whether a duo takes part whole, or its large model alone."""
+        return self.methods[0].joins_members
+
+    def needs(self, need: str) -> bool:
+        return any(need in method.needs for method in self.methods)
+
+    def takes(self, name: str) -> bool:
+        return any(name in method.setting_names() for method in self.methods)
+
+    def given(self, **settings: Any) -> "Chain":
+        """With these settings in every method that has them."""
+        return Chain(
+            tuple(
+                replace(one, **{key: settings[key] for key in settings.keys() & one.settings}) for one in self.methods
+            )
+        )
+
+    def resolve(self, members: int, sequence: bool = False) -> "Chain":
+        """What runs on a model of so many members. `sequence` says that neighbouring images belong together."""
+        if members == 1 and (lonely := next((one for one in self.methods if "pair" in one.needs), None)):
+            raise StablettaError(f"{lonely.name} needs a second model: pass --small, or use load_duo in Python.")
+        return Chain(tuple(one.resolve(members, sequence and not self.needs("order")) for one in self.methods))
+
+    def subject(self, model: Model) -> Model:
+        """The part of `model` that it runs on, which must offer what its methods need."""
+        subject = model if self.joins_members else model.members[0]
+        for method in self.methods:
+            for need in (need for need in method.needs if need in _LACKS):
+                if not any(need in member.abilities for member in subject.members):
+                    raise StablettaError(f"{method.name} needs {_LACKS[need]}, which {subject.name} does not offer.")
+        return subject
+
+    def framings(self, model: Model) -> list[Framing]:
+        """The cuts that a batch must carry, the plain answer's first."""
+        members, view = self.subject(model).members, self.view_stage
+        if view and view.portable:
+            return [member.framing for member in members[: None if self.model_stage else 1]]
+        extra = [framing for member in members for framing in (view.framings(member) if view else ())]
+        return list(dict.fromkeys([*(member.framing for member in members), *extra]))
+
+    @property
+    def stored(self) -> list[dict[str, Any]]:
+        return [table.store(method) for method in self.methods]
+
+    @classmethod
+    def read(cls, stored: Iterable[Mapping[str, Any]]) -> "Chain":
+        return cls(tuple(map(table.restore, stored)))
+
+
+def require_known_settings(names: Iterable[str]) -> None:
+    known = sorted({name for kind in table.table().values() for name in kind.setting_names()})
+    for name in names:
+        require_choice("setting", name, known)
+
+
+def read_chain(text: str) -> list[tuple[str, dict[str, Any]]]:
+    """Each method's name, with the settings in its brackets."""
+    stages = []
+    for part in split(text, "+") if isinstance(text, str) else [""]:
+        if not (found := re.fullmatch(r"([^()]+?)\s*(?:\((.*)\))?", part)):
+            raise StablettaError(f"Cannot read {text!r} as a chain. Write it like scales+centre(strength=0.5).")
+        pairs = [pair.partition("=") for pair in split(found[2] or "", ",") if pair]
+        stages.append((found[1], {key.strip().replace("-", "_"): _value(value.strip()) for key, _, value in pairs}))
+    return stages
+
+
+def split(text: str, separator: str) -> list[str]:
+    """Outside brackets only."""
+    parts, depth = [""], 0
+    for letter in text:
+        depth += (letter == "(") - (letter == ")")
+        if letter == separator and not depth:
+            parts.append("")
+        else:
+            parts[-1] += letter
+    return [part.strip() for part in parts]
+
+
+def _value(text: str) -> Any:
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return _WORDS.get(text.lower(), text)

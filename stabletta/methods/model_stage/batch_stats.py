@@ -1,0 +1,58 @@
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from stabletta.methods import table
+from stabletta.methods.adaptation.guard import Guard
+from stabletta.methods.adaptation.statistics import ADAPTS, InModes, unlearned
+from stabletta.methods.base import Step
+from stabletta.models.model import Model
+from stabletta.models.passes import Passes
+
+_WHO = {"joint": "both", "large-anchor": "large only", "small-anchor": "small only"}
+
+
+@table.register
+@dataclass(frozen=True)
+class BatchStats(InModes):
+    name = "batch-stats"
+    summary = "BatchNorm on each batch's own statistics. It rescues some models in fog, and wrecks others"
+    needs = ("layers", "normalisation")
+    colour = "#b0a04a"
+    learns = False
+
+    def start(self, model: Model) -> "_Renormalising":
+        return _Renormalising(model, self.on_batch(len(model.members)))
+
+    def resolve(self, members: int, sequence: bool) -> "BatchStats":
+        """Modes that differ only in their loss are the same here."""
+        on_batch = self.on_batch(members)
+        return BatchStats(next(mode for mode, adapts in ADAPTS.items() if adapts[:members] == on_batch))
+
+    def record(self, members: int) -> dict[str, Any]:
+        as_tent = table.build("tent", {"mode": self.mode, "steps": 0, "guard": False}).settings
+        return {"mode": self.mode if members > 1 else None, "tent": as_tent}
+
+    def details(self, members: int) -> dict[str, str]:
+        return {"mode": _WHO[self.mode]} if members > 1 else {}
+
+
+class _Renormalising:
+    def __init__(self, model: Model, on_batch: tuple[bool, ...]) -> None:
+        self._model, self._on_batch, self._guard = model, on_batch, Guard(model, on_batch, {}, enabled=False)
+
+    def step(self, passes: Passes) -> Step:
+        self._guard.check_batch(passes)
+        step = unlearned(self._model, passes, self._on_batch)
+        return replace(step, alarm=self._guard.check_harm(passes, step))
+
+    def predict(self, passes: Passes) -> Step:
+        return self.step(passes)
+
+    def snapshot(self) -> dict[str, torch.Tensor]:
+        return {}
+
+    def restore(self, snapshot: Mapping[str, torch.Tensor]) -> None:
+        """Its answers depend on no earlier batch."""

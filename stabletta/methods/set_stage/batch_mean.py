@@ -1,0 +1,27 @@
+from dataclasses import dataclass
+
+import torch
+
+from stabletta.methods.base import SetMethod
+from stabletta.methods.table import register
+from stabletta.models.outputs import Outputs
+
+
+@register
+@dataclass(frozen=True)
+class BatchMean(SetMethod):
+    name = "batch-mean"
+    summary = "Adds the batch's mean logits to each image's. A control that shows what batch-mates alone give"
+    colour = "#c9a400"
+
+    @property
+    def reach(self) -> str:
+        return "batch"
+
+    @property
+    def joins_members(self) -> bool:
+        """It is StableTTA's control, so it runs on the same model."""
+        return False
+
+    def correct(self, outputs: Outputs) -> torch.Tensor:
+        return outputs.logits + outputs.logits.mean(0)

@@ -1,0 +1,1 @@
+"""The hidden Markov model behind `coherent`, and its gate."""

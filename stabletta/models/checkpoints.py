@@ -1,0 +1,103 @@
+"""Read the tensors out of a checkpoint file. Nothing in it is ever executed."""
+
+import re
+import threading
+import warnings
+import zipfile
+from collections import OrderedDict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+
+from stabletta.core.errors import StablettaError
+
+MODEL_SUFFIXES = (".safetensors", ".pth", ".pt", ".tar", ".ckpt", ".bin", ".onnx")
+FOLDER_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+
+# DataParallel, torch.compile, FSDP and activation checkpointing each put a name of their own into the keys.
+_WRAPPERS = {"module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"}
+_CLASS_NAMES = ("class_to_idx", "idx_to_class", "class_names", "classes")
+_DICTIONARY = re.compile("(dict|cfgnode|munch)$", re.IGNORECASE)
+_DEEPEST = 4
+# Files from before PyTorch 1.6 cannot be asked what they hold.
+_OBJECTS_OF_OLD_FILES = [
+    *("argparse.Namespace", "collections.defaultdict", "builtins.dict", "numpy.dtype", "numpy.ndarray"),
+    *(f"numpy.{core}.multiarray.{name}" for core in ("core", "_core") for name in ("scalar", "_reconstruct")),
+]
+# PyTorch's list of allowed objects is process-wide.
+_READING = threading.Lock()
+
+Tensors = dict[str, torch.Tensor]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    tensors: Tensors
+    """By their whole path in the file, such as `state_dict.backbone.fc.weight`."""
+    architecture: str | None = None
+    class_names: Any = None
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    content: Any = safetensors.torch.load_file(path) if path.suffix.lower() == ".safetensors" else _unpickled(path)
+    tensors: Tensors = {}
+    for names, tensor in _tensors_in(content):
+        tensors.setdefault(".".join(name for name in ".".join(names).split(".") if name not in _WRAPPERS), tensor)
+    if not any(key.endswith("weight") for key in tensors):
+        raise _not_a_state_dict(path)
+    architecture = content.get("arch")
+    saved = (content.get(key) for key in _CLASS_NAMES)
+    class_names = next((names for names in saved if isinstance(names, list | tuple | dict) and names), None)
+    return Checkpoint(tensors, architecture if isinstance(architecture, str) else None, class_names)
+
+
+def _unpickled(path: Path) -> object:
+    """Training scripts save settings and scores beside the weights. Each such object is read as an empty stand-in."""
+    foreign = _OBJECTS_OF_OLD_FILES
+    with _READING, warnings.catch_warnings(action="ignore"), path.open("rb") as file:
+        try:
+            if zipfile.is_zipfile(path):
+                foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+            stand_ins: list[Any] = [(_PlainDict if _DICTIONARY.search(name) else _Ignored, name) for name in foreign]
+            with torch.serialization.safe_globals(stand_ins):
+                return torch.load(file, map_location="cpu", weights_only=True)
+        except Exception as error:  # A damaged pickle can fail in any way.
+            if re.search("(?i:torchscript)|GLOBAL|unrecognized function", str(error)):
+                raise _not_a_state_dict(path) from error
+            raise StablettaError(
+                f"Cannot read {path} as tensors alone: it is damaged, or torch.save did not write it with its defaults."
+            ) from error
+
+
+class _Ignored(list[object]):
+    def __init__(self, *_arguments: object) -> None:
+        pass
+
+    def __setstate__(self, _state: object) -> None:
+        pass
+
+
+class _PlainDict:
+    """PyTorch puts items into its own kinds of dictionary only."""
+
+    def __new__(cls, *_arguments: object) -> Any:
+        return OrderedDict()
+
+
+def _tensors_in(content: object, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], torch.Tensor]]:
+    if isinstance(content, torch.Tensor):
+        yield path, content.detach()
+    elif isinstance(content, dict) and len(path) < _DEEPEST:
+        for key, value in content.items():
+            yield from _tensors_in(value, (*path, str(key)))
+
+
+def _not_a_state_dict(path: Path) -> StablettaError:
+    return StablettaError(
+        f"{path} holds no state dict, and a whole pickled or TorchScript model is not loaded, as that runs code. "
+        'Save its weights with torch.save(model.state_dict(), "weights.pth").'
+    )

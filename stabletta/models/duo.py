@@ -1,0 +1,183 @@
+"""Two classifiers and their temperatures, as one model."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+from stabletta.core.choices import RESNET50, VIT
+from stabletta.core.errors import StablettaError, require_choice, warn
+from stabletta.core.labels import Labels, numbered_labels
+from stabletta.models.calibration import Calibration, ModelStamp, shipped_calibration
+from stabletta.models.classifier import Classifier
+from stabletta.models.loading import is_image_text, load
+from stabletta.models.network import fingerprint
+from stabletta.models.outputs import Outputs
+from stabletta.models.temperatures import Temperatures, duo_logits
+
+TemperatureSource = str | os.PathLike[str] | tuple[float, float] | Calibration | None
+
+_OWN_TO_A_FILE = ("architecture", "size", "mean", "std")
+
+
+@dataclass(frozen=True)
+class Duo:
+    """Made by `stabletta.load_duo`."""
+
+    large: Classifier
+    small: Classifier
+    calibration: Calibration
+    fit: str
+    corruption: str = "clean"
+    """Whose temperatures the oracle takes."""
+
+    def __post_init__(self) -> None:
+        require_choice("fit for this pair", self.fit, self.calibration.choices)
+
+    @property
+    def name(self) -> str:
+        return f"{self.large.name} + {self.small.name}"
+
+    @property
+    def labels(self) -> Labels:
+        return self.large.labels
+
+    @property
+    def temperatures(self) -> Temperatures:
+        """The fixed pair; under JointTempNet, the pair that it started from."""
+        if self.fit == "network" and self.calibration.network is not None:
+            return self.calibration.network.start
+        name = self.corruption if self.fit == "oracle" else self.fit
+        if name not in self.calibration.fits:
+            raise StablettaError(f"There are no oracle temperatures for {name}. Fit them with calibrate --fit oracle.")
+        return self.calibration.fits[name]
+
+    @property
+    def device(self) -> torch.device:
+        return self.large.device
+
+    @property
+    def members(self) -> tuple[Classifier, ...]:
+        return self.large, self.small
+
+    @property
+    def details(self) -> dict[str, Any]:
+        return {"fit": self.fit, "temperatures": self.temperatures.stored}
+
+    @property
+    def stamp(self) -> dict[str, Any]:
+        stamp = {key: value + self.small.stamp[key] for key, value in self.large.stamp.items()}
+        stamp["temperatures"] = {name: fit.stored for name, fit in self.calibration.fits.items()}
+        network = self.calibration.network
+        return stamp | {"default fit": self.fit, "JointTempNet": network and fingerprint(network)}
+
+    def image_temperatures(self, own: Sequence[Outputs]) -> torch.Tensor | None:
+        """JointTempNet's `[B, 2]`, if this pair has one. It stays on the CPU: it is tiny."""
+        if self.calibration.network is None:
+            return None
+        return self.calibration.network(*(outputs.features.cpu() for outputs in own)).to(self.device)
+
+    def combine(self, own: Sequence[Outputs], adapted: bool = False) -> Outputs:
+        """JointTempNet has never seen an adapted model's features, so those get the fixed pair."""
+        each = self.image_temperatures(own) if self.fit == "network" and not adapted else None
+        logits = duo_logits(own[0].logits, own[1].logits, self.temperatures if each is None else each)
+        # At unit length, so that neither member's features outweigh the other's.
+        return Outputs(logits, torch.cat([functional.normalize(outputs.features, dim=-1) for outputs in own], -1))
+
+    def restricted(self, classes: Sequence[int]) -> "Duo":
+        return replace(self, large=self.large.restricted(classes), small=self.small.restricted(classes))
+
+    def fitted(self, fit: str | None, corruption: str) -> "Duo":
+        return replace(self, fit=fit or self.fit, corruption=corruption)
+
+
+def load_duo(
+    large: str | Classifier = VIT,
+    small: str | Classifier = RESNET50,
+    temperatures: TemperatureSource = None,
+    *,
+    fit: str | None = None,
+    **options: Any,
+) -> Duo:
+    """Pair two models with the same labels. `options` go to `load`.
+
+    `temperatures` is a file from `stabletta calibrate` or two numbers; by default, those shipped for this pair.
+    `fit` picks among a file's: `clean`, `mixed` or `network`.
+    """
+    first, second = _load_pair((large, options), (small, options))
+    require_compatible(first, second)
+    calibration = _calibration(first, second, temperatures)
+    return Duo(first, second, calibration, fit or calibration.default)
+
+
+def load_model(
+    model: str | nn.Module,
+    small: str | None,
+    temperatures: TemperatureSource = None,
+    fit: str | None = None,
+    **options: Any,
+) -> Classifier | Duo:
+    """A duo if there is a `small` model. What describes a checkpoint file reaches the small model only if it is one,
+    and then does not reach an image-text large one.
+    """
+    if small is None:
+        return load(model, **options)
+    general = {name: value for name, value in options.items() if name not in _OWN_TO_A_FILE}
+    is_file = Path(small).is_file()
+    pair = (model, general if is_file and _takes_names(model) else options), (small, options if is_file else general)
+    return load_duo(*_load_pair(*pair), temperatures, fit=fit)
+
+
+def _load_pair(*pair: tuple[Any, dict[str, Any]]) -> tuple[Classifier, Classifier]:
+    """From each model and its options. An image-text model that is given no labels takes the other's."""
+    loaded: dict[int, Classifier] = {}
+    for position in sorted((0, 1), key=lambda position: _takes_names(pair[position][0])):
+        model, options = pair[position]
+        if (other := loaded.get(1 - position)) and other.labels != numbered_labels(len(other.labels)):
+            options = options | {"default_labels": other.labels.names}
+        loaded[position] = model if isinstance(model, Classifier) else load(model, **options)
+    return loaded[0], loaded[1]
+
+
+def _takes_names(model: object) -> bool:
+    return isinstance(model, str | os.PathLike) and is_image_text(os.fspath(model))
+
+
+def require_compatible(large: Classifier, small: Classifier) -> None:
+    problem = None
+    if len(large.labels) != len(small.labels):
+        problem = f"{large.name} has {len(large.labels)} classes and {small.name} has {len(small.labels)}"
+    for index, (one, other) in enumerate(zip(large.labels.names, small.labels.names, strict=False)):
+        if problem is None and not large.labels.spellings(index) & small.labels.spellings(index):
+            problem = f"class {index} is {one!r} in {large.name} and {other!r} in {small.name}"
+    if problem:
+        raise StablettaError(f"A duo needs the same labels in the same order, but {problem}.")
+    if large.device != small.device:
+        raise StablettaError(f"A duo needs both models on one device, not {large.device} and {small.device}.")
+
+
+def _calibration(large: Classifier, small: Classifier, source: TemperatureSource) -> Calibration:
+    if source is None:
+        if shipped := shipped_calibration(large, small):
+            return shipped
+        warn(
+            f"No temperatures are fitted for {large.name} with {small.name}, so both are 1. "
+            "`stabletta calibrate` fits them."
+        )
+        source = (1.0, 1.0)
+    if isinstance(source, tuple | list):
+        if len(source) != 2:
+            raise StablettaError(f"A duo takes two temperatures, not {len(source)}.")
+        return Calibration(ModelStamp.of(large), ModelStamp.of(small), {"given": Temperatures(*source)}, "given")
+    found = source if isinstance(source, Calibration) else Calibration.load(Path(source))
+    if not (found.large.matches(large) and found.small.matches(small)):
+        raise StablettaError(
+            f"These temperatures were fitted for the weights of {found.large.name} (large) with {found.small.name} "
+            f"(small), not {large.name} with {small.name}."
+        )
+    return found

@@ -1,0 +1,127 @@
+"""CLIP and SigLIP as classifiers: the image tower, and a linear head made of embedded class names."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+from stabletta.core.errors import StablettaError
+from stabletta.core.labels import Labels
+from stabletta.models.classifier import Classifier
+from stabletta.models.engines.base import Engine
+from stabletta.models.engines.selection import EngineChoice
+from stabletta.models.network import Network, Preprocessing
+from stabletta.models.preprocessing import Overrides
+from stabletta.models.probe import Probe
+from stabletta.models.prompts import categories
+from stabletta.models.text_tower import TextTower
+from stabletta.models.transformers_folders import allow_size, read_model, read_preprocessing
+
+
+def holds_image_text(folder: Path) -> bool:
+    """A model that was fine-tuned with a head of its own keeps the type, and is an ordinary classifier."""
+    if not (folder / "config.json").is_file():
+        return False
+    config = json.loads((folder / "config.json").read_bytes())
+    has_a_head = any(name.endswith("Classification") for name in config.get("architectures") or ())
+    return config.get("model_type") in ("clip", "siglip") and not has_a_head
+
+
+class ImageTower(nn.Module):
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.vision = model.vision_model
+        self.projection = getattr(model, "visual_projection", nn.Identity())
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        return self.projection(self.vision(pixel_values=pixels).pooler_output)
+
+
+class ZeroShot(nn.Module):
+    """The model's own `logits_per_image`. The head's input, and so the features, is the unit image embedding."""
+
+    def __init__(self, tower: nn.Module, names: torch.Tensor, scale: float, bias: float) -> None:
+        super().__init__()
+        self.tower = tower
+        self.head = nn.Linear(names.shape[1], len(names), device="meta")
+        self.head.load_state_dict({"weight": scale * names, "bias": torch.full([len(names)], bias)}, assign=True)
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        return self.head(functional.normalize(self.tower(pixels)))
+
+
+class ImageTextClassifier(Classifier):
+    """Engines run the image tower alone, so that any names can share them, in memory and in the cache on disk."""
+
+    def __init__(
+        self, tower: Classifier, text: TextTower, preprocessing: Preprocessing, labels: Labels, embeddings: torch.Tensor
+    ) -> None:
+        self._tower, self._text, self._preprocessing = tower, text, preprocessing
+        module = ZeroShot(tower.network.model, embeddings, text.scale, text.bias)
+        network = Network(module, preprocessing, module.head).eval().requires_grad_(False)
+        both = _hashed(tower.fingerprint, text.fingerprint(labels.names))
+        super().__init__(tower.name, network, labels, tower.framing, tower.choice, tower.micro_batch, both)
+
+    def with_labels(self, names: Sequence[str]) -> "ImageTextClassifier":
+        """A classifier over other names. It costs one pass of the text tower for each name that is new."""
+        labels = categories(names)
+        other = type(self)(self._tower, self._text, self._preprocessing, labels, self._text.embed(labels.names))
+        other.arguments = self.arguments and self.arguments | {"labels": [str(name) for name in names]}
+        return other
+
+    def running(self, network: Network, compiled: bool = False) -> Self:
+        adapted = super().running(network)
+        if compiled:
+            tower = Network(
+                network.get_submodule("model.tower"), self._preprocessing, None, self._tower.network.behaviour
+            )
+            adapted._tower, adapted.choice = self._tower.running(tower.to(self.device).eval(), compiled), self.choice
+            adapted.fingerprint = _hashed(adapted._tower.fingerprint, self.fingerprint)
+        return adapted
+
+    def _build_engine(self, size: tuple[int, int]) -> Engine:
+        if self.choice.backend == "eager":
+            return super()._build_engine(size)
+        return _ThenHead(self._tower.engine(size), self.network)
+
+
+class _ThenHead:
+    def __init__(self, tower: Engine, network: Network) -> None:
+        self.name, self._tower = tower.name, tower
+        head, rows = network.get_submodule("model.head"), slice(None) if network.classes is None else network.classes
+        self._weight, self._bias = (head.get_parameter(name)[rows] for name in ("weight", "bias"))
+
+    def __call__(self, pixels: torch.Tensor) -> torch.Tensor:
+        embeddings = functional.normalize(self._tower(pixels))
+        return torch.cat([functional.linear(embeddings, self._weight, self._bias), embeddings], 1)
+
+
+def _hashed(*fingerprints: str) -> str:
+    return hashlib.sha256(" ".join(fingerprints).encode()).hexdigest()[:16]
+
+
+def load_image_text(
+    folder: Path,
+    name: str,
+    names: Sequence[str],
+    overrides: Overrides,
+    choice: EngineChoice,
+    micro_batch: int | None,
+) -> ImageTextClassifier:
+    if not names:
+        raise StablettaError(f"{name} is an image-text model. Give it classes with --class-names, or labels=[...].")
+    labels = categories(names)
+    model = read_model("AutoModel", folder, name).eval().requires_grad_(False)
+    preprocessing = overrides.applied_to(read_preprocessing(folder, model.config.vision_config, name, overrides))
+    allow_size(model.vision_model, preprocessing.framing.size)
+    module = ImageTower(model)
+    network = Network(module, preprocessing, None, Probe.of(module, preprocessing, name).behaviour).eval()
+    tower = Classifier(name, network, Labels(()), preprocessing.framing, choice, micro_batch)
+    model.vision_model = model.visual_projection = None
+    text = TextTower(model, folder)
+    return ImageTextClassifier(tower, text, preprocessing, labels, text.embed_once(labels.names))

@@ -1,0 +1,59 @@
+"""The interface that one classifier and a duo share, so that no caller asks which it has."""
+
+import os
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Protocol
+
+import torch
+from torch import nn
+
+from stabletta.core.labels import Labels
+from stabletta.models.classifier import Classifier
+from stabletta.models.loading import load
+from stabletta.models.outputs import Outputs
+
+
+class Model(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def labels(self) -> Labels: ...
+
+    @property
+    def device(self) -> torch.device: ...
+
+    @property
+    def members(self) -> tuple[Classifier, ...]:
+        """The classifiers that it is made of. The first gives the plain answer."""
+
+    @property
+    def details(self) -> dict[str, Any]:
+        """What a result says about how the members were combined."""
+
+    @property
+    def stamp(self) -> dict[str, Any]:
+        """All that its answers depend on, as JSON values."""
+
+    def combine(self, own: Sequence[Outputs], adapted: bool = False) -> Outputs:
+        """One output from each member's. `adapted` says that the members are no longer as they were loaded."""
+
+    def restricted(self, classes: Sequence[int]) -> "Model":
+        """The same model, choosing only among `classes`; its index i is `classes[i]` here."""
+
+    def fitted(self, fit: str | None, corruption: str) -> "Model":
+        """Under one of its sets of temperatures, if it has any."""
+
+
+def as_model(model: str | os.PathLike[str] | nn.Module | Model) -> Model:
+    """Loads it, unless it is loaded already. The latest published models are kept, as their weights are fixed."""
+    if isinstance(model, str) and not Path(model).expanduser().exists():
+        return _load_published(model)
+    return load(model) if isinstance(model, str | os.PathLike | nn.Module) else model
+
+
+@lru_cache(maxsize=2)
+def _load_published(name: str) -> Classifier:
+    return load(name)

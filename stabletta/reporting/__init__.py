@@ -1,0 +1,1 @@
+"""Tables, figures and HTML, shared by the app and the reports."""

@@ -1,0 +1,42 @@
+"""Adaptation, batch by batch."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import plotly.graph_objects as go
+
+from stabletta.reporting.figures.style import GREY, axis, figure, line
+
+_PANEL = 150
+_ENTROPY = 1
+
+
+def learning_curves(
+    series: Mapping[str, Sequence[tuple[float, float, float]]], colours: Mapping[str, str], batches: int, score: str
+) -> go.Figure:
+    """The `score` (if it has a name), entropy and variety, one above the other. A baseline has no colour."""
+    every = (score and f"{score}: higher is better", "Entropy: lower is surer", "Variety: a fall means collapse")
+    titles = {measure: title for measure, title in enumerate(every) if title}
+    traces = []
+    for name, readings in series.items():
+        style = (colours[name], "solid") if name in colours else (GREY, "dot")
+        for panel, measure in enumerate(titles):
+            trace = line(name, range(1, len(readings) + 1), [round(one[measure], 3) for one in readings], *style)
+            trace["marker"]["size"] = 5
+            traces.append(
+                trace
+                | {"mode": "lines+markers", "yaxis": f"y{panel + 1}", "legendgroup": name, "showlegend": panel == 0}
+            )
+    share = 1 / len(titles)
+    panels: dict[str, Any] = {}
+    labels = []
+    for panel, (measure, title) in enumerate(titles.items()):
+        top = 1 - panel * share - 0.2 * share
+        scale: dict[str, Any] = (
+            {"rangemode": "tozero"} if measure == _ENTROPY else {"range": [0, 1.08], "tickformat": ".0%", "dtick": 0.5}
+        )
+        panels[f"yaxis{panel + 1 if panel else ''}"] = axis(domain=[max(0, top - 0.76 * share), top], **scale)
+        place = {"x": 0, "y": top, "xref": "paper", "yref": "paper", "xanchor": "left", "yanchor": "bottom"}
+        labels.append(place | {"text": f"<b>{title}</b>", "showarrow": False})
+    x_axis = {"title": "Batch", "range": [0.7, batches + 0.3], "anchor": f"y{len(titles)}", "dtick": 1 + batches // 12}
+    return figure(traces, x_axis, {}, _PANEL * len(titles) + 60, annotations=labels, **panels)

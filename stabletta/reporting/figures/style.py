@@ -1,0 +1,84 @@
+"""One look for every figure, on light and dark pages alike."""
+
+import html
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import plotly.graph_objects as go
+
+from stabletta.core import seeds
+from stabletta.evaluation.entries import bare_name
+from stabletta.methods.table import table
+
+# Of the votes and of a duo's members. A method's colour is in its own file.
+_OTHERS = {
+    "hard": "#e8891a",
+    "soft": "#d9569b",
+    "logit": "#2f8fe0",
+    "nss": "#7c5ce6",
+    "large": "#4f74d9",
+    "small": "#e07b53",
+}
+CATEGORIES = ("#4f74d9", "#e8891a", "#2fa84f", "#d9569b", "#7c5ce6", "#12a5b8", "#c9a400", "#e04b5a", "#a3803c")
+DASHES = ("solid", "dash", "dot", "dashdot", "longdash")
+GREY = "#7d8491"
+_GRID = "rgba(128,136,150,0.2)"
+
+Trace = dict[str, Any]
+
+
+def figure(
+    traces: Sequence[Trace], x: Mapping[str, Any], y: Mapping[str, Any], height: int = 320, **layout: Any
+) -> go.Figure:
+    """Unvalidated, since validating takes longer than all the rest of a redraw."""
+    defaults = {
+        "template": {},
+        "height": height,
+        "margin": {"l": 8, "r": 8, "t": 8, "b": 8},
+        "paper_bgcolor": "rgba(0,0,0,0)",
+        "plot_bgcolor": "rgba(0,0,0,0)",
+        "font": {"family": "Inter, system-ui, sans-serif", "size": 12, "color": GREY},
+        "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom"},
+        "dragmode": False,
+        "xaxis": axis(**x),
+        "yaxis": axis(**y),
+    }
+    return go.Figure({"data": list(traces), "layout": defaults | layout}, _validate=False)
+
+
+def live_figure(
+    traces: Sequence[Trace], x: Mapping[str, Any], y: Mapping[str, Any], left: int, top: int, **layout: Any
+) -> go.Figure:
+    """For a figure that follows a slider. Fitting its margins would make the browser lay it out several times."""
+    margin = {"l": left, "r": 4, "t": top, "b": 44, "autoexpand": False}
+    return figure(traces, {**x, "automargin": False}, {**y, "automargin": False}, margin=margin, **layout)
+
+
+def axis(title: str = "", **settings: Any) -> dict[str, Any]:
+    common = {"gridcolor": _GRID, "zeroline": False, "automargin": True, "fixedrange": True}
+    return common | {"title": {"text": title, "standoff": 8}} | settings
+
+
+def line(name: str, x: Sequence[Any], y: Sequence[Any], colour: str, dash: str = "solid", **settings: Any) -> Trace:
+    trace = {"type": "scatter", "mode": "lines", "name": text(name), "x": list(x), "y": list(y)}
+    return (
+        trace | {"line": {"color": colour, "dash": dash, "width": 2}, "marker": {"color": colour, "size": 7}} | settings
+    )
+
+
+def text(value: str, longest: int | None = None) -> str:
+    """Plotly reads some HTML tags, and a class or model may be called anything."""
+    if longest is not None and len(value) > longest:
+        value = f"{value[: longest - 1]}…"
+    return html.escape(value, quote=False)
+
+
+def category(number: int) -> str:
+    return CATEGORIES[number % len(CATEGORIES)]
+
+
+def colour_of(name: str) -> str:
+    """Of a method, a vote or a duo's member. A chain takes its last method's, and any other name one of its own."""
+    last = bare_name(name).rpartition("+")[2]
+    own = table()[last].colour if last in table() else _OTHERS.get(last)
+    return own or category(seeds.address(last))

@@ -1,0 +1,56 @@
+"""A sequence's answers over time, one row for each method."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+
+import plotly.graph_objects as go
+
+from stabletta.reporting.figures.style import CATEGORIES, GREY, figure, text
+
+_OTHER = "#a9afba"
+_TICKS = 4
+
+
+def class_colours(*answers: Sequence[int]) -> dict[int, str]:
+    """The commonest classes of the first row get colours first. Classes seen only once or twice elsewhere are grey."""
+    ranked = [
+        index for row, one in enumerate(answers) for index, count in Counter(one).most_common() if not row or count > 2
+    ]
+    return defaultdict(lambda: _OTHER, zip(dict.fromkeys(ranked), CATEGORIES, strict=False))
+
+
+def timeline(
+    rows: Mapping[str, tuple[Sequence[int], Sequence[float]]],
+    captions: Sequence[str],
+    cuts: Sequence[int],
+    colours: Mapping[int, str],
+    names: Sequence[str],
+) -> go.Figure:
+    """`rows` holds each frame's class and confidence, and `captions` its time or name. `cuts` start shots."""
+    bars: dict[tuple[str, str], list[tuple[int, int, float, str]]] = defaultdict(list)
+    for row, answers in enumerate(reversed(list(rows.values()))):
+        for frame, (winner, share) in enumerate(zip(*answers, strict=True)):
+            legend = "others" if colours[winner] == _OTHER else text(names[winner])
+            hover = f"{text(captions[frame])}: {text(names[winner])} {share:.0%}"
+            bars[legend, colours[winner]].append((frame, row, round(0.1 + 0.72 * share, 2), hover))
+    traces = []
+    for (legend, colour), values in bars.items():
+        x, base, y, hovers = map(list, zip(*values, strict=True))
+        trace = {"type": "bar", "name": legend, "x": x, "y": y, "base": base, "width": 0.9, "hovertext": hovers}
+        traces.append(trace | {"marker": {"color": colour, "line": {"width": 0}}, "hoverinfo": "text"})
+    dashed = {"type": "line", "y0": 0, "y1": len(rows) + 0.3, "line": {"color": GREY, "dash": "dash", "width": 1}}
+    shapes = [dashed | {"x0": cut - 0.5, "x1": cut - 0.5} for cut in cuts]
+    shots = list(pairwise([0, *cuts, len(captions)])) if cuts else []
+    labels = [
+        {"x": (start + end - 1) / 2, "y": len(rows) + 0.12, "showarrow": False}
+        | {"text": f"Shot {number}" if 6 * (end - start) >= len(captions) else str(number)}
+        for number, (start, end) in enumerate(shots, 1)
+        if 18 * (end - start) >= len(captions)
+    ]
+    methods = {"tickvals": [row + 0.4 for row in range(len(rows))], "ticktext": list(reversed(list(rows)))}
+    methods_axis = methods | {"showgrid": False, "ticklabelstandoff": 6, "range": [0, len(rows) + 0.3]}
+    ticks = range(0, len(captions), -(-len(captions) // _TICKS))
+    frames = {"tickvals": list(ticks), "ticktext": [text(captions[at], 24) for at in ticks], "showgrid": False}
+    frames_axis = frames | {"range": [-0.6, len(captions) - 0.4]}
+    return figure(traces, frames_axis, methods_axis, 300, barmode="overlay", shapes=shapes, annotations=labels)

@@ -1,0 +1,58 @@
+"""Figures of one image's experts."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+
+import plotly.graph_objects as go
+import torch
+
+from stabletta.methods.votes import kept_by_nss
+from stabletta.reporting.figures.style import colour_of, line, live_figure, text
+
+_CLASSES_SHOWN = 10
+# From -1, which stands for a suppressed logit, to 1, the largest.
+_SHADES = [[0, "rgba(128,136,150,0.18)"], [0.5, "#e3dcfb"], [0.75, "#9c84ee"], [1, "#4a23c9"]]
+
+
+def logit_map(experts: torch.Tensor, k: int, names: Sequence[str]) -> go.Figure:
+    """The leading classes' logits in each of the `[N, C]` experts, grey where NSS suppresses them."""
+    leading = experts.softmax(-1).mean(0).topk(min(_CLASSES_SHOWN, experts.shape[1])).indices
+    values, kept = experts[:, leading].T.double(), kept_by_nss(experts, k)[:, leading].T
+    shades = ((values - values.min()) / (values.max() - values.min()).clamp(min=1e-6)).where(kept, -1)
+    cells = {"type": "heatmap", "x0": 1, "dx": 1, "xgap": 1, "ygap": 1, "z": shades.round(decimals=2).tolist()}
+    cells |= {"zmin": -1, "zmax": 1, "colorscale": _SHADES, "showscale": False}
+    cells["customdata"] = values.round(decimals=2).tolist()
+    cells["hovertemplate"] = "view %{x}: logit %{customdata}<extra></extra>"
+    ticks = {"tickvals": list(range(len(leading))), "ticktext": [_wrapped(names[index]) for index in leading.tolist()]}
+    views = {"title": "View", "showgrid": False} | ({"dtick": 1} if len(experts) < 8 else {})
+    classes = ticks | {"autorange": "reversed", "showgrid": False}
+    return live_figure([cells], views, classes, left=124, top=8, height=360)
+
+
+def settling(
+    votes: Mapping[str, tuple[str, torch.Tensor, torch.Tensor]], plain: torch.Tensor, names: Sequence[str]
+) -> go.Figure:
+    """Each running vote's support for the final winner of the last.
+
+    `votes` maps titles to a rule, its `[N, C]` shares and its `[N]` winners.
+    """
+    last = list(votes.values())[-1][2]
+    winner, counts = int(last[-1]), range(1, len(last) + 1)
+    traces = [line("Plain", [0.5, len(last) + 0.5], [float(plain.softmax(-1)[winner])] * 2, colour_of("plain"), "dot")]
+    for title, (rule, support, winners) in votes.items():
+        shares, astray = support[:, winner].double().round(decimals=3).tolist(), winners != winner
+        traces.append(line(title, counts, shares, colour_of(rule), mode="lines" if len(last) > 1 else "markers"))
+        if places := astray.nonzero().flatten().tolist():
+            crosses = line(
+                title, [at + 1 for at in places], [shares[at] for at in places], colour_of(rule), mode="markers"
+            )
+            traces.append(
+                crosses | {"showlegend": False, "marker": {"symbol": "x", "size": 7, "color": colour_of(rule)}}
+            )
+    y_axis = {"title": f"Support for {text(names[winner], 24)}", "range": [0, 1.03], "tickformat": ".0%"}
+    x_axis = {"title": "Views so far", "range": [0.5, len(last) + 0.5]} | ({"dtick": 1} if len(last) < 8 else {})
+    return live_figure(traces, x_axis, y_axis, left=62, top=8, height=336)
+
+
+def _wrapped(name: str) -> str:
+    return "<br>".join(map(text, textwrap.wrap(name, 17, max_lines=2, placeholder="…")))

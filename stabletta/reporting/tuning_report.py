@@ -1,0 +1,114 @@
+"""The page that `tune` writes."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import plotly.graph_objects as go
+
+from stabletta.evaluation.tuning.search import ClassChange, Findings, Tried, chain_label
+from stabletta.reporting.charts import Chart
+from stabletta.reporting.figures.results import pooled_bins
+from stabletta.reporting.figures.style import GREY, colour_of, figure, line, text
+from stabletta.reporting.report import page
+from stabletta.reporting.tables import TextTable, percent
+from stabletta.reporting.verdict import verdict
+
+_ROWS = 10
+_CHOSEN = "#2f8fe0"
+
+
+def render_tuning(findings: Findings) -> str:
+    recipe, found = findings.recipe, findings.recipe.measured
+    charts = [
+        Chart(
+            "Higher is better, and further left is cheaper",
+            _accuracy_against_cost(findings.tried),
+            "Each point is a chain, coloured by its last stage; the ring is the recipe. The highest of many points is "
+            "flattered by luck, so the gain above was measured apart.",
+        ),
+        Chart(
+            "On the diagonal, confidence can be believed",
+            _reliability(findings.reliability),
+            "Answers are grouped by confidence. Below the diagonal they are too sure, and above it too modest.",
+        ),
+    ]
+    gained = [one for one in findings.classes if one.recipe > one.plain]
+    lost = [one for one in reversed(findings.classes) if one.recipe < one.plain]
+    facts = {
+        "Model": " + ".join(member.name for member in recipe.members),
+        "Images": f"{found['images']:,}, of {found['classes']:,} classes; {found['different_images']:,} with "
+        "near-duplicates counted once",
+        "Method": "Five folds, near-duplicates in one. Each fold is scored by the chain that the others choose and "
+        f"teach. The {found['images'] - found['held_out']:,} images on which losers were dropped early score nothing.",
+    }
+    facts |= {f"Not tried: {name}": cause for name, cause in findings.skipped.items()}
+    tables = {
+        "tried": [_leaders(findings.tried), _dropped(findings)],
+        "classes": [_classes("Classes that gained", gained), _classes("Classes that lost", lost)],
+    }
+    values = {"verdict": verdict(recipe), "recipe": recipe, "findings": findings, "charts": charts, "facts": facts}
+    return page("tuning.html", "Tuning report", **values, **tables)
+
+
+def _accuracy_against_cost(tried: Sequence[Tried]) -> go.Figure:
+    by_stage: dict[str, list[Tried]] = defaultdict(list)
+    for one in tried:
+        by_stage[one.last.name].append(one)
+    traces = []
+    # Side by side, since most chains share a few costs.
+    shifts = {name: 0.5 * ((at + 0.5) / len(by_stage) - 0.5) for at, name in enumerate(by_stage)}
+    for name, own in by_stage.items():
+        passes, colour = [one.passes + shifts[name] for one in own], own[0].last.colour or colour_of(name)
+        trace = line(name, passes, [one.top1 for one in own], colour, mode="markers")
+        trace["marker"] |= {"size": 10, "opacity": 0.8}
+        traces.append(
+            trace | {"text": [text(one.label) for one in own], "hovertemplate": "%{text}: %{y:.1%}<extra></extra>"}
+        )
+    most, winner = max(one.passes for one in tried), next(one for one in tried if one.chosen)
+    ring = {"symbol": "circle-open", "size": 22, "color": GREY, "line": {"width": 2.5}}
+    quiet: dict[str, Any] = {"showlegend": False, "hoverinfo": "skip"}
+    traces.append(
+        line(
+            "", [winner.passes + shifts[winner.last.name]], [winner.top1], _CHOSEN, mode="markers", marker=ring, **quiet
+        )
+    )
+    traces.append(line("", [0.5, most + 0.5], [tried[0].top1] * 2, GREY, "dot", **quiet))
+    cost = {"title": "Forward passes per image", "range": [0.5, most + 0.5], "dtick": 1 + most // 10}
+    return figure(traces, cost, {"title": "Top-1 (dotted: plain)", "tickformat": ".1~%"}, 360)
+
+
+def _reliability(bins: Mapping[str, Sequence[Mapping[str, float]]]) -> go.Figure:
+    traces = [line("", [0, 1], [0, 1], GREY, "dot", showlegend=False, opacity=0.5)]
+    for (name, own), colour in zip(bins.items(), (GREY, _CHOSEN), strict=True):
+        points = pooled_bins(own)
+        confidence, accuracy = ([one[key] for one in points] for key in ("confidence", "accuracy"))
+        traces.append(line(name, confidence, accuracy, colour, mode="lines+markers"))
+    unit = {"range": [-0.02, 1.04], "tickformat": ".0%"}
+    return figure(traces, {"title": "Confidence", **unit}, {"title": "Accuracy", **unit}, 360)
+
+
+def _leaders(tried: Sequence[Tried]) -> TextTable:
+    ranked = sorted(tried, key=lambda one: -one.top1)
+    shown = [one for rank, one in enumerate(ranked) if rank < _ROWS or one.chosen or one is tried[0]]
+    rows = [[one.label + " ← the recipe" * one.chosen, f"{one.passes:.3g}", percent(one.top1)] for one in shown]
+    notes = {
+        "Right": "the percentage of right answers on all the images, from stages that never saw the image's label."
+    }
+    return TextTable(f"The best of {len(tried)} chains", ["Chain", "Passes", "Right"], rows, notes=notes)
+
+
+def _dropped(findings: Findings) -> TextTable:
+    best = {one.chain.name: one for one in sorted(findings.dropped, key=lambda one: one.gain)}
+    dropped = sorted(best.values(), key=lambda one: -one.gain)
+    rows = [[chain_label(one.chain), f"{one.passes:.3g}", f"{100 * one.gain:+.1f}", str(one.images)] for one in dropped]
+    notes = {"vs plain": "points of top-1 on these few images. They were dropped by calibrated NLL, which is steadier."}
+    return TextTable(
+        "Dropped early: the best variant of each", ["Method", "Passes", "vs plain", "Images"], rows, notes=notes
+    )
+
+
+def _classes(title: str, changes: Sequence[ClassChange]) -> TextTable:
+    rows = [[one.name, str(one.images), str(one.plain), str(one.recipe)] for one in changes[:_ROWS]]
+    count = f"the first {_ROWS} of {len(changes)}" if len(changes) > _ROWS else str(len(changes))
+    return TextTable(f"{title} ({count})", ["Class", "Images", "Plain right", "Recipe right"], rows)

@@ -1,1 +1,0 @@
-"""Bursts and video: reading frames, and `coherent` smoothing of their logits."""

@@ -1,0 +1,1 @@
+"""The papers' experiments, the audit, the sweeps and `bench`."""

@@ -1,0 +1,32 @@
+"""The app's HTML. Every value is escaped, so users' text stays text."""
+
+import base64
+from typing import Any
+
+import jinja2
+
+from stabletta.core.text import printable
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("stabletta.ui", "static"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_TEMPLATES.filters["printable"] = printable
+
+
+def part(macro: str, *arguments: Any, **named: Any) -> str:
+    """One macro of parts.html."""
+    return str(getattr(_TEMPLATES.get_template("parts.html").module, macro)(*arguments, **named))
+
+
+def download(title: str, name: str, content: bytes) -> str:
+    """The file travels inside the link, so it is always that of the result beside it."""
+    return part("download", title, name, base64.b64encode(content).decode())
+
+
+def counted(count: int, thing: str, plural: str = "s") -> str:
+    return f"{count:,} {thing}{plural * (count != 1)}"

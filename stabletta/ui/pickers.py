@@ -1,0 +1,148 @@
+"""The choices that several tabs have: a photo, other files, a corruption and a model."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+from urllib.parse import quote
+
+import gradio as gr
+
+from stabletta.core.errors import StablettaError
+from stabletta.core.paths import example_photos
+from stabletta.core.text import listing
+from stabletta.imaging.conditions import CLEAN, Condition
+from stabletta.imaging.corruptions.catalogue import NAMES, in_words
+from stabletta.imaging.images import is_clutter
+from stabletta.ui.host import Host, Subject
+from stabletta.ui.markup import counted, part
+from stabletta.ui.screen.choices import Choices
+from stabletta.ui.screen.drawing import Drawing
+from stabletta.ui.screen.form import Form
+from stabletta.ui.screen.jobs import Jobs, Pending
+from stabletta.ui.work import scene
+
+MOST_UPLOAD_MB = 100
+EXAMPLES = {path.stem: path for path in example_photos()}
+OPENING_PHOTO = "cat"
+IMAGES = "image/*,.heic,.heif,.tif,.tiff"
+# Each new one costs a pass of the text model.
+_MOST_CATEGORIES = 50
+_FOLDER_FILES = ("thumbs.db", "desktop.ini")
+
+
+@dataclass(frozen=True)
+class Picker:
+    """A place to drop files. New ones replace the old."""
+
+    name: str
+    prompt: str
+    accept: str
+    most: int = 1
+    megabytes: int = MOST_UPLOAD_MB
+
+    def build(self, form: Form, default: str = "") -> None:
+        form.stored(self.name, default)
+        form.region(self.name)
+
+    def draw(self, choices: Choices, picture: str = "", hint: str = "") -> str:
+        names = choices.file_names(self.name)
+        chosen = counted(len(names), "file") if len(names) > 1 else "".join(names)
+        return part("picker", self, chosen, picture, hint)
+
+    def files(self, choices: Choices) -> tuple[Path, ...]:
+        """Without what file managers leave in a folder."""
+        files, names = choices.files(self.name), choices.file_names(self.name)
+        kept = [not (is_clutter(PurePath(name)) or name.lower() in _FOLDER_FILES) for name in names]
+        if files and not any(kept):
+            raise StablettaError(
+                f"{listing(names, 3)}: only a file manager's own files. Choose the pictures themselves."
+            )
+        return tuple(path for path, is_kept in zip(files, kept, strict=False) if is_kept)
+
+
+PHOTO = Picker("photo", "Drop, paste or choose a photo", IMAGES)
+
+
+@contextmanager
+def columns() -> Iterator[tuple[gr.Column, gr.Column]]:
+    """What is chosen, and what comes of it."""
+    with gr.Row(elem_classes="layout"):
+        side, main = gr.Column(elem_classes="side", min_width=0), gr.Column(elem_classes="results", min_width=0)
+    yield side, main
+
+
+def build_photo(form: Form) -> None:
+    PHOTO.build(form, OPENING_PHOTO)
+    form.region("examples")
+
+
+def photo(choices: Choices) -> Path:
+    return next(iter(choices.files("photo")), None) or EXAMPLES.get(choices["photo"], EXAMPLES[OPENING_PHOTO])
+
+
+def draw_photo(choices: Choices, jobs: Jobs) -> Drawing:
+    """Why a photo has no preview is told beside its answer."""
+    try:
+        path = photo(choices)
+        picture = _address(path) if path in EXAMPLES.values() else jobs.result(scene.preview, path).value
+    except (Pending, StablettaError):
+        picture = ""
+    yield "photo", PHOTO.draw(choices, picture)
+    yield "examples", part("examples", {name: _address(path) for name, path in EXAMPLES.items()}, choices["photo"])
+
+
+def build_settings(form: Form, host: Host, options: dict[str, str], default: str, label: str = "Model") -> None:
+    """The model and the corruption."""
+    corruptions = {CLEAN.corruption: "None"} | {
+        name: in_words(name).capitalize().replace("Jpeg", "JPEG") for name in NAMES
+    }
+    with gr.Column(elem_classes="settings", min_width=0):
+        form.one_of("model", label, options, default)
+        form.one_of("corruption", "Corruption", corruptions)
+        form.slider("severity", "Severity", 0, 5, 3, visible=False)
+        usual = listing(list(host.usual_names), 8)
+        about = "With commas or new lines between."
+        form.text(
+            "names", "Your own categories", info=about, placeholder=usual, lines=2, visible=False, elem_classes="wide"
+        )
+
+
+def model_options(host: Host) -> dict[str, str]:
+    return {name: host.title(name) + " (any categories)" * host.takes_names(name) for name in host.models}
+
+
+def draw_settings(host: Host, choices: Choices) -> Drawing:
+    yield "severity", {"visible": choices["corruption"] != CLEAN.corruption}
+    yield "names", {"visible": host.takes_names(choices["model"])}
+
+
+def condition(choices: Choices) -> Condition:
+    is_clean = choices["corruption"] == CLEAN.corruption or not choices["severity"]
+    return CLEAN if is_clean else Condition(choices["corruption"], choices["severity"])
+
+
+def subject(host: Host, choices: Choices) -> Subject:
+    if not host.takes_names(name := choices["model"]):
+        return Subject(name)
+    typed = (" ".join(one.split()) for one in re.split(r"[,;\n，、]", choices["names"]))  # noqa: RUF001
+    names = tuple({one.casefold(): one for one in typed if one}.values())
+    if len(names) == 1:
+        raise StablettaError("Add a second category, so that there is something to tell apart.")
+    if len(names) > _MOST_CATEGORIES:
+        raise StablettaError(f"That is {len(names)} categories, and the limit here is {_MOST_CATEGORIES}. Remove some.")
+    return Subject(name, names)
+
+
+def draw_comparison(choices: Choices, jobs: Jobs) -> Drawing:
+    if (chosen := condition(choices)) != CLEAN:
+        try:
+            pictures = jobs.result(scene.comparison, scene.Scene(photo(choices), chosen)).value
+        except (Pending, StablettaError):
+            pictures = ["", ""]
+        yield "comparison", part("comparison", *pictures, chosen.in_words)
+
+
+def _address(example: Path) -> str:
+    return f"gradio_api/file={quote(example.as_posix())}"

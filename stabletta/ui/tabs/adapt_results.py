@@ -1,0 +1,131 @@
+"""What the Adapt tab says of a run: its conclusion, what the methods decided, curves and means."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from stabletta.core.choices import MODES
+from stabletta.evaluation.metrics import compare
+from stabletta.imaging.conditions import CLEAN
+from stabletta.reporting.charts import Chart
+from stabletta.reporting.figures.adapting import learning_curves
+from stabletta.reporting.figures.style import category, colour_of
+from stabletta.reporting.tables import TextTable, change
+from stabletta.ui.answers import joined
+from stabletta.ui.markup import counted, part
+from stabletta.ui.refusals import in_app_terms
+from stabletta.ui.screen.drawing import Drawing
+from stabletta.ui.work.adapting import UNADAPTED, Setup, Update
+
+_ABOUT_MODES = (
+    "Joint and indep-duo adapt both models; the other modes adapt the one that they name. Joint and the anchors learn "
+    "from the duo's answer, and the indep modes from each model's own."
+)
+_NO_YARDSTICK = (
+    "These images have no labels, so there is no telling what wins.",
+    "Upload a zip with one folder for each class, or choose a corruption.",
+)
+
+
+def draw(setup: Setup, updates: Sequence[Update], until: int, where: str, omission: str) -> Drawing:
+    measure = "Accuracy" if setup.source.data else "Agreement" if setup.source.condition != CLEAN else ""
+    if len(updates) < until:
+        status = part("pending", f"Batch {len(updates)} of {until} · {where}…", len(updates) / until)
+    else:
+        so_far = f"{counted(until, 'batch', 'es')} · {where}. The same button goes on from here."
+        headline, figures = conclusion(updates, measure) if measure else _NO_YARDSTICK
+        status = part("conclusion", headline, [figures, so_far])
+    yield "status", status + _decisions(updates) + omission + _skipped(updates)
+    colours = {
+        title: category(MODES.index(title)) if title in MODES else colour_of(title) for title, _ in setup.methods
+    }
+    series = {
+        title: [(fmean(one.correct or [0]), one.entropy, one.variety) for one in (at.readings[title] for at in updates)]
+        for title in updates[0].readings
+    }
+    curves = learning_curves(series, colours, until, measure)
+    yield "curves", Chart("Batch by batch", curves, "Each batch is scored before the model learns from it.")
+    modes = part("note", _ABOUT_MODES) if colours.keys() & MODES else ""
+    yield "means", part("table", _means(updates, series, measure)) + modes
+
+
+def conclusion(updates: Sequence[Update], measure: str) -> tuple[str, str]:
+    """Who wins, and the figures. It takes a 95% interval that clears the unadapted model and every other method."""
+    scores = {title: _correct(updates, title).mean() for title in updates[0].readings}
+    best, *others = sorted((title for title in scores if title != UNADAPTED), key=lambda title: -scores[title])
+    gain, images = _difference(updates, best, UNADAPTED), len({image for update in updates for image in update.images})
+    interval = (
+        " (95% interval {:+.0f} to {:+.0f})".format(*100 * np.array(gain["interval"])) if gain["interval"] else ""
+    )
+    points = counted(round(100 * gain["difference"]), "point")
+    figures = f"{measure}: {scores[best]:.0%} for {best} against {scores[UNADAPTED]:.0%} unadapted, "
+    figures += f"{100 * gain['difference']:+.0f} points{interval}."
+    if _is_above(_difference(updates, UNADAPTED, best)):
+        return "The unadapted model wins: adapting does harm here.", figures
+    if gain["difference"] <= 0:
+        return "There is no winner: nothing beats the unadapted model here.", figures
+    if not _is_above(gain):
+        return (
+            f"There is no clear winner: {best} leads by {points}, but {counted(images, 'image')} cannot prove it.",
+            figures,
+        )
+    if level := [title for title in others if not _is_above(_difference(updates, best, title))]:
+        close = f"{joined(level)} {'is' if len(level) == 1 else 'are'} too close to call"
+        return f"Adapting helps, with no single winner: {best} gains {points}, and {close}.", figures
+    return f"{best} wins, by {points} over the unadapted model.", figures
+
+
+def _correct(updates: Sequence[Update], title: str) -> np.ndarray:
+    return np.array([one for update in updates for one in update.readings[title].correct or ()], dtype=bool)
+
+
+def _difference(updates: Sequence[Update], title: str, other: str) -> dict[str, Any]:
+    """An image that comes again is not new evidence, so images are resampled with all their turns."""
+    images = np.array([image for update in updates for image in update.images])
+    return compare(_correct(updates, title), _correct(updates, other), images)
+
+
+def _is_above(difference: Mapping[str, Any]) -> bool:
+    return difference["interval"] is not None and difference["interval"][0] > 0
+
+
+def _decisions(updates: Sequence[Update]) -> str:
+    """The first method's, in words. The table counts the others' alarms."""
+    page, title = "", list(updates[0].readings)[1]
+    readings = [update.readings[title] for update in updates]
+    if decisions := [one.decision for one in readings if one.decision]:
+        kinds = Counter(one.kind for one in decisions)
+        tally = ", ".join(f"{kind} on {count}" for kind, count in kinds.items())
+        earlier = f" Over the {len(decisions)} batches: {tally}." * (len(kinds) > 1)
+        page += part("notice", f"What {title} decided: {decisions[-1].message}{earlier}", "calm")
+    if alarms := [one.alarm for one in readings if one.alarm]:
+        page += part("notice", f"{title} raised {counted(len(alarms), 'alarm')}. {alarms[-1].message}", "alert")
+    return page
+
+
+def _skipped(updates: Sequence[Update]) -> str:
+    if not (causes := list(dict.fromkeys(cause for update in updates for cause in update.skipped))):
+        return ""
+    return part("notice", f"{counted(len(causes), 'file')} left out. {in_app_terms(causes[0])}", "alert")
+
+
+def _means(updates: Sequence[Update], series: Mapping[str, Sequence[tuple[float, ...]]], measure: str) -> TextTable:
+    rows, alarms = [], Counter(title for update in updates for title, one in update.readings.items() if one.alarm)
+    for title, readings in series.items():
+        _, entropy, variety = map(fmean, zip(*readings, strict=True))
+        gain = change(_difference(updates, title, UNADAPTED)) if measure and title != UNADAPTED else ""
+        scored = [f"{_correct(updates, title).mean():.0%}", gain] if measure else []
+        rows.append([title, *scored, f"{entropy:.2f}", f"{variety:.0%}", *[str(alarms[title])] * bool(alarms)])
+    notes = {
+        "Accuracy": "answers that match the images' labels",
+        "Agreement": "answers that match the unadapted model's on the clean image, since the stream has no labels",
+        "Change": "in points against the unadapted model, with its 95% interval",
+        "Entropy": "how unsure the answers are",
+        "Variety": "different answers per image in a batch",
+        "Alarms": "batches on which the method saw signs of harm",
+    }
+    headings = ["Method", *([measure, "Change"] if measure else []), "Entropy", "Variety", *["Alarms"] * bool(alarms)]
+    return TextTable("Means over the stream", headings, rows, notes={one: notes[one] for one in headings[1:]})

@@ -1,0 +1,232 @@
+"""From labelled images to a recipe, its answers and its graph."""
+
+import json
+import pickle
+import shutil
+from dataclasses import dataclass, replace
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from PIL import Image, ImageEnhance
+
+import stabletta
+from stabletta import Recipe, StablettaError
+from stabletta.api.tuning import run_tuning
+from stabletta.core.packing import pack
+from stabletta.evaluation.tuning import sample
+from stabletta.imaging.framing import Batch
+from stabletta.inference.loop import Pipeline, run_batch
+from stabletta.methods import table
+from stabletta.methods.chain import Chain
+from stabletta.methods.learned.calibrated import Calibrated
+from stabletta.methods.learned.fixed_norms import FixedNorms
+from stabletta.methods.learned.offsets import Offsets
+from stabletta.methods.learned.refit import Refit
+from stabletta.models.outputs import Outputs
+from stabletta.models.passes import Passes
+
+
+@pytest.fixture(scope="module")
+def tinted(tmp_path_factory, paint, tiny_cnn):
+    """Two sets under a red light, which the tiny model has never seen."""
+    root = tmp_path_factory.mktemp("tinted")
+    for half, name, number in (
+        (half, name, at) for half in (0, 1) for name in tiny_cnn.labels.names for at in range(30)
+    ):
+        (root / str(half) / name).mkdir(parents=True, exist_ok=True)
+        picture = Image.blend(paint(name, 200 + 30 * half + number), Image.new("RGB", (48, 40), (255, 90, 60)), 0.5)
+        picture.save(root / str(half) / name / f"{number}.png")
+    return root
+
+
+def top1(folder, model, **how):
+    files = sorted(folder.glob("*/*.png"))
+    return np.mean(
+        [one.label == file.parent.name for file, one in zip(files, stabletta.predict(files, model, **how), strict=True)]
+    )
+
+
+def test_tune_predict_eval_and_export(cli, tiny, tiny_cnn, tinted, tmp_path):
+    recipe, graph = tmp_path / "recipe.json", tmp_path / "model.onnx"
+    result = cli("tune", tinted / "0", *tiny, "--out", recipe, "--per-image", "--max-error", 0.4, "--workers", 0)
+    measured, page = json.loads(recipe.read_text())["measured"], recipe.with_suffix(".html").read_text()
+    assert f"gains {100 * measured['gain']:+.1f} points" in result.out and "Tuning" in result.err
+    assert all(part in page for part in ("The recipe gains", "Classes that gained", "data:image/jpeg"))
+
+    records = cli("predict", tinted / "1", "--recipe", recipe, "--json").records
+    right = np.array([record["label"] in record["file"] for record in records])
+    plain, run = stabletta.evaluate(tinted / "1", recipe=recipe, workers=0).runs
+    assert (run["method"], run["top1"], plain["top1"]) == (
+        "recipe",
+        right.mean(),
+        top1(tinted / "1", tiny_cnn, method="plain"),
+    )
+    low, high = measured["interval"]
+    assert 0 < low < run["top1"] - plain["top1"] < high
+    sure = np.array([record["sure"] for record in records])
+    assert sure.mean() > 0.3 and 1 - right[sure].mean() <= 0.4 and run["ece"] < plain["ece"]
+
+    cli("export", "--recipe", recipe, "--out", graph)
+    session = onnxruntime.InferenceSession(graph)
+    metadata = {key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()}
+    assert (metadata["class_names"], metadata["threshold"]) == (list(tiny_cnn.labels.names), measured["threshold"])
+    assert [(one.shape, one.type) for one in (*session.get_inputs(), *session.get_outputs())] == [
+        (["batch", 3, 32, 32], "tensor(float)"),
+        (["batch", 6], "tensor(float)"),
+    ]
+    pixels = np.stack([tiny_cnn.framing.cut(Image.open(record["file"])) for record in records]) / np.float32(255)
+    (probabilities,) = session.run(None, {"pixels": pixels})
+    assert probabilities.max(1) == pytest.approx([record["confidence"] for record in records], abs=2e-3)
+    cli("export", "--recipe", recipe, "--out", graph)
+
+
+def test_labels_without_signal_give_plain_and_nothing_sure(tiny_cnn, tinted, tmp_path):
+    """Most are one class, so always guessing it would beat the model by far."""
+    files, names = sorted((tinted / "0").glob("*/*.png")), tiny_cnn.labels.names
+    labels = np.random.default_rng(0).choice(names, len(files), p=[0.06, 0.7, 0.06, 0.06, 0.06, 0.06])
+    (tmp_path / "labels.csv").write_text(
+        "\n".join(f"{file},{label}" for file, label in zip(files, labels, strict=True))
+    )
+    tuning = run_tuning(tinted / "0", tiny_cnn, labels=tmp_path / "labels.csv", workers=0)
+    assert tuning.recipe.chain.name == "plain+calibrated+familiar" and tuning.recipe.measured["gain"] == 0
+    assert all(
+        part in " ".join(tuning.verdict) for part in ("recipe is plain", "nothing is marked sure", "Check the labels")
+    )
+    answers = stabletta.predict(files, recipe=tuning.recipe)
+    assert not any(one.sure or one.index != one.plain.index for one in answers) and "recipe is plain" in tuning.report()
+
+
+def test_names_and_order_of_files_play_no_part_and_a_stopped_search_resumes(tiny_cnn, tinted, tmp_path, monkeypatch):
+    expected = stabletta.tune(tinted / "0", tiny_cnn, 2, workers=0)
+    files, lines = sorted((tinted / "0").glob("*/*.png")), []
+    for number, at in enumerate(np.random.default_rng(1).permutation(len(files))):
+        shutil.copy(files[at], tmp_path / f"{number}.png")
+        lines.append(f"{number}.png,{files[at].parent.name}")
+    (tmp_path / "labels.csv").write_text("\n".join(lines))
+    written, write = [], sample.write_tensors
+
+    def stopping(path, *content):
+        if len(written) == 8 and not written.append(None):
+            raise KeyboardInterrupt
+        write(path, *content)
+        written.append(path)
+
+    monkeypatch.setattr(sample, "write_tensors", stopping)
+    with pytest.raises(KeyboardInterrupt):
+        stabletta.tune(tmp_path, tiny_cnn, 2, workers=0)
+    resumed = stabletta.tune(tmp_path, tiny_cnn, 2, workers=0)
+    assert (resumed.chain.name, resumed.measured["gain"]) == (expected.chain.name, expected.measured["gain"])
+    assert len(written) == len(set(written)) > 9 and not written[0].parent.exists() and resumed.measured["passes"] <= 2
+
+
+def test_a_users_method_takes_part_within_the_budget_and_a_module_is_a_model(tiny_cnn, tinted, monkeypatch, tmp_path):
+    monkeypatch.setattr(
+        table, "_TABLE", {name: table.find(name) for name in ("plain", "mirror", "calibrated", "familiar")}
+    )
+
+    def untinted(pixels):
+        return 2 * pixels - torch.tensor([255, 90, 60]).view(3, 1, 1) / 255
+
+    @stabletta.register
+    @dataclass(frozen=True)
+    class Untint(stabletta.ViewMethod):
+        name, summary = "untint", "Takes the red light out"
+
+        def outputs(self, classifier, passes):
+            return passes.changed(classifier, untinted)
+
+    loading = {"labels": tiny_cnn.labels.names, "backend": "eager", "device": "cpu"}
+    tuning = run_tuning(tinted / "0", tiny_cnn.network.model, 1, loading=loading, workers=0)
+    assert tuning.recipe.chain.view_stage.name == "untint" and [one.label for one in tuning.findings.tried] == [
+        "plain",
+        "untint",
+    ]
+    stabletta.export(tuning.recipe, tmp_path / "model.onnx")
+    with pytest.raises(StablettaError, match="Python module"):
+        tuning.recipe.save(tmp_path / "recipe.json")
+        Recipe.load(tmp_path / "recipe.json").model()
+
+
+def test_adaptation_is_kept_as_it_was_learned_and_answers_one_photo(tiny_cnn, paint, monkeypatch, tmp_path):
+    names = ("plain", "batch-stats", "fixed-norms", "calibrated", "familiar")
+    monkeypatch.setattr(table, "_TABLE", {name: table.find(name) for name in names})
+    for name, number in ((name, number) for name in tiny_cnn.labels.names for number in range(40)):
+        (tmp_path / name).mkdir(exist_ok=True)
+        dim = Image.blend(paint(name, number), Image.new("RGB", (48, 40), "white"), 0.8)
+        ImageEnhance.Brightness(dim).enhance(0.9).save(tmp_path / name / f"{number}.png")
+    recipe = stabletta.tune(tmp_path, tiny_cnn, workers=0)
+    assert recipe.chain.model_stage.origin == "batch-stats" and pickle.loads(pickle.dumps(recipe)) == recipe
+    assert top1(tmp_path, tiny_cnn, recipe=recipe, batch_size=1) > top1(tmp_path, tiny_cnn, method="plain") + 0.2
+
+
+def learned_stages(model, files):
+    """One of each, with values that matter."""
+    batch = Batch.cut(map(stabletta.load_image, files), [member.framing for member in model.members])
+    adapted = Pipeline(model.members[0], Chain.parse("batch-stats"))(Passes(batch)).step.own[0].classifier()
+    outputs = run_batch([Pipeline(model, Chain.parse("duo" if len(model.members) > 1 else "plain"))], batch)[0].outputs
+    refit = Refit().fitted(Outputs(outputs.logits, outputs.features), torch.arange(len(files)) % 3)
+    return FixedNorms.of("batch-stats", adapted), [
+        Offsets("centre", pack(torch.arange(6.0) / 4)),
+        refit,
+        Calibrated(1.7, 0.5),
+    ]
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        "four-views(vote=soft)",
+        "scales",
+        "tta(n=2,views=affine)",
+        "tta(views=ten-crop,vote=hard)",
+        "stable(n=3,k=2)",
+        "feature-crop",
+        "duo",
+    ],
+)
+def test_every_view_stage_is_exported_with_the_recipes_answers(tiny_cnn, tiny_vit, class_folders, tmp_path, view):
+    files = sorted(class_folders.glob("*/*.png"))[::4]
+    model = stabletta.load_duo(tiny_vit, tiny_cnn, (0.7, 1.3)) if view == "duo" else tiny_cnn
+    norms, stages = learned_stages(model, files)
+    methods = (*[norms] * (view != "duo"), replace(Chain.parse(view).view_stage, portable=True), *stages)
+    Recipe.of(Chain(methods), model, {}).save(tmp_path / "recipe.json")
+    stabletta.export(tmp_path / "recipe.json", tmp_path / "model.onnx")
+    expected = [one.log_probabilities.exp() for one in stabletta.predict(files, recipe=tmp_path / "recipe.json")]
+    pixels = np.stack([model.members[0].framing.cut(Image.open(file)) for file in files]) / np.float32(255)
+    for count in (1, len(files)):
+        (actual,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"pixels": pixels[:count]})
+        assert actual == pytest.approx(torch.stack(expected[:count]).numpy(), abs=2e-3)
+
+
+def test_a_recipe_moves_with_its_model_and_refuses_any_other(cli, tiny_cnn_folder, tiny_vit, class_folders, tmp_path):
+    model = stabletta.load(shutil.copytree(tiny_cnn_folder, tmp_path / "old" / "model"), backend="eager", size=40)
+    chain = Chain(
+        (*Chain.parse("mirror+neighbours").methods, Offsets("centre", pack(torch.ones(6))), Calibrated(2, 0.2))
+    )
+    Recipe.of(chain, model, {}).save(tmp_path / "old" / "recipe.json")
+    recipe, photo = (tmp_path / "old").rename(tmp_path / "new") / "recipe.json", class_folders / "red" / "red0.png"
+    (record,) = cli("predict", photo, "--recipe", recipe, "--json").records
+    expected = (stabletta.predict(photo, model, "mirror").log_probabilities / 2).softmax(-1).max()
+    assert record["confidence"] == pytest.approx(float(expected), abs=1e-3) and record["sure"] is True
+    for options, cause in ((["--model", tiny_vit.name], "other weights"), (["--mean", 0.4], "another preprocessing")):
+        assert cause in cli("predict", photo, "--recipe", recipe, *options, status=1).error
+    assert "--per-image" in cli("export", "--recipe", recipe, "--out", tmp_path / "a.onnx", status=1).error
+    recipe.write_text(recipe.read_text().replace("AACAPw", "AACAQw", 1))
+    assert "checksum" in cli("predict", photo, "--recipe", recipe, status=1).error
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--budget 0", "budget"),
+        ("--max-error 5", "from 0 to 1"),
+        ("--limit 5", "limit"),
+        ("--out recipe.html", ".json"),
+    ],
+)
+def test_a_mistake_gets_one_line(cli, tiny, class_folders, tmp_path, options, cause):
+    assert (
+        cause in cli("tune", class_folders, *tiny, "--out", tmp_path / "recipe.json", *options.split(), status=1).error
+    )

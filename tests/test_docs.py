@@ -1,0 +1,178 @@
+"""The manual's commands and Python examples run, on tiny stand-ins for the models and the data that they name."""
+
+import json
+import re
+import runpy
+import shlex
+import shutil
+from pathlib import Path
+
+import av
+import pytest
+import timm
+import torch
+from torch import nn
+
+import stabletta
+from benchmarks import results
+from stabletta.cli import main
+from stabletta.models import loading, sources
+from stabletta.models.calibration import Calibration, ModelStamp
+from stabletta.models.joint_temp_net import JointTempNet
+from stabletta.models.temperatures import Temperatures
+from stabletta.ui.host import Subject
+from tests.models.test_image_text import save_tiny_model
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# A later flag wins, so these make any command small.
+SMALL = {
+    "eval": "--limit 12 --workers 0 --seed 0",
+    "audit": "--limit 12 --workers 0",
+    "paper": "--limit 12 --workers 0 --model tiny/model",
+    "calibrate": "--limit 10 --workers 0 --severity 5 --test-corruption fog",
+    "sweep": "--limit 10 --workers 0",
+    "tune": "--workers 0 --budget 2 --per-image",
+    "bench": "--rounds 1 -n 1",
+    "corrupt": "--severity 5",
+}
+# The first has tests of its own, and the second calls a running app, as tests/ui/test_api.py does.
+RUN_ELSEWHERE = ("grey_method", "gradio_client", "stabletta.register")
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def commands(page):
+    lines = (line for block in blocks(page, "sh") for line in results.commands_of(block))
+    found = (re.fullmatch(r"(?:torchrun .*-m )?stabletta (.*)", line) for line in lines)
+    return [shlex.split(one[1], comments=True) for one in found if one]
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory, class_folders, tiny_cnn, paint):
+    """Everything that the pages name."""
+    root, names = tmp_path_factory.mktemp("manual"), tiny_cnn.labels.names
+    labelled = shutil.copytree(class_folders, root / "labelled", ignore=shutil.ignore_patterns("*[4-9].png", "*1?.png"))
+    for name in [
+        "val",
+        "photos",
+        "imagenet/val",
+        "imagenet-c",
+        "fruit/test",
+        "pacs/cartoon",
+        "new-photos",
+    ]:
+        shutil.copytree(labelled, root / name)
+    for name in ("card", "trap", "bursts", "camera", "clips"):
+        shutil.copytree(labelled / "red", root / name)
+    for number, name in enumerate(("photo.jpg", "other.heic", "1.jpg", "2.jpg", "3.jpg")):
+        paint("teal", number).save(root / name)
+    for name in ("clip.mp4", "live.ts", "clips/clip.mp4"):
+        with av.open(str(root / name), "w") as file:
+            stream = file.add_stream("mpeg2video", 25, width=48, height=40)
+            for frame in [*(av.VideoFrame.from_image(paint("red", at)) for at in range(8)), None]:
+                file.mux(stream.encode(frame))
+    for name in ("classes.txt", "birds.txt", "fruit.txt", "pacs.txt"):
+        (root / name).write_text("\n".join(names))
+    torch.save(tiny_cnn.network.model.state_dict(), root / "best.pth")
+    for name in ("fruit", "pacs", "fruit50", "pacs50"):
+        (root / f"{name}.safetensors").touch()
+    (root / "siglip").mkdir()
+    save_tiny_model(root / "siglip", "siglip")
+    stabletta.tune(labelled, tiny_cnn, 1, per_image=True, workers=0).save(root / "recipe.json")
+    return root
+
+
+@pytest.fixture
+def stand_ins(files, tiny_cnn_folder, tiny_cnn, tmp_path, monkeypatch):
+    def tiny(*_, **__):
+        return sources.from_timm(tiny_cnn_folder, "tiny", None)
+
+    monkeypatch.chdir(shutil.copytree(files, tmp_path / "here"))
+    monkeypatch.setattr(
+        loading, "fetch", lambda name, *_, **__: files / "siglip" if "siglip" in name else tiny_cnn_folder
+    )
+    monkeypatch.setattr(sources, "from_torchvision", tiny)
+    monkeypatch.setattr(sources, "from_checkpoint", tiny)
+    stamp, fits = ModelStamp.of(tiny_cnn), dict.fromkeys(("clean", "mixed"), Temperatures())
+    shipped = Calibration(stamp, stamp, fits, "mixed", JointTempNet((16, 16), Temperatures(), 4).requires_grad_(False))
+    monkeypatch.setattr("stabletta.models.duo.shipped_calibration", lambda *_: shipped)
+    monkeypatch.setattr("stabletta.studies.bench.random_model", lambda _: timm.create_model("test_resnet"))
+    monkeypatch.setattr("stabletta.studies.overhead._PASSES", 4)
+    monkeypatch.setattr("stabletta.ui.app.launch", lambda host, *_: host.classifier(Subject(host.models[0])))
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
+def test_the_commands_run(page, stand_ins, capsys):
+    for words in commands(page):
+        # Quantising is slow, and tested with the engines.
+        flags = ["--precision", "auto", "--device", "cpu", "--backend", "torch" if words[0] == "bench" else "eager"]
+        with pytest.raises(SystemExit) as stop:
+            main([*words, *SMALL.get(words[0], "").split(), *flags * (words[0] != "corrupt")])
+        assert not stop.value.code, (words, capsys.readouterr().err[-300:])
+        shutil.rmtree("results", ignore_errors=True)
+
+
+@pytest.mark.filterwarnings("ignore::stabletta.StablettaWarning")
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+def test_the_python_examples_run(page, stand_ins, tiny_cnn):
+    pixels = torch.rand(16, 3, 32, 32, generator=torch.Generator())
+    module = nn.Sequential(
+        nn.Conv2d(3, 4, 8, 8), nn.BatchNorm2d(4), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 2)
+    )
+    names = {"stabletta": stabletta, "model": tiny_cnn, "pixels": pixels, "camera": pixels.split(1)}
+    names |= {"my_module": module, "my_labels": ["no", "yes"], "my_stream": [pixels] * 2}
+    for block in blocks(page, "python"):
+        if not any(word in block for word in RUN_ELSEWHERE):
+            exec(block, names)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_a_file_and_a_heading(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        file = page.parent / (target or page.name)
+        assert file.exists(), target
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", file.read_text())
+            assert anchor in [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings], (
+                target,
+                anchor,
+            )
+
+
+def test_the_reference_is_what_the_code_says():
+    written = runpy.run_path(ROOT / "docs" / "write_reference.py")["reference"]()
+    assert (ROOT / "docs" / "reference.md").read_text() == written, "run python docs/write_reference.py"
+
+
+def test_every_result_has_its_command_and_its_hardware():
+    text = results.PAGE.read_text()
+    found = list(results.BLOCK.finditer(text))
+    assert len(found) == text.count("```sh") and [one["commands"] for one in found if "Measured on" not in one[0]] == []
+    folders = re.findall(r"--out (results/\S+)", text)
+    assert len(folders) == len(set(folders)), "a folder is tied to its settings"
+
+
+def test_a_table_of_many_streams_is_turned_and_spans_its_seeds(tmp_path):
+    shared = {"subject": "timm/a", "corruption": "fog", "order": "shuffled", "batch_size": 16, "details": {}}
+    runs = [
+        {**shared, "method": method, "severity": severity, "top1": severity / 10 + gain}
+        for severity in range(1, 6)
+        for method, gain in (("plain", 0), ("adapt", 0.02), ("adapt", 0.01))
+    ]
+    (tmp_path / "summary.json").write_text(json.dumps({"runs": runs}))
+    lines = results.top1_table([tmp_path]).splitlines()
+    assert lines[:3] == ["| Stream | plain | adapt |", "|---|--:|--:|", "| fog 1 | 10.0 | 11.0 to 12.0 |"]
+    assert lines[6:] == ["| fog 5 | 50.0 | 51.0 to 52.0 |"]
+
+
+def test_a_section_is_rewritten_from_its_commands(tiny_cnn_folder, class_folders, tmp_path):
+    command = f"stabletta eval {class_folders} --out results/a --model {tiny_cnn_folder} --backend eager \\\n"
+    command += "  --method centre --order sorted,shuffled"
+    section = f"## A\n\n```sh\n{command}\n```\n\n<!-- top-1 -->\nold\n<!-- end -->\nKept.\n"
+    written = results.measured(section, tmp_path, "a toy")
+    top1 = 100 * stabletta.evaluate(class_folders, tiny_cnn_folder, "plain", workers=0).runs[0]["top1"]
+    assert f"| Method | sorted | shuffled |\n|---|--:|--:|\n| plain | {top1:.1f} | {top1:.1f} |" in written
+    assert written.endswith("Measured on a toy.\n<!-- end -->\nKept.\n") and "old\n" not in written

@@ -1,0 +1,160 @@
+"""Classify, the toy votes and Duo, as the server draws them."""
+
+import re
+import shutil
+from dataclasses import replace
+
+import pytest
+import torch
+
+import stabletta
+from stabletta import StablettaError
+from stabletta.methods.view_stage.plain import Plain
+from stabletta.models.temperatures import Temperatures
+from stabletta.reporting.figures.duo import temperature_plane
+from stabletta.reporting.figures.style import colour_of
+from stabletta.ui.app import build
+from stabletta.ui.host import Host
+from stabletta.ui.screen.jobs import Work
+from stabletta.ui.tabs import disagreement
+from stabletta.ui.work import running
+from stabletta.ui.work.voting import gather
+from tests.ui.conftest import LOADING
+from tests.ui.headless import Visitor, shown
+
+pytestmark = pytest.mark.filterwarnings("ignore:No temperatures")
+
+
+def test_it_leads_with_auto_beside_plain_and_votes_as_the_library_does(app, photo, tiny_cnn):
+    visitor = Visitor(app, n=12, k=3).upload("photo", photo).settle()
+    auto, plain = (shown(stabletta.predict(photo, tiny_cnn, method)) for method in ("auto", Plain.name))
+    assert re.search(rf"\(auto\) four-views, 4 passes {auto} .* Plain .* {plain}", visitor.text("status"))
+    for rule, title in (("soft", "mean probability"), ("logit", "mean logit"), ("nss", "top-K logits")):
+        assert f"{title} {shown(stabletta.predict(photo, tiny_cnn, 'stable', n=12, k=3, vote=rule))}" in visitor.text()
+
+
+def test_sliders_compute_only_new_views(app, photo, passes):
+    visitor = Visitor(app, n=12).upload("photo", photo).settle()
+    assert sum(passes) == 4 + 1 + 12, "auto, whose first pass is plain; the partner; the views"
+    passes.clear()
+    for n, k in ((12, 1), (4, 6), (12, 3)):
+        assert f"{n} views, K = {k}." in visitor.choose(n=n, k=k).draw().text("votes")
+    assert not passes and not visitor.reply["busy"]
+    visitor.choose(n=17).settle()
+    assert sum(passes) == 5
+    fresh = Visitor(app, n=17, k=3).upload("photo", photo).settle()
+    assert visitor.text("votes") == fresh.text("votes") and visitor.html("pictures") == fresh.html("pictures")
+
+
+def test_the_figures_grey_what_nss_suppresses_and_count_only_votes_cast(app, photo):
+    visitor = Visitor(app, n=5, k=2).upload("photo", photo).settle()
+    (cells,) = visitor.figure("heat").data
+    logits, is_kept = torch.tensor(cells.customdata).T, torch.tensor(cells.z).T >= 0
+    assert logits[is_kept].view(5, 2).sort(descending=True).values.equal(logits.topk(2).values)
+    hard = next(trace for trace in visitor.figure("curve").data if trace.name == "Hard vote")
+    votes = [share * count for count, share in zip(hard.x, hard.y, strict=True)]
+    assert votes == pytest.approx([round(one) for one in votes], abs=0.01)
+
+
+@pytest.mark.parametrize(("plain", "voted", "is_told"), [(0, 2, True), (0, 1, False), (2, 2, False), (0, 0, False)])
+def test_an_answer_that_comes_from_the_partner_is_called_that(app, monkeypatch, plain, voted, is_told):
+    def run(*arguments, **named):
+        *_, views = gather.run(*arguments, **named)
+        sure = 9 * torch.eye(6)
+        yield replace(views, plain=sure[plain], experts=sure[[voted]], partner_logits=sure[2])
+
+    monkeypatch.setattr("stabletta.ui.tabs.classify.gather", Work(run, "short"))
+    assert ("blue, comes from the partner" in Visitor(app, n=1).settle().text("votes")) == is_told
+
+
+def test_a_bad_file_is_named_with_what_to_do_and_names_stay_text(app, tmp_path):
+    (bad := tmp_path / "<b>notes.pdf").write_text("%PDF")
+    visitor = Visitor(app).upload("photo", bad).settle()
+    assert "<b>notes.pdf: not an image" in visitor.text("status") and "Use a photo" in visitor.text("status")
+    assert "<b>notes" not in visitor.html() and not visitor.html("votes")
+    visitor.choose(photo="cat").upload("partner", bad).settle()
+    assert "notes.pdf: not an image" in visitor.text("votes") and "Plain" in visitor.text("status")
+
+
+def test_only_uploaded_files_can_be_named(app, photo, tmp_path):
+    visitor = Visitor(app).upload("photo", photo)
+    visitor.uploads[visitor.choices["photo"]]["paths"] = [str(shutil.copy(photo, tmp_path))]
+    assert visitor.settle().text("status") == "Uploading…" and visitor.reply["lost"] == [visitor.choices["photo"]]
+
+
+@pytest.mark.parametrize("tab", ["classify", "why", "duo", "adapt", "sequence", "evaluate"])
+def test_no_value_of_any_choice_breaks_a_drawing(app, tab):
+    for value in ("", 0, -1, 1e9, "a", [], {"a": 1}, True):
+        visitor = Visitor(app, tab)
+        visitor.choices |= dict.fromkeys(app.screen.form.readers, value)
+        assert "went wrong" not in visitor.draw().text()
+    app.screen.forget()
+
+
+def test_a_failed_download_says_what_to_do_and_can_be_tried_again(monkeypatch, tiny_cnn_folder, tiny_cnn):
+    def fetch(name, progress):
+        progress(1, 2)
+        raise StablettaError("log in with `hf auth login`")
+
+    monkeypatch.setattr(running, "fetch", fetch)
+    monkeypatch.setattr("stabletta.ui.host.is_image_text", lambda name: False)
+    monkeypatch.setattr("stabletta.ui.host.load", lambda *_, **__: tiny_cnn)
+    visitor = Visitor(build(Host(("someone/absent",), loading=LOADING))).settle()
+    assert (
+        visitor.text("status") == "The server could not download absent. Try again, or choose another model. Try again"
+    )
+    monkeypatch.setattr(running, "fetch", lambda *_: tiny_cnn_folder)
+    assert "Plain" in visitor.choose(attempt=1).settle().text("status")
+
+
+def toy(app, *logits):
+    names = [f"{name}{expert}" for expert in (1, 2, 3) for name in disagreement.CLASSES]
+    return Visitor(app, "why", **dict(zip(names, logits, strict=True))).draw().text("status")
+
+
+def test_each_case_of_the_toy_experts_does_what_it_says(app):
+    verdicts = {name: toy(app, *logits) for name, logits in disagreement.PRESETS.items()}
+    assert "All agree: cat." in verdicts.pop("All agree")
+    assert all("They disagree" in verdict for verdict in verdicts.values())
+    assert verdicts["Three different winners"].count(" against ") == 2
+    assert "cat 2 of 3 fox 1 of 3 dog 0 of 3" in verdicts["A steady runner-up"]
+
+
+def test_a_tie_is_called_a_tie(app):
+    assert toy(app, 3, 1, 0, 1, 3, 0, 0, 0, 1).startswith("No winner: each ends in a tie of cat and dog.")
+    assert "tie broken by the soft vote cat 1 of 3" in toy(app, 9, 1, 0, 1, 3, 0, 0, 0, 1)
+
+
+def test_temperatures_weigh_the_members_with_no_pass(app, photo, passes, tiny_cnn, tiny_vit):
+    visitor = Visitor(app, "duo").upload("photo", photo).settle()
+    assert "No temperatures are fitted" in visitor.text("presets") and visitor.control("large") == {"value": 1}
+    duos = {pair: stabletta.load_duo(tiny_cnn, tiny_vit, pair) for pair in ((2, 0.5), (10, 0.1))}
+    expected = {pair: shown(stabletta.predict(photo, duo)) for pair, duo in duos.items()}
+    passes.clear()
+    for typed, pair in (((2, 0.5), (2, 0.5)), ((50, 0), (10, 0.1)), ((50, ""), (10, 0.1))):
+        visitor.choose(preset="own", large=typed[0], small=typed[1]).draw()
+        assert f"small {expected[pair]}" in visitor.text("status") and not visitor.control("large")
+        (ring,) = visitor.figure("plane").layout.shapes
+        assert (10**ring.xanchor, 10**ring.yanchor) == pytest.approx(pair)
+    assert not passes and [len(trace.y) for trace in visitor.figure("severities").data] == [6] * 3
+
+
+@pytest.mark.parametrize(("large", "small"), [(0, 2), (2, 0)])
+def test_the_temperature_map_has_each_members_answer_in_its_corner_and_colour(large, small):
+    figure = temperature_plane(5 * torch.eye(3)[large], 5 * torch.eye(3)[small], Temperatures(), {}, "abc").to_dict()
+    maps = {trace["name"]: trace["z"] for trace in figure["data"] if trace["type"] == "heatmap"}
+    keys = {trace["name"]: trace["marker"]["color"] for trace in figure["data"] if trace["type"] == "scatter"}
+    assert maps["abc"[large]][-1][0] == maps["abc"[small]][0][-1] == 1
+    assert keys == {"abc"[large]: colour_of("large"), "abc"[small]: colour_of("small")}
+
+
+@pytest.mark.real
+def test_the_oracle_follows_the_corruption(resnet18):
+    host = Host(("timm/resnet50.a1_in1k", resnet18.name), loading=LOADING)
+    visitor = Visitor(build(host), "duo", preset="oracle").settle()
+    assert "choose one first" in visitor.text("presets")
+    fits = stabletta.load_duo(host.models[0], resnet18, **LOADING).calibration.fits
+    for corruption in ("fog", "gaussian_noise"):
+        assert visitor.choose(corruption=corruption).settle().control("small") == {
+            "value": round(min(fits[corruption].small, 10), 2)
+        }

@@ -1,0 +1,83 @@
+"""`serve` on a user's checkpoint, ONNX file, image-text model or recipe."""
+
+import shutil
+
+import pytest
+import timm
+import torch
+
+import stabletta
+from stabletta import StablettaError
+from stabletta.inference.export import export
+from stabletta.inference.recipe import Recipe
+from stabletta.methods.chain import Chain
+from stabletta.methods.learned.calibrated import Calibrated
+from stabletta.methods.view_stage.four_views import FourViews
+from stabletta.ui.app import build
+from stabletta.ui.host import Host
+from tests.conftest import COLOURS
+from tests.models.test_image_text import folder  # noqa: F401
+from tests.ui.conftest import LOADING
+from tests.ui.headless import Visitor, shown
+
+pytestmark = pytest.mark.filterwarnings("ignore::stabletta.StablettaWarning")
+
+
+def each_tab(app, archive):
+    """What each says in the end, with every run started."""
+    visitors = {
+        tab: Visitor(app, tab, n=2, batches=1, methods=["auto"])
+        for tab in ("classify", "duo", "adapt", "sequence", "evaluate")
+    }
+    visitors["adapt"].upload("files", archive).press("Start")
+    visitors["evaluate"].choose(task="compare").upload("zip", archive).press("Start")
+    told = {tab: visitor.settle().text("status") or visitor.text("report") for tab, visitor in visitors.items()}
+    assert "A duo needs two models" in told.pop("duo") and "Save this report" in told.pop("evaluate")
+    assert "The model sees" in told.pop("sequence")
+    return told
+
+
+def test_a_checkpoint_works_in_every_tab_and_a_mistake_stops_the_start(tmp_path, archive):
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        torch.save(timm.create_model("test_resnet", num_classes=6).state_dict(), weights := tmp_path / "best.pth")
+    with pytest.raises(StablettaError, match="needs its architecture"):
+        Host.configured([str(weights)], loading=LOADING)
+    loading = LOADING | {"architecture": "test_resnet", "labels": list(COLOURS), "size": 32}
+    told = each_tab(build(Host.configured([str(weights)], loading=loading)), archive)
+    assert "best.pth on" in told["classify"] and "6 classes: red, green" in told["classify"]
+    assert "Accuracy" in told["adapt"]
+
+
+def test_an_onnx_file_works_wherever_no_layers_are_needed(tmp_path, tiny_cnn, archive):
+    export(Recipe.of(Chain.parse("plain"), tiny_cnn, {}), tmp_path / "model.onnx")
+    told = each_tab(build(Host.configured([str(tmp_path / "model.onnx")], loading={"device": "cpu"})), archive)
+    assert "model.onnx on" in told["classify"]
+    assert "this model lacks" in told["adapt"] and str(tmp_path) not in told["adapt"]
+
+
+def test_an_image_text_model_takes_the_visitors_names(folder, photo, tiny_cnn_folder):  # noqa: F811
+    app = build(Host.configured([str(folder), str(tiny_cnn_folder)], loading=LOADING))
+    visitor = Visitor(app, n=1, names="Teal,\n a <b> ; teal,plum,").upload("photo", photo).settle()
+    expected = stabletta.predict(photo, stabletta.load(folder, labels=["teal", "a <b>", "plum"], **LOADING))
+    assert shown(expected) in visitor.text("status") and "a <b>" not in visitor.html()
+    assert visitor.control("names") == {"visible": True}
+    assert "second category" in visitor.choose(names="teal").settle().text("status")
+    assert "limit here is 50" in visitor.choose(names=",".join(map(str, range(51)))).settle().text("status")
+    visitor.choose(model=str(tiny_cnn_folder)).settle()
+    assert visitor.control("names") == {"visible": False} and "red, green" in visitor.text("status")
+    assert "Duo" in visitor.choose(tab="duo").settle().text("status")
+
+
+@pytest.mark.parametrize(("threshold", "mark"), [(0, "% sure"), (None, "% not sure")])
+def test_a_recipe_opens_on_its_model_and_leads(tmp_path, tiny_cnn_folder, tiny_vit_folder, photo, threshold, mark):
+    model = stabletta.load(place := shutil.copytree(tiny_cnn_folder, tmp_path / "model"), **LOADING)
+    recipe = Recipe.of(Chain((FourViews(), Calibrated(3, threshold))), model, {})
+    recipe.save(path := tmp_path / "recipe.json")
+    for models in ([], [str(tiny_cnn_folder)]):
+        host = Host.configured(models, loading=LOADING, recipe=path)
+        status = Visitor(build(host), n=1).upload("photo", photo).settle().text("status")
+        assert f"Recipe 4 passes {shown(stabletta.predict(photo, recipe=recipe))}" in status and mark in status
+        assert host.models == (tuple(models) or (str(place),))
+    with pytest.raises(StablettaError, match="other weights"):
+        Host.configured([str(tiny_vit_folder)], loading=LOADING, recipe=path)
