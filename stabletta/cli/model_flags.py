@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from stabletta.cli.options import Device
 from stabletta.core import choices
 from stabletta.core.errors import StablettaError
 
@@ -21,7 +22,7 @@ class ModelFlags:
     size: Annotated[str | None, Option(help="The input size, like 224 or 192x256. Default: the model's.")] = None
     mean: Annotated[str | None, Option(help="The normalisation's mean, like 0.5 or 0.485,0.456,0.406.")] = None
     std: Annotated[str | None, Option(help="Its standard deviation, in the same form.")] = None
-    device: Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")] = "auto"
+    device: Device = "auto"
     precision: Annotated[str, Option(help=f"{', '.join(choices.PRECISIONS)}.")] = "auto"
     backend: Annotated[str, Option(help=f"{', '.join(choices.BACKENDS)}.")] = "auto"
     calibration: Annotated[

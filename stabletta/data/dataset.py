@@ -45,6 +45,11 @@ class Dataset:
     def digest(self) -> str:
         return hashlib.sha256(repr((self.names, self.classes, self.groups)).encode()).hexdigest()[:16]
 
+    def file_stamps(self) -> list[tuple[int, int]]:
+        """Sizes and times, since `digest` would not notice other pictures under the same names."""
+        statuses = (path.stat() for path in self.store.files() if path.exists())
+        return [(status.st_size, status.st_mtime_ns) for status in statuses]
+
     @property
     def class_names(self) -> list[str]:
         """Each label once, as it is written, in natural order."""

@@ -62,7 +62,9 @@ class Loader:
             batch = Batch.fit(torch.stack(crops), self.framings)
         elif isinstance(self.dataset, Mixture):
             own = ((image, self.dataset.condition_of(pictures.read[-1])) for image in images)
-            batch = _joined([prepare([one], self.framings, at, request.seed, self.frost_textures) for one, at in own])
+            batch = Batch.join(
+                [prepare([one], self.framings, at, request.seed, self.frost_textures) for one, at in own]
+            )
         else:
             batch = prepare(images, self.framings, request.condition, request.seed, self.frost_textures)
         return Loaded(batch, pictures.read, pictures.failures)
@@ -101,8 +103,3 @@ class Loader:
                 "(Docker's --shm-size, or ulimit -f)."
             ) from error
         return loaded
-
-
-def _joined(batches: Sequence[Batch]) -> Batch:
-    crops = {framing: torch.cat([batch.crops[framing] for batch in batches]) for framing in batches[0].crops}
-    return Batch(crops, [identity for batch in batches for identity in batch.identities])

@@ -1,10 +1,11 @@
 """Thumbnails of images that a method fixed or broke."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
-from stabletta.data.loader import Request
+from stabletta.data.loader import Loader, Request
 from stabletta.evaluation.collect import Outcome
 from stabletta.evaluation.plan import Plan
 from stabletta.evaluation.streams import loader_for
@@ -12,7 +13,7 @@ from stabletta.imaging.framing import Framing
 from stabletta.imaging.thumbnails import data_uri
 
 _EACH = 8
-_THUMBNAIL = Framing((160, 160), 160)
+THUMBNAIL = Framing((160, 160), 160)
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,13 @@ class Case:
     truth: str
     plain: str
     method: str
+
+    @classmethod
+    def of(cls, loader: Loader, request: Request, names: Iterable[str]) -> "Case | None":
+        """For one image, from a loader of `THUMBNAIL`. None if it can no longer be read."""
+        if (batch := loader[request].batch) is None:
+            return None
+        return cls(loader.dataset.names[request.indices[0]], data_uri(batch.crops[THUMBNAIL][0], 160), *names)
 
 
 @dataclass(frozen=True)
@@ -35,16 +43,15 @@ class Gallery:
 
 def gallery(plan: Plan, outcome: Outcome, number: int, title: str, conditions: str) -> Gallery:
     stream, plain, scores = outcome.stream, outcome.scores[0], outcome.scores[number]
-    loader = loader_for(plan, stream.dataset, [_THUMBNAIL])
+    loader = loader_for(plan, stream.dataset, [THUMBNAIL])
 
     def cases(rows: np.ndarray) -> list[Case]:
         found = []
         # Spread over the stream, so that a sorted one does not show a single class.
         for row in rows[:: max(1, len(rows) // _EACH)][:_EACH].tolist():
-            index = int(outcome.indices[row])
-            if batch := loader[Request([index], stream.condition, stream.seed)].batch:
-                names = (outcome.class_name(of[row]) for of in (outcome.targets, plain.predicted, scores.predicted))
-                found.append(Case(stream.dataset.names[index], data_uri(batch.crops[_THUMBNAIL][0], 160), *names))
+            names = (outcome.class_name(of[row]) for of in (outcome.targets, plain.predicted, scores.predicted))
+            if case := Case.of(loader, Request([int(outcome.indices[row])], stream.condition, stream.seed), names):
+                found.append(case)
         return found
 
     fixed, broken = scores.correct & ~plain.correct, plain.correct & ~scores.correct

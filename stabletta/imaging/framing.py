@@ -113,6 +113,11 @@ class Batch:
         levels = to_levels(pixels)
         return cls({framing: framing.fit(levels) for framing in dict.fromkeys(framings)}, identify(levels))
 
+    @classmethod
+    def join(cls, batches: Sequence["Batch"]) -> "Batch":
+        crops = {framing: torch.cat([batch.crops[framing] for batch in batches]) for framing in batches[0].crops}
+        return cls(crops, [identity for batch in batches for identity in batch.identities])
+
     def __len__(self) -> int:
         return len(self.identities)
 

@@ -86,12 +86,6 @@ def read_capture(path: Path) -> Capture:
     return Capture()
 
 
-def capture_time(path: Path) -> str | None:
-    """When the photo was taken, as text that sorts by time, or None if its EXIF does not say."""
-    taken = read_capture(path).time
-    return taken.strftime("%Y:%m:%d %H:%M:%S.%f") if taken else None
-
-
 def is_clutter(relative: PurePath) -> bool:
     """Hidden files and folders, and what archivers and file managers leave behind."""
     return any((part.startswith(".") and part != "..") or part in ("__MACOSX", "@eaDir") for part in relative.parts)

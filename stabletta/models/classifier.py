@@ -119,7 +119,7 @@ class Classifier:
     @property
     def stamp(self) -> dict[str, Any]:
         mean, std = (values.flatten().tolist() for values in (self.network.mean, self.network.std))
-        return {"weights": [self.fingerprint], "preprocessing": [f"({_describe(self.framing)}, {mean}, {std})"]}
+        return {"weights": [self.fingerprint], "preprocessing": [f"({self.framing!r}, {mean}, {std})"]}
 
     def combine(self, own: Sequence[Outputs], adapted: bool = False) -> Outputs:
         return own[0]
@@ -225,9 +225,3 @@ def require_finite(outputs: Outputs, name: str) -> Outputs:
     if not outputs.logits.amax(-1).isfinite().all():
         raise gives_nan(name)
     return outputs
-
-
-def _describe(framing: Framing) -> str:
-    """Stored results are compared with this text, so it names its fields itself."""
-    fields = ("size", "resize", "interpolation", "anchor", "flip", "border", "recrop", *["cover"] * framing.cover)
-    return f"Framing({', '.join(f'{name}={getattr(framing, name)!r}' for name in fields)})"

@@ -4,8 +4,9 @@ from typing import Any
 
 import jinja2
 
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("stabletta.reporting"),
+LOADER = jinja2.PackageLoader("stabletta.reporting")
+TEMPLATES = jinja2.Environment(
+    loader=LOADER,
     autoescape=True,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
@@ -15,4 +16,4 @@ _TEMPLATES = jinja2.Environment(
 
 
 def render(template: str, **values: Any) -> str:
-    return _TEMPLATES.get_template(template).render(values)
+    return TEMPLATES.get_template(template).render(values)

@@ -6,15 +6,9 @@ from typing import Any
 import jinja2
 
 from stabletta.core.text import printable
+from stabletta.reporting.markup import LOADER, TEMPLATES
 
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("stabletta.ui", "static"),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    auto_reload=False,
-)
+_TEMPLATES = TEMPLATES.overlay(loader=jinja2.ChoiceLoader([jinja2.PackageLoader("stabletta.ui", "static"), LOADER]))
 _TEMPLATES.filters["printable"] = printable
 
 

@@ -13,7 +13,7 @@ from PIL import ExifTags, Image, ImageCms, ImageFile, ImageOps
 
 import stabletta
 from stabletta import StablettaError, StablettaWarning, load_image
-from stabletta.imaging.images import capture_time, list_images, read_capture, to_image, to_tensor
+from stabletta.imaging.images import list_images, read_capture, to_image, to_tensor
 
 
 def encoded(image, kind, **options):
@@ -57,7 +57,7 @@ def test_orientation_can_be_ignored(paint):
 def test_malformed_exif_is_ignored(paint, tmp_path, block):
     (path := tmp_path / "a.jpg").write_bytes(encoded(paint("red", 0), "JPEG", exif=b"Exif\0\0" + block))
     assert gap(load_image(path), load_image(encoded(paint("red", 0), "JPEG"))) == 0
-    assert capture_time(path) is None
+    assert read_capture(path).time is None
 
 
 @pytest.mark.parametrize("kind", ["HEIF", "AVIF", "WEBP", "TIFF", "BMP", "PNG", "GIF"])

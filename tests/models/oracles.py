@@ -1,6 +1,7 @@
 """What the models' own libraries answer, to compare loaded models with."""
 
 import timm
+from torch import nn
 from torch.testing import assert_close
 
 import stabletta
@@ -18,3 +19,12 @@ def assert_same_answer(model, picture, logits, tolerance=1e-5):
 def timm_logits(module, picture, **recipe):
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(module) | recipe)
     return module.eval()(transform(picture)[None])
+
+
+class Then(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, values):
+        return self.function(values)

@@ -8,7 +8,7 @@ from torch.testing import assert_close
 import stabletta
 from stabletta import Preprocessing, StablettaError
 from stabletta.core.labels import imagenet_labels
-from tests.models.oracles import load
+from tests.models.oracles import Then, load
 
 RAW = Preprocessing(8, 8, mean=[0.0], std=[1.0])
 
@@ -16,15 +16,6 @@ RAW = Preprocessing(8, 8, mean=[0.0], std=[1.0])
 def body(outputs, *ending, channels=3):
     layers = nn.Conv2d(channels, 4, 3), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, outputs)
     return nn.Sequential(*layers, *ending).requires_grad_(False)
-
-
-class Then(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, values):
-        return self.function(values)
 
 
 @pytest.mark.parametrize(

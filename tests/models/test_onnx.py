@@ -13,20 +13,11 @@ from torch.testing import assert_close
 
 import stabletta
 from stabletta import StablettaError
-from tests.models.oracles import assert_same_answer, load
+from tests.models.oracles import Then, assert_same_answer, load
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
 
 RAW = {"mean": 0, "std": 1}
-
-
-class Then(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, values):
-        return self.function(values)
 
 
 def body(outputs=4, *ending, channels=3):

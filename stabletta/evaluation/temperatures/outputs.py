@@ -98,8 +98,7 @@ class Extraction:
         return Outputs(arrays, self.dataset.targets(labels)[self.indices], np.isfinite(arrays[0][:, 0]), len(labels))
 
     def _stamp(self) -> str:
-        # Names alone would not notice other pictures under the same names.
-        files = [(path.stat().st_size, path.stat().st_mtime_ns) for path in self.dataset.store.files() if path.exists()]
+        files = self.dataset.file_stamps()
         return repr((stabletta.__version__, self.dataset.digest, files, self.indices.tolist(), self.seed))
 
     def _path(self, stamp: str, classifier: Classifier, condition: Condition) -> Path:

@@ -46,10 +46,9 @@ class Sample:
 
     def __init__(self, model: Model, dataset: Dataset, chosen: Indices, workers: int | None, advance: Advance) -> None:
         self.model, self.dataset, self._workers = model, dataset, workers
-        files = [(path.stat().st_size, path.stat().st_mtime_ns) for path in dataset.store.files() if path.exists()]
         engines = [member.engine().name for member in model.members]
         self._folder = cache_folder("tuning") / _digest(
-            stabletta.__version__, model.stamp, engines, dataset.digest, files
+            stabletta.__version__, model.stamp, engines, dataset.digest, dataset.file_stamps()
         )
         read = self._read_all(chosen, advance)
         order = read["identities"].argsort(stable=True)

@@ -10,15 +10,13 @@ import torch
 from stabletta.core import seeds
 from stabletta.data.dataset import Dataset
 from stabletta.data.loader import Request
-from stabletta.evaluation.gallery import Case
+from stabletta.evaluation.gallery import THUMBNAIL, Case
 from stabletta.evaluation.metrics import Scores, compare, score
 from stabletta.evaluation.tuning.confidence import fit_familiar, fit_temperature, sure_threshold
 from stabletta.evaluation.tuning.folds import Split, near_duplicates
 from stabletta.evaluation.tuning.sample import Advance, Sample
 from stabletta.evaluation.tuning.selection import Candidate, Selection
 from stabletta.evaluation.tuning.trial import Dropped, Trial
-from stabletta.imaging.framing import Framing
-from stabletta.imaging.thumbnails import data_uri
 from stabletta.inference.recipe import Recipe
 from stabletta.methods.base import Method
 from stabletta.methods.chain import Chain
@@ -26,7 +24,6 @@ from stabletta.methods.learned.calibrated import Calibrated
 from stabletta.models.model import Model
 
 _CASES = 8
-_THUMBNAIL = Framing((160, 160), 160)
 
 
 @dataclass(frozen=True)
@@ -175,10 +172,9 @@ class _Changes:
     def cases(self) -> tuple[list[Case], list[Case]]:
         before, after = (answers == self._targets for answers in (self._plain, self._answers))
         fixed, broken = (np.flatnonzero(self._scored & rows)[:_CASES] for rows in (after & ~before, before & ~after))
-        return [case for row in fixed for case in self._case(row)], [case for row in broken for case in self._case(row)]
+        return list(filter(None, map(self._case, fixed))), list(filter(None, map(self._case, broken)))
 
-    def _case(self, row: int) -> list[Case]:
-        sample, index = self._sample, int(self._sample.indices[row])
-        batch = sample.loader([_THUMBNAIL])[Request([index])].batch
+    def _case(self, row: int) -> Case | None:
+        sample = self._sample
         names = (sample.model.labels[classes[row]] for classes in (self._targets, self._plain, self._answers))
-        return [Case(sample.dataset.names[index], data_uri(batch.crops[_THUMBNAIL][0], 160), *names)] if batch else []
+        return Case.of(sample.loader([THUMBNAIL]), Request([int(sample.indices[row])]), names)

@@ -10,6 +10,7 @@ import torch
 from stabletta.methods.adaptation.blending import Blend, Blender
 from stabletta.methods.adaptation.evidence import Evidence, Order
 from stabletta.methods.adaptation.infomax import Learned, learn
+from stabletta.methods.adaptation.statistics import unlearned_member
 from stabletta.methods.base import Adapted, Decision
 from stabletta.models.classifier import Classifier
 from stabletta.models.outputs import Outputs
@@ -78,7 +79,7 @@ class Decider:
 
     def predict(self, passes: Passes) -> Adapted:
         if self.memory.choice < 0:
-            return Adapted(passes.outputs(self._classifier), lambda: self._classifier)
+            return unlearned_member(self._classifier, passes, on_batch=False)
         blend = self.memory.learned.around(self._shares)
         run = partial(self._blender.run, blend, passes.pixels(self._classifier), observe=False)
         return self._adapted(passes.run(self._classifier, object(), run)[0], blend)
@@ -141,7 +142,7 @@ class Decider:
         return Adapted(outputs, lambda: self._classifier.running(self._blender.network(blend)))
 
     def _source(self, passes: Passes, kind: str, reason: str) -> tuple[Adapted, Decision]:
-        answer = Adapted(passes.outputs(self._classifier), lambda: self._classifier)
+        answer = unlearned_member(self._classifier, passes, on_batch=False)
         return answer, Decision(kind, f"{reason} The model answers as it was loaded.")
 
     def _why_not(self) -> str:

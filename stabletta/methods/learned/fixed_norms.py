@@ -7,7 +7,8 @@ from torch import nn
 
 from stabletta.core.errors import StablettaError
 from stabletta.core.packing import pack, unpack
-from stabletta.methods.base import Adapted, ModelMethod, Step
+from stabletta.methods.adaptation.statistics import unlearned
+from stabletta.methods.base import ModelMethod, Step
 from stabletta.methods.table import register
 from stabletta.models.classifier import Classifier
 from stabletta.models.model import Model
@@ -56,7 +57,7 @@ class _Fixed:
     classifier: Classifier
 
     def step(self, passes: Passes) -> Step:
-        return Step.of(self.classifier, [Adapted(passes.outputs(self.classifier), lambda: self.classifier)])
+        return unlearned(self.classifier, passes)
 
     def predict(self, passes: Passes) -> Step:
         return self.step(passes)

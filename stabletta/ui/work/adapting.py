@@ -19,7 +19,7 @@ from stabletta.models.model import Model
 from stabletta.ui.answers import Ranking
 from stabletta.ui.host import Host, Subject
 from stabletta.ui.work.running import Updates, model_work
-from stabletta.ui.work.scene import Scene, join
+from stabletta.ui.work.scene import Scene
 from stabletta.ui.work.streams import Drawn, Source, Stream
 
 UNADAPTED = "unadapted"
@@ -144,5 +144,7 @@ def _unadapted(model: Model) -> Pipeline:
 def _answer(method: Pipeline, picture: Batch, last: Drawn | None) -> Ranking:
     """A method that remembers nothing meets the photo in the `last` batch, as one image has no statistics."""
     frozen = Pipeline(method.model, method.chain, method.state, learn=False)
-    (result,) = run_batch([frozen], picture if method.chain.learns or last is None else join([picture, last.batch]))
+    (result,) = run_batch(
+        [frozen], picture if method.chain.learns or last is None else Batch.join([picture, last.batch])
+    )
     return Ranking.of(result.outputs.logits[0], method.model.labels.names)

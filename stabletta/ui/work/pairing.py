@@ -8,13 +8,14 @@ import torch
 
 from stabletta.imaging.conditions import CLEAN, Condition
 from stabletta.imaging.corruptions.catalogue import SEVERITIES
+from stabletta.imaging.framing import Batch
 from stabletta.imaging.preparation import prepare
 from stabletta.inference.loop import PLAIN, Pipeline, framings_of, run_batch
 from stabletta.models.passes import join_engines
 from stabletta.models.temperatures import Temperatures
 from stabletta.ui.host import Host, Subject
 from stabletta.ui.work.running import Updates, model_work
-from stabletta.ui.work.scene import join, open_upload
+from stabletta.ui.work.scene import open_upload
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ def run_severities(host: Host, pairing: Pairing) -> Updates[SeverityLogits]:
     picture, duo = open_upload(pairing.photo), host.duo(pairing.subject)
     members = [Pipeline(member, PLAIN) for member in duo.members]
     conditions = [CLEAN, *(Condition(pairing.corruption, severity) for severity in SEVERITIES)]
-    results = run_batch(members, join([prepare([picture], framings_of(members), one) for one in conditions]))
+    results = run_batch(members, Batch.join([prepare([picture], framings_of(members), one) for one in conditions]))
     own = [result.outputs for result in results]
     large, small = (outputs.logits.cpu() for outputs in own)
     network = None if (each := duo.image_temperatures(own)) is None else each.cpu()

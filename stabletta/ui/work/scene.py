@@ -1,10 +1,9 @@
 """A visitor's photo under the chosen corruption, and its previews."""
 
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
 from PIL import Image
 
 from stabletta.imaging.conditions import CLEAN, Condition
@@ -30,11 +29,6 @@ class Scene:
 def open_upload(path: Path) -> Image.Image:
     """Messages name the visitor's file, not its place on the server."""
     return load_image(path, name=path.name)
-
-
-def join(batches: Sequence[Batch]) -> Batch:
-    crops = {framing: torch.cat([batch.crops[framing] for batch in batches]) for framing in batches[0].crops}
-    return Batch(crops, [identity for batch in batches for identity in batch.identities])
 
 
 def _whole(_: Host, photo: Path) -> Generator[str, None, None]:

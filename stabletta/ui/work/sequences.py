@@ -28,7 +28,7 @@ from stabletta.models.classifier import Classifier
 from stabletta.ui.host import Host, Subject
 from stabletta.ui.screen.jobs import Progress
 from stabletta.ui.work.running import Updates, model_work, reporting
-from stabletta.ui.work.scene import join, open_upload
+from stabletta.ui.work.scene import open_upload
 
 MOST_FRAMES = 120
 BATCH = 16
@@ -106,7 +106,7 @@ def classify_sequence(host: Host, footage: Footage) -> Updates[SequenceResult]:
     yield (known := SequenceResult(names, engine, reader.places, thumbnails, *tracks, reader.fps, reader.problems))
     stable, voted = Pipeline(classifier, Chain((Stable(n=footage.n, partner="batch"),))), list[Prediction]()
     for start in range(0, len(pooled), BATCH):
-        (result,) = run_batch([stable], join(reader.inputs[start : start + BATCH]))
+        (result,) = run_batch([stable], Batch.join(reader.inputs[start : start + BATCH]))
         voted += [Prediction(row, classifier.labels, Stable.name, footage.n) for row in result.outputs.logits.cpu()]
         yield replace(known, stable=Track.of(voted))
 
