@@ -1,6 +1,7 @@
 """Tune on a random half of some labelled images and score the recipe on the other, over several splits.
 
-python benchmarks/tuning.py DATA [--splits 5] [--clips FOLDER] [--time] [--model M --architecture A --class-names FILE]
+python benchmarks/tuning.py DATA [--splits 5] [--clips FOLDER] [--time] [--only-labelled-classes]
+    [--model M --architecture A --class-names FILE]
 """
 
 import argparse
@@ -78,6 +79,7 @@ def main() -> None:
     parser.add_argument("--class-names", type=Path)
     parser.add_argument("--splits", type=int, default=5)
     parser.add_argument("--clips", type=Path, help="videos of other things, none of which should be sure")
+    parser.add_argument("--only-labelled-classes", action="store_true")
     parser.add_argument("--time", action="store_true", help="time one search against a plain evaluation instead")
     arguments = parser.parse_args()
     model = stabletta.load(arguments.model, **ModelFlags(arguments.architecture, arguments.class_names).arguments())
@@ -91,7 +93,7 @@ def main() -> None:
     for seed in range(arguments.splits):
         with tempfile.TemporaryDirectory() as folder:
             first, second = halves(arguments.data, seed, Path(folder))
-            recipe = stabletta.tune(first, model)
+            recipe = stabletta.tune(first, model, only_labelled_classes=arguments.only_labelled_classes)
             plain, run = stabletta.evaluate(second, model, recipe=recipe).runs
         gains.append(gain := 100 * (run["top1"] - plain["top1"]))
         low, high = (100 * end for end in recipe.measured["interval"])

@@ -100,3 +100,9 @@ def test_eval_agrees_with_the_cpu(tiny_cnn_folder, tiny_vit_folder, class_folder
         assert not stop.value.code
         runs[device] = json.loads((tmp_path / device / "summary.json").read_text())["runs"]
     assert [run["nll"] for run in runs["cuda"]] == pytest.approx([run["nll"] for run in runs["cpu"]], abs=0.02)
+
+
+def test_a_model_on_the_gpu_is_exported_and_stays_there(tmp_path):
+    model = stabletta.load(timm.create_model("resnet18"), device="cuda")
+    stabletta.export(stabletta.Recipe.of(Chain.parse("mirror(portable=true)"), model, {}), tmp_path / "model.onnx")
+    assert (tmp_path / "model.onnx").stat().st_size and next(model.network.parameters()).is_cuda

@@ -18,8 +18,10 @@ from stabletta.evaluation.evaluate import Progress, Summary, carry_out
 from stabletta.evaluation.gallery import Gallery
 from stabletta.evaluation.plan import Plan, Run, grid
 from stabletta.inference.recipe import Recipe
-from stabletta.methods.chain import split
-from stabletta.methods.view_stage.auto import Auto, paper_method
+from stabletta.methods.chain import require_taken, split
+from stabletta.methods.view_stage.auto import Auto
+from stabletta.methods.view_stage.duo import BothModels
+from stabletta.methods.view_stage.stable import Stable
 from stabletta.models.duo import load_model
 from stabletta.models.model import Model
 from stabletta.reporting.conclusions import conclusions
@@ -71,7 +73,7 @@ def evaluate(
     order: str | Sequence[str] = "shuffled",
     corruption: str | Sequence[str] = (),
     severity: int | Sequence[int] = (),
-    seed: int | Sequence[int] = 0,
+    seed: int | Sequence[int] | None = None,
     batch_size: int | Sequence[int] = 16,
     limit: int | None = None,
     reset: str | Sequence[str] = "corruption",
@@ -81,8 +83,7 @@ def evaluate(
     fit: str | Sequence[str] = (),
     members: bool = False,
     mask_classes: bool = False,
-    exif: bool = False,
-    srgb: bool = False,
+    as_stored: bool = False,
     allow_truncated: bool = False,
     save_logits: bool = False,
     frost_textures: PathLike | None = None,
@@ -96,15 +97,15 @@ def evaluate(
 
     `model` is a name, several, a module or a loaded model, and `loading` holds arguments of `load` for the first three.
     `settings` go to the methods that have them, and a list is tried with each of its values. With `out`, the results
-    and the report are written there, and the same call resumes. A `recipe` brings its own model, and reads photos
-    upright and in sRGB.
+    and the report are written there, and the same call resumes. A `recipe` brings its own model. Photos are read as
+    `predict` reads them, unless `as_stored` ignores their orientation and colour profile, as published scores do.
     """
     loading, loaded = {"precision": "auto", **(loading or {})}, {}
     if recipe is not None:
         if mask_classes or temperatures or fit:
             raise StablettaError("A recipe is finished, so it takes no --mask-classes, --temperatures or --fit.")
         recipe = recipe if isinstance(recipe, Recipe) else Recipe.load(recipe)
-        model, small, exif, srgb = _model_of(recipe, model, small, loading), None, recipe.upright, True
+        model, small = _model_of(recipe, model, small, loading), None
         loading = {"precision": loading["precision"]}
     elif model is None:
         model = DEFAULT_MODEL
@@ -116,17 +117,19 @@ def evaluate(
         names = [member.name for member in model.members]
         loaded, model, small = {names[0]: model}, names[0], next(iter(names[1:]), None)
 
-    def runs(chains: Sequence[str]) -> list[Run]:
-        fits = _several(fit) or [None]
-        return grid(chains, duo=small is not None, members=members, fits=fits, resets=_several(reset), **settings)
-
-    chosen = runs([chain for text in _several(methods or ()) for chain in split(text, ",")])
+    chains = [chain for text in _several(methods or ()) for chain in split(text, ",")]
+    if not chains and recipe is None:
+        chains = [BothModels.name if small else Stable.name, Auto.name]
+    if partner_image is not None:
+        require_taken(["partner"], chains)
+    how: dict[str, Any] = {"fits": _several(fit) or [None], "resets": _several(reset), "seeded": seed is not None}
+    chosen = grid(chains, duo=small is not None, members=members, **how, **settings)
     if recipe is not None:
-        own = Run("recipe", recipe.chain, "duo" if len(recipe.members) > 1 else "model")
+        on, stages = "duo" if len(recipe.members) > 1 else "model", tuple(one.name for one in recipe.chain.methods)
+        own = Run("recipe", recipe.chain, on, own_seeds=stages)
         chosen = list(dict.fromkeys([*chosen, *filter(None, [own.unadapted]), own]))
     elif not methods:
-        chosen = runs([paper_method(1 + bool(small))])
-        chosen += [replace(run, implied=True) for run in runs([Auto.name]) if run not in chosen]
+        chosen = [replace(run, implied=run.name == Auto.name) for run in chosen]
     plan = Plan(
         Path(data),
         dict.fromkeys(_several(order), chosen),
@@ -136,13 +139,13 @@ def evaluate(
         temperatures=temperatures,
         corruptions=_several(corruption),
         severities=_several(severity),
-        seeds=_several(seed),
+        seeds=[0] if seed is None else _several(seed),
         batch_sizes=_several(batch_size),
         limit=_whole(limit),
         mix_corruptions=mix_corruptions,
         mask_classes=mask_classes,
-        upright=exif,
-        srgb=srgb,
+        upright=not as_stored,
+        srgb=not as_stored,
         allow_truncated=allow_truncated,
         save_logits=save_logits,
         frost_textures=_path(frost_textures),

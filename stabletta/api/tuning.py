@@ -1,6 +1,7 @@
 """`tune`: find what makes this model better on this data, for Python, the command line and the app."""
 
 import os
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,15 +14,13 @@ from stabletta.core.errors import StablettaError, require_range
 from stabletta.data.conditions import Data
 from stabletta.evaluation.evaluate import Progress
 from stabletta.evaluation.tuning.folds import FEWEST_IMAGES
-from stabletta.evaluation.tuning.search import Findings, Goal, search
+from stabletta.evaluation.tuning.search import MOST_IMAGES, Findings, Goal, search
 from stabletta.inference.recipe import Recipe
 from stabletta.models.duo import load_duo, load_model
 from stabletta.models.model import Model
 from stabletta.reporting.verdict import verdict
 
 PathLike = str | os.PathLike[str]
-
-MOST_IMAGES = 20_000
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class Tuning:
 
     @property
     def verdict(self) -> list[str]:
-        return verdict(self.recipe)
+        return verdict(self.findings)
 
     def report(self) -> str:
         """A self-contained HTML page."""
@@ -42,16 +41,23 @@ class Tuning:
 
         return render_tuning(self.findings)
 
+    def forget_passes(self) -> None:
+        """Delete the saved passes. Until then, the same search runs none of them again."""
+        shutil.rmtree(self.findings.saved_passes, ignore_errors=True)
+
 
 def tune(
     data: PathLike, model: PathLike | nn.Module | Model = DEFAULT_MODEL, budget: int = Goal.budget, **options: Any
 ) -> Recipe:
     """Search chains on labelled images, as `stabletta tune` does, within `budget` forward passes an image.
 
-    `options` are `max_error`, `per_image`, `labels`, `small`, `temperatures`, `limit`, `seed`, `workers`, and
-    `loading`, which holds arguments of `load`. The recipe's `measured` has the gain and its interval.
+    `options` are `max_error`, `max_class_loss`, `only_labelled_classes`, `per_image`, `labels`, `small`,
+    `temperatures`, `limit`, `seed`, `workers`, and `loading`, which holds arguments of `load`. The recipe's `measured`
+    has the gain and its interval.
     """
-    return run_tuning(data, model, budget, **options).recipe
+    tuning = run_tuning(data, model, budget, **options)
+    tuning.forget_passes()
+    return tuning.recipe
 
 
 def run_tuning(
@@ -60,11 +66,13 @@ def run_tuning(
     budget: int = Goal.budget,
     *,
     max_error: float = Goal.max_error,
+    max_class_loss: float = Goal.max_class_loss,
+    only_labelled_classes: bool = False,
     per_image: bool = False,
     labels: PathLike | None = None,
     small: str | None = None,
     temperatures: str | tuple[float, float] | None = None,
-    limit: int = Goal.limit,
+    limit: int | None = None,
     seed: int = 0,
     workers: int | None = None,
     loading: Mapping[str, Any] | None = None,
@@ -72,7 +80,9 @@ def run_tuning(
 ) -> Tuning:
     require_range("The budget", budget, 1, MAX_VIEWS)
     require_range("The largest error", max_error, 0, 1, whole=False)
-    require_range("The limit", limit, FEWEST_IMAGES, MOST_IMAGES)
+    require_range("The largest loss of a class", max_class_loss, 0, 1, whole=False)
+    if limit is not None:
+        require_range("The limit", limit, FEWEST_IMAGES, MOST_IMAGES)
     require_range("The seed", seed, 0, 2**63)
     if (images := Data(Path(data), None if labels is None else Path(labels))).is_tree:
         raise StablettaError(
@@ -86,5 +96,6 @@ def run_tuning(
     if pair := model.details.get("temperatures"):
         # A recipe holds two numbers, not JointTempNet.
         model = load_duo(model.members[0], model.members[1], (pair["large"], pair["small"]))
-    goal = Goal(int(budget), float(max_error), per_image, int(limit), int(seed))
+    rules = float(max_error), float(max_class_loss), only_labelled_classes, per_image
+    goal = Goal(int(budget), *rules, limit and int(limit), int(seed))
     return Tuning(search(model, images.dataset(), goal, workers, lambda share: progress(share, False)))

@@ -11,7 +11,7 @@ from typing import Any
 from typer.core import TyperCommand
 
 from stabletta.cli.model_flags import ModelFlags
-from stabletta.core.overwriting import require_safe
+from stabletta.core.overwriting import require_safe, require_writable
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,8 @@ def checked(command: Callable[..., None]) -> Callable[..., None]:
         for name, mark in marks.items():
             if (path := arguments[name]) is not None:
                 outputs += [*([(path, mark.kind)] if mark.kind else []), *mark.beside(path).items()]
+                if mark.kind is None:
+                    require_writable(path, path)
         skipped = {*marks, *(mark.updates for mark in marks.values())}
         require_safe(outputs, _paths([value for name, value in arguments.items() if name not in skipped]))
         if "flags" in hints:

@@ -5,6 +5,7 @@ import typer
 from typer import Argument, Option
 
 from stabletta.cli import options
+from stabletta.cli.command import Writes
 from stabletta.cli.terminal import progress_bar, say
 from stabletta.core.errors import StablettaError
 from stabletta.core.text import printable
@@ -13,7 +14,7 @@ from stabletta.core.text import printable
 def corrupt(
     files: Annotated[list[Path], Argument(help="Images, or folders, whose class folders are kept.")],
     corruption: Annotated[str, Option(help="Names, or the groups test, held-out and all.")],
-    out: Annotated[Path, Option(help="Gets CORRUPTION/SEVERITY/NAME.JPEG, as in ImageNet-C.")],
+    out: Annotated[Path, Option(help="Gets CORRUPTION/SEVERITY/NAME.JPEG, as in ImageNet-C."), Writes()],
     severity: Annotated[str, Option(help="Like 3,5 or 1-5.")] = "1-5",
     keep_size: Annotated[bool, Option("--keep-size", help="Skip ImageNet-C's resize and 224 px crop.")] = False,
     allow_truncated: Annotated[bool, Option("--allow-truncated", help="Take what there is of cut-off files.")] = False,

@@ -25,8 +25,8 @@ def evaluate(
     method: Annotated[
         str | None, Option(help=f"{options.CHAINS} plain always runs. Default: stable (or duo) and auto.")
     ] = None,
-    n: Annotated[str, Option("-n", help="Views per image.")] = "32",
-    k: Annotated[str, Option("-k", help="The logits that NSS keeps in each view.")] = "10",
+    n: Annotated[str | None, Option("-n", help="Views per image. Default: 32.")] = None,
+    k: Annotated[str | None, Option("-k", help="The logits that NSS keeps in each view. Default: 10.")] = None,
     views: Annotated[str | None, Option(help=f"For tta: {', '.join(choices.POLICIES)}.")] = None,
     vote: Annotated[str | None, Option(help=f"{', '.join(choices.VOTES)}.")] = None,
     partner: Annotated[str | None, Option(help=f"{', '.join(choices.PARTNERS)}.")] = None,
@@ -35,8 +35,7 @@ def evaluate(
     early_stop: options.EarlyStop = False,
     order: options.Orders = "shuffled",
     span: Annotated[
-        str | None,
-        Option(help="A set stage's span: batch (coherent's default), stream (the others'), causal or window:L."),
+        str | None, Option(help="What a set stage draws on: stream (default), batch, causal or window:L.")
     ] = None,
     batch_size: Annotated[str, Option(help="How many images are batch-mates.")] = "16",
     corruption: Annotated[str | None, Option(help="Names, or the groups test, held-out, all and clean.")] = None,
@@ -48,13 +47,15 @@ def evaluate(
     small: options.Small = None,
     temperatures: options.Temperatures = None,
     fit: Annotated[str | None, Option(help=f"Which of a file's temperatures: {', '.join(choices.FITS)}.")] = None,
-    mode: Annotated[str, Option(help=f"TENT's modes for a duo: {', '.join(choices.MODES)}, or all.")] = "joint",
+    mode: Annotated[
+        str | None, Option(help=f"TENT's modes for a duo: {', '.join(choices.MODES)}, or all. Default: joint.")
+    ] = None,
     members: Annotated[bool, Option("--members", help="Also run TENT on each model of the duo alone.")] = False,
     optimizer: Annotated[str | None, Option(help="adam or sgd. Default: the method's own.")] = None,
     rate: Annotated[str | None, Option(help="Learning rates for the only model, or the large one.")] = None,
     small_rate: Annotated[str | None, Option(help="Learning rates for the small model.")] = None,
-    rate_scale: Annotated[str, Option(help="Factors on the learning rates.")] = "1",
-    steps: Annotated[str, Option(help="Updates per batch.")] = "1",
+    rate_scale: Annotated[str | None, Option(help="Factors on the learning rates. Default: 1.")] = None,
+    steps: Annotated[str | None, Option(help="Updates per batch. Default: 1.")] = None,
     reset: Annotated[
         str, Option(help=f"When a method that learns starts afresh: {', '.join(choices.RESETS)}.")
     ] = "corruption",
@@ -63,12 +64,17 @@ def evaluate(
         str | None, Option(help="ETA's weighting of reliable samples: off (default), on, or on,off.")
     ] = None,
     frozen_statistics: Annotated[
-        str, Option(help="BatchNorm of a member that does not adapt: source or batch.")
-    ] = "source",
+        str | None, Option(help="BatchNorm of a member that does not adapt: source (default) or batch.")
+    ] = None,
     limit: options.Limit = None,
-    seed: Annotated[str, Option(help="Each seed draws its own order, views and corruptions.")] = "0",
+    seed: Annotated[
+        str | None, Option(help="Each seed draws its own order, views and corruptions. Default: 0.")
+    ] = None,
     mask_classes: Annotated[bool, Option("--mask-classes", help="Predict only classes that are in the data.")] = False,
-    exif: Annotated[bool, Option("--exif", help="Turn photos upright. Published scores do not.")] = False,
+    as_stored: Annotated[
+        bool,
+        Option("--as-stored/--exif", help="Ignore EXIF orientation and colour profiles, as published scores do."),
+    ] = False,
     save_logits: Annotated[bool, Option("--save-logits", help="Keep every run's logits.")] = False,
     allow_truncated: options.AllowTruncated = False,
     workers: options.Workers = None,
@@ -94,7 +100,7 @@ def evaluate(
         "vote": listed(vote),
         "n": integers(n),
         "k": integers(k),
-        "early_stop": [early_stop],
+        "early_stop": [True] * early_stop,
         "span": listed(span),
         "mode": list(choices.MODES) if mode == "all" else listed(mode),
         "optimizer": listed(optimizer),
@@ -117,7 +123,7 @@ def evaluate(
             order=listed(order),
             corruption=listed(corruption),
             severity=integers(severity),
-            seed=integers(seed),
+            seed=integers(seed) or None,
             batch_size=integers(batch_size),
             limit=limit,
             reset=listed(reset),
@@ -127,7 +133,7 @@ def evaluate(
             fit=listed(fit),
             members=members,
             mask_classes=mask_classes,
-            exif=exif,
+            as_stored=as_stored,
             allow_truncated=allow_truncated,
             save_logits=save_logits,
             frost_textures=frost_textures,

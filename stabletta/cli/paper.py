@@ -34,7 +34,8 @@ def paper(
 ) -> None:
     """Run an experiment of the StableTTA paper, in its class-sorted order, or the standard ImageNet-C table.
 
-    imagenet-c runs every model-stage method on the 15 test corruptions at severity 5, afresh for each.
+    imagenet-c runs every model-stage method on the 15 test corruptions at severity 5, afresh for each. As in
+    published scores, EXIF orientations and colour profiles are ignored.
     """
     require_choice("experiment", experiment, _EXPERIMENTS)
     from stabletta.api.evaluation import evaluate, run_plan
@@ -63,6 +64,7 @@ def paper(
 
     orders, sizes = options.listed(order) or ["sorted"], [16 if batch_size is None else batch_size]
     common = {"labels": labels, "batch_sizes": sizes, "limit": limit, "loading": flags.loading()}
+    common |= {"upright": False, "srgb": False}
     if experiment in _TABLES:
         chosen = experiments.experiment(experiment)
         plan = Plan(data, dict.fromkeys(orders, chosen.runs), models or chosen.models, seeds=chosen.seeds, **common)  # type: ignore[arg-type]

@@ -26,9 +26,7 @@ def predict(
             f"Default: the recipe's, or {choices.DEFAULT_MODEL}."
         ),
     ] = None,
-    method: Annotated[
-        str | None, Option(help=f"{options.CHAINS} Default: auto; with one of StableTTA's settings, stable.")
-    ] = None,
+    method: Annotated[str | None, Option(help=f"{options.CHAINS} Default: auto.")] = None,
     recipe: Annotated[Path | None, Option(help="A file from tune, in place of --method. It names its model.")] = None,
     n: Annotated[int | None, Option("-n", help="Views per image. Default: 32.")] = None,
     k: Annotated[int | None, Option("-k", help="The logits that NSS keeps in each view. Default: 10.")] = None,
@@ -80,7 +78,7 @@ def predict(
     ] = None,
     save_state: Annotated[
         Path | None,
-        Option(help="Adapt, by default with TENT, and save the state here."),
+        Option(help="Save here what a method that learns, such as tent, has learned."),
         Writes("an adaptation state", updates="state"),
     ] = None,
     allow_truncated: options.AllowTruncated = False,
@@ -98,7 +96,6 @@ def predict(
     from stabletta.inference.recipe import Recipe
     from stabletta.inference.stored_parts import StoredParts, file_stamp
     from stabletta.methods.adaptation.state import AdaptationState
-    from stabletta.methods.model_stage.tent import TentMethod
     from stabletta.models.duo import load_model
 
     with joined() as processes:
@@ -123,12 +120,11 @@ def predict(
         earlier = None if state is None else AdaptationState.load(state)
         settings: dict[str, Any] = {"n": n, "k": k, "views": views, "vote": vote, "partner": partner, "seed": seed}
         settings |= {"mode": mode, "early_stop": early_stop or None, "partner_image": partner_image}
-        method = method or (TentMethod.name if save_state and not state else None)
         chain_for = partial(choose_chain, method, 1 + bool(small), settings, state=earlier, recipe=tuned)
         clip_chain = arrangement.clip_chain(chain_for)
         if (state or save_state) and not clip_chain.learns:
             raise StablettaError(
-                f"An adaptation state goes with a method that learns, such as --method tent, not {method}."
+                f"An adaptation state goes with a method that learns, such as --method tent, not {method or 'auto'}."
             )
         sources, photo_chain = arrangement.arrange(files, chain_for, report)
 

@@ -30,12 +30,24 @@ def tune(
     model: options.Model = choices.DEFAULT_MODEL,
     budget: Annotated[int, Option(help="The most forward passes that the recipe may spend on an image.")] = 4,
     max_error: Annotated[float, Option(help="The largest share of sure answers that may be wrong.")] = 0.05,
+    max_class_loss: Annotated[
+        float, Option(help="The most recall that any class may lose against plain. 1 allows any loss.")
+    ] = 0.05,
+    only_labelled_classes: Annotated[
+        bool,
+        Option(
+            "--only-labelled-classes", help="Classes without labels never occur, so the recipe need not spare them."
+        ),
+    ] = False,
     per_image: Annotated[
         bool, Option("--per-image", help="Leave out stages that need a whole set, so that the recipe can be exported.")
     ] = False,
     small: options.Small = None,
     temperatures: options.Temperatures = None,
-    limit: Annotated[int, Option(help="Take a seeded sample of at most this many images.")] = 2000,
+    limit: Annotated[
+        int | None,
+        Option(help="Take a seeded sample of at most this many images. Default: 2,000, or five a class if more."),
+    ] = None,
     seed: options.Seed = 0,
     workers: options.Workers = None,
     *,
@@ -51,6 +63,8 @@ def tune(
             model,
             budget,
             max_error=max_error,
+            max_class_loss=max_class_loss,
+            only_labelled_classes=only_labelled_classes,
             per_image=per_image,
             labels=labels,
             small=small,
@@ -64,6 +78,7 @@ def tune(
     tuning.recipe.save(out)
     (report,) = _report_beside(out)
     write_bytes(report, tuning.report().encode(errors="replace"))
+    tuning.forget_passes()
     for line in (*tuning.verdict, "", *(f"  {step}" for step in tuning.recipe.steps)):
         print(printable(line))
     say(f"Wrote {out} and {report}. Use it with: stabletta predict PHOTOS --recipe {out}")

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,10 +23,21 @@ def require_safe(outputs: Sequence[tuple[Path, str]], inputs: Iterable[Path]) ->
             raise StablettaError(f"{path} is an input, and would be overwritten. Choose another name for the output.")
         if path.is_dir():
             raise StablettaError(f"{path} is a folder, but this output is a file.")
-        if blocking := next((folder for folder in path.parents if folder.is_file()), None):
-            raise StablettaError(f"Cannot write {path}: {blocking} is a file.")
+        require_writable(path.parent, path)
         if path.exists() and path.stat().st_size and not _is_ours(path, kind):
             raise StablettaError(f"{path} exists, and is not {kind} from stabletta. Choose another name, or delete it.")
+
+
+def require_writable(folder: Path, output: Path) -> None:
+    """Make a file in `folder`, or in its nearest parent that exists. Permissions alone miss a read-only disk."""
+    existing = next(place for place in (folder, *folder.absolute().parents) if place.exists() or place.is_symlink())
+    if existing.is_file():
+        raise StablettaError(f"Cannot write {output}: {existing} is a file.")
+    try:
+        with tempfile.NamedTemporaryFile(dir=existing, prefix="."):
+            pass
+    except OSError as error:
+        raise StablettaError(f"Cannot write {output}: no file can be made in {existing} ({error.strerror}).") from error
 
 
 def _same(one: Path, other: Path) -> bool:

@@ -15,7 +15,13 @@ def pack(values: torch.Tensor, dtype: str = "float32") -> str:
     return f"{dtype} {'x'.join(map(str, array.shape))} {base64.b64encode(array.tobytes()).decode()}"
 
 
-@lru_cache(maxsize=32)
+def pack_directions(vectors: torch.Tensor) -> str:
+    """Pack each row in eight bits, at a scale of its own, for readers that need only its direction."""
+    largest = vectors.abs().amax(1, keepdim=True).clamp(min=1e-12)
+    return pack((127 * vectors / largest).round(), "int8")
+
+
+@lru_cache(maxsize=16)
 def unpack(text: str, device: torch.device | None = None) -> torch.Tensor:
     """float32, and shared between callers."""
     try:

@@ -1,10 +1,12 @@
 """From a path to labelled images, whatever the layout."""
 
 import hashlib
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +16,7 @@ from stabletta.core.errors import StablettaError, warn
 from stabletta.core.labels import Labels
 from stabletta.core.text import listing
 from stabletta.data.splits import require_one_split
-from stabletta.data.stores import Store
+from stabletta.data.stores import Store, checksum
 from stabletta.data.table_files import TableFile
 from stabletta.data.tables import Table, labels_by_line
 from stabletta.imaging.images import load_image, natural_order
@@ -23,6 +25,7 @@ Indices = NDArray[np.int64]
 
 # Past this many, the column is not one of classes, and looking for similar names would take minutes.
 _MOST_UNKNOWN = 1000
+_READ_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
@@ -45,10 +48,11 @@ class Dataset:
     def digest(self) -> str:
         return hashlib.sha256(repr((self.names, self.classes, self.groups)).encode()).hexdigest()[:16]
 
-    def file_stamps(self) -> list[tuple[int, int]]:
-        """Sizes and times, since `digest` would not notice other pictures under the same names."""
-        statuses = (path.stat() for path in self.store.files() if path.exists())
-        return [(status.st_size, status.st_mtime_ns) for status in statuses]
+    def checksums(self, indices: Sequence[int]) -> list[int]:
+        """Return a checksum of each of these images' files, since `digest` does not notice other pictures."""
+        starts = range(0, len(indices), _READ_AT_ONCE)
+        pieces = ([self.rows[index] for index in indices[start : start + _READ_AT_ONCE]] for start in starts)
+        return [checksum(content) for rows in pieces for content in self.store.read(rows)]
 
     @property
     def class_names(self) -> list[str]:
@@ -68,10 +72,9 @@ class Dataset:
             raise StablettaError(f"{_explain(unknown)} (The labels were read from {self.layout}.)")
         return np.array([index[text] for text in self.classes], dtype=np.int64)
 
-    def images(
-        self, indices: Sequence[int], upright: bool = False, *, srgb: bool = False, allow_truncated: bool = False
-    ) -> "Pictures":
-        return Pictures(self, indices, partial(load_image, upright=upright, srgb=srgb, allow_truncated=allow_truncated))
+    def images(self, indices: Sequence[int], **reading: Any) -> "Pictures":
+        """`reading` goes to `load_image`."""
+        return Pictures(self, indices, partial(load_image, **reading))
 
 
 class Pictures:
@@ -81,6 +84,8 @@ class Pictures:
         self._dataset, self._load = dataset, load
         self._pending = zip(indices, dataset.store.read([dataset.rows[index] for index in indices]), strict=True)
         self.read: list[int] = []
+        self.checksums: list[int] = []
+        """Of the files that were read."""
         self.failures: list[dict[str, str]] = []
 
     def __iter__(self) -> "Pictures":
@@ -92,11 +97,14 @@ class Pictures:
             try:
                 if isinstance(content, StablettaError):
                     raise content
+                # Before decoding, so that a file which changes meanwhile does not pass for scored.
+                own = checksum(content)
                 image = self._load(content, name=name)
             except StablettaError as error:
                 self.failures.append({"file": name, "cause": str(error).removeprefix(f"{name}: ")})
             else:
                 self.read.append(int(index))
+                self.checksums.append(own)
                 return image
         raise StopIteration
 
@@ -118,6 +126,8 @@ def label(
     else:
         parsed = Table(table, names)
         classes, layout = parsed.labels(), f"the table {table.name}"
+        if not classes:
+            raise StablettaError(f"Every label in {table} is blank.")
         folders = {name: name.rpartition("/")[0] for name in names}
         # One folder around all the images is no burst.
         groups = parsed.groups() if parsed.has_groups else folders if len(set(folders.values())) > 1 else None
@@ -133,8 +143,10 @@ def label(
         require_one_split(root / below, names)
     if unlabelled:
         warn(f"{len(unlabelled)} images have no label in {layout} and are left out: {listing(unlabelled)}.")
-    bursts = [groups[name] or name for name in names] if groups and any(groups.values()) else None
-    return Dataset(store, [rows[name] for name in names], names, [classes[n] for n in names], bursts, layout, cropped)
+    bursts = [groups.get(name) or name for name in names] if groups and any(groups.values()) else None
+    # macOS stores an accent apart from its letter, which an image-text model may read as another word.
+    written = [unicodedata.normalize("NFC", classes[name]) for name in names]
+    return Dataset(store, [rows[name] for name in names], names, written, bursts, layout, cropped)
 
 
 def _explain(unknown: Mapping[str, str]) -> str:

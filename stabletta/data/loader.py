@@ -1,9 +1,9 @@
-"""Decode, cut and corrupt batches in worker processes."""
+"""Decode, cut and corrupt batches in workers."""
 
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -11,7 +11,7 @@ import torch
 from stabletta.core.errors import StablettaError
 from stabletta.data.dataset import Dataset
 from stabletta.data.mixture import Mixture
-from stabletta.data.workers import in_workers
+from stabletta.data.workers import can_fork, in_workers
 from stabletta.imaging.conditions import CLEAN, Condition
 from stabletta.imaging.framing import IMAGENET_C_FRAMING, Batch, Framing
 from stabletta.imaging.images import to_tensor
@@ -33,29 +33,29 @@ class Loaded:
     batch: Batch | None
     """None if no image could be read."""
     indices: list[int]
+    checksums: list[int]
+    """Of the files, as `Dataset.checksums` gives them."""
     failures: list[dict[str, str]]
 
     def pin_memory(self) -> "Loaded":
-        return Loaded(self.batch and self.batch.pin_memory(), self.indices, self.failures)
+        return replace(self, batch=self.batch and self.batch.pin_memory())
 
 
 @dataclass(frozen=True)
 class Loader:
-    """As in published scores, EXIF orientations and colour profiles are ignored unless `upright` and `srgb`."""
-
     dataset: Dataset
     framings: Sequence[Framing]
-    upright: bool = False
+    upright: bool = True
     frost_textures: Path | None = None
-    srgb: bool = False
+    srgb: bool = True
     allow_truncated: bool = False
 
     def __getitem__(self, request: Request) -> Loaded:
         pictures = self.dataset.images(
-            request.indices, self.upright, srgb=self.srgb, allow_truncated=self.allow_truncated
+            request.indices, upright=self.upright, srgb=self.srgb, allow_truncated=self.allow_truncated
         )
         if (first := next(pictures, None)) is None:
-            return Loaded(None, [], pictures.failures)
+            return Loaded(None, [], [], pictures.failures)
         images = itertools.chain([first], pictures)
         if self.dataset.cropped:
             crops = [IMAGENET_C_FRAMING.fit(to_tensor(image)) for image in images]
@@ -67,7 +67,7 @@ class Loader:
             )
         else:
             batch = prepare(images, self.framings, request.condition, request.seed, self.frost_textures)
-        return Loaded(batch, pictures.read, pictures.failures)
+        return Loaded(batch, pictures.read, pictures.checksums, pictures.failures)
 
     def load(self, requests: Iterable[Request], device: torch.device, workers: int | None) -> Iterator[Loaded]:
         """One result for each request, in order."""
@@ -87,7 +87,7 @@ class Loader:
 
         if not workers:
             return (receive(self[request]) for request in requests)
-        return in_workers(self._shared, requests, workers, receive)
+        return in_workers(self._shared if can_fork() else self.__getitem__, requests, workers, receive)
 
     def _shared(self, request: Request) -> Loaded:
         loaded = self[request]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import threading
 from collections import OrderedDict
 from collections.abc import Sequence
 from pathlib import Path, PurePath
@@ -13,7 +14,7 @@ from stabletta.core.errors import StablettaError, first_line
 from stabletta.data.class_lists import numbered_classes
 from stabletta.data.splits import SPLIT_HEADINGS, require_one_split_in_column
 from stabletta.data.stores import Content
-from stabletta.data.tables import FILE_HEADINGS, LABEL_HEADINGS
+from stabletta.data.tables import FILE_HEADINGS, label_headings, plain_heading
 from stabletta.imaging.images import is_image_name
 
 # Parquet can only be read a row group at a time, so each process keeps the latest ones.
@@ -32,6 +33,7 @@ class ParquetStore:
         self._linked: dict[int, Path] = {}
         self._places: list[tuple[tuple[Path, str, int], int]] = []
         self._cache: OrderedDict[tuple[Path, str, int], pa.ChunkedArray] = OrderedDict()
+        self._lock = threading.Lock()
         for path in paths:
             try:
                 with pq.ParquetFile(path) as file:
@@ -48,7 +50,8 @@ class ParquetStore:
         for row in sorted(rows):
             group, offset = self._places[row]
             try:
-                cell = self._row_group(group)[offset].as_py()
+                with self._lock:  # The workers may be threads.
+                    cell = self._row_group(group)[offset].as_py()
                 content = cell.get("bytes") if isinstance(cell, dict) else cell
                 found[row] = content if isinstance(content, bytes) and content else self._linked.get(row, b"")
             except (pa.ArrowException, OSError) as error:
@@ -61,7 +64,8 @@ class ParquetStore:
     def _index(self, path: Path, file: pq.ParquetFile) -> None:
         schema = file.schema_arrow
         image = next((column for column in schema if _holds_bytes(column.type)), None) or _path_column(file)
-        label = next((name for wanted in LABEL_HEADINGS for name in schema.names if name.lower() == wanted), None)
+        columns = {plain_heading(name): name for name in schema.names}
+        label = next((columns[one] for one in label_headings(path, list(columns)) if one in columns), None)
         if image is None or label is None:
             raise StablettaError(
                 f"{path} needs a column of image bytes or paths and a label column, but has {schema.names}."
@@ -77,8 +81,8 @@ class ParquetStore:
             self.names.append(f"{shard}/{row}" + (f"/{original}" if original else ""))
             if linked and original:
                 self._linked[len(self.names) - 1] = _find(path, original)
-            # A test split marks its hidden labels with -1.
-            if value is not None and value != -1:
+            # A test split marks its hidden labels with -1, and pandas its missing numbers with NaN.
+            if str(value).strip() not in ("None", "", "-1", "nan"):
                 self.labels[self.names[-1]] = classes.get(value, str(value))
         for group in range(file.num_row_groups):
             key = (path, image.name, group)

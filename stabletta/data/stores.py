@@ -1,10 +1,13 @@
 """Folders and zips of images, read in place."""
 
+import hashlib
+import io
 import lzma
 import os
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import Protocol, runtime_checkable
@@ -21,6 +24,7 @@ TABLE_SUFFIXES = frozenset({".csv", ".tsv", ".txt", ".xlsx"})
 _SHARD_ENDINGS = (".parquet", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz", ".tar.zst")
 _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 _DEFLATE64 = 9
+_UTF8_FLAG = 0x800
 
 
 class Store(Protocol):
@@ -66,8 +70,7 @@ class ZipStore:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        # Some Windows tools write backslashes.
-        members = [(PurePosixPath(member.filename.replace("\\", "/")), member) for member in zip_members(path)]
+        members = [(member_name(member), member) for member in zip_members(path)]
         self._images = [member for name, member in members if is_image_name(name)]
         self._tables = {str(name): member for name, member in members if is_table_name(name)}
         self.names = [str(name) for name, _ in members if is_image_name(name)]
@@ -111,6 +114,30 @@ def zip_members(path: Path) -> list[zipfile.ZipInfo]:
     if any(member.flag_bits & 1 for member in members):
         raise StablettaError(f"{path.name} is protected by a password. Zip it again without one.")
     return [member for member in members if not member.is_dir()]
+
+
+def member_name(member: zipfile.ZipInfo) -> PurePosixPath:
+    """Return the name as it was typed.
+
+    macOS writes UTF-8 without the flag that says so, which zipfile then reads as code page 437. Some Windows tools
+    write backslashes.
+    """
+    name = member.filename
+    if not member.flag_bits & _UTF8_FLAG:
+        with suppress(UnicodeError):
+            name = name.encode("cp437").decode()
+    return PurePosixPath(name.replace("\\", "/"))
+
+
+def checksum(content: Content) -> int:
+    """Return a number that changes with an image's bytes, or 0 if they cannot be had."""
+    if isinstance(content, StablettaError):
+        return 0
+    try:
+        with io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as file:
+            return int.from_bytes(hashlib.file_digest(file, "sha256").digest()[:7])
+    except OSError:
+        return 0
 
 
 def too_large(name: str, size: int) -> StablettaError:

@@ -17,7 +17,14 @@ LABEL_HEADINGS = ("label", "labels", "wnid", "synset", "class", "classname", "cl
 GROUP_HEADINGS = ("group", "burst", "sequence", "groupid", "burstid", "sequenceid", "seqid")
 FILE_HEADINGS = ("file", "filename", "path", "filepath", "image", "imageid", "imagename", "imagepath", "id", "name")
 _KAGGLE_HEADING = "predictionstring"
-_VALUE_HEADINGS = (*LABEL_HEADINGS, *GROUP_HEADINGS, _KAGGLE_HEADING)
+# These say that they hold the truth, so they come before any other.
+_TRUTH_HEADINGS = (
+    *("truelabel", "yourlabel", "mylabel", "correctlabel", "actuallabel", "reallabel", "trueclass"),
+    *("truth", "groundtruth"),
+)
+# A table with one of these holds a model's answers, under these headings.
+_SIGNS_OF_ANSWERS, _ANSWER_HEADINGS = {"confidence", "plainlabel", "overruled", "passes"}, ("label", "labels")
+_VALUE_HEADINGS = (*_TRUTH_HEADINGS, *LABEL_HEADINGS, *GROUP_HEADINGS, _KAGGLE_HEADING)
 
 
 class Table:
@@ -40,7 +47,7 @@ class Table:
         self._headings: list[str] = []
         # The last such row above the images, since a title may hold a heading's word too.
         for _, cells in itertools.takewhile(lambda row: not self._named(row[1]), self._rows):
-            headings = [_heading(cell) for cell in cells]
+            headings = [plain_heading(cell) for cell in cells]
             known = [column for column, heading in enumerate(headings) if heading in _VALUE_HEADINGS]
             if sum(map(bool, cells)) > 1 and set(known) - {self._file_column}:
                 self._headings = headings
@@ -56,22 +63,23 @@ class Table:
     def labels(self) -> dict[str, str]:
         self._require_one_split()
         if self.is_kaggle:
-            return {name: boxes.split()[0] for name, boxes in self._column([_KAGGLE_HEADING]).items()}
+            return {name: boxes.split()[0] for name, boxes in self._column("label", [_KAGGLE_HEADING]).items()}
         absent = [cells[self._file_column] for _, cells in self._rows if self._names_absent_file(cells)]
         if absent:
             warn(f"{self._path} lists {len(absent)} images that are not there, such as {absent[0]}.")
-        return self._column(LABEL_HEADINGS)
+        return self._column("label", label_headings(self._path, self._headings))
 
     def groups(self) -> dict[str, str]:
-        return self._column(GROUP_HEADINGS)
+        return self._column("group", GROUP_HEADINGS)
 
     def _require_one_split(self) -> None:
         for column in (at for at, heading in enumerate(self._headings) if heading in SPLIT_HEADINGS):
             rows = (cells for _, cells in self._rows if column < len(cells) and self._named(cells))
             require_one_split_in_column(self._path, (cells[column] for cells in rows))
 
-    def _column(self, headings: Sequence[str]) -> dict[str, str]:
-        column = self._find_column(headings)
+    def _column(self, what: str, headings: Sequence[str]) -> dict[str, str]:
+        """Return each image's cell under the first of these headings. A blank cell says nothing, and is left out."""
+        column = self._find_column(what, headings)
         values: dict[str, str] = {}
         for line, cells in self._rows:
             if not (names := self._named(cells)):
@@ -80,16 +88,14 @@ class Table:
             if len(names) > 1:
                 raise StablettaError(f"{where} could mean {names[0]} or {names[1]}. Give the file's whole path.")
             if self._headings and any(cells[len(self._headings) :]):
-                raise StablettaError(
-                    f"{where} has more cells than there are headings. Put the {headings[0]} in quotes."
-                )
+                raise StablettaError(f"{where} has more cells than there are headings. Put the {what} in quotes.")
             if not (value := cells[column] if column < len(cells) else ""):
-                raise StablettaError(f"{where}: {names[0]} has no {headings[0]}.")
+                continue
             if (earlier := values.setdefault(names[0], value)) != value:
                 raise StablettaError(f"{where}: {names[0]} is {value!r} here but {earlier!r} above.")
         return values
 
-    def _find_column(self, headings: Sequence[str]) -> int:
+    def _find_column(self, what: str, headings: Sequence[str]) -> int:
         for heading in headings:
             if self._headings.count(heading) > 1:
                 raise StablettaError(f"{self._path} has more than one column headed {heading}. Keep one.")
@@ -99,10 +105,10 @@ class Table:
         filled = {column for cells in rows for column, cell in enumerate(cells) if cell}
         # Tiny-ImageNet's table has no headings, and a box after each wnid.
         wnids = [at for at in filled if all(at < len(cells) and WNID.fullmatch(cells[at]) for cells in rows)]
-        if headings == LABEL_HEADINGS and len(wnids) == 1 and not self._headings:
+        if what == "label" and len(wnids) == 1 and not self._headings:
             return wnids[0]
         if len(filled) != 2 or self._headings:
-            raise StablettaError(f"{self._path} needs a column headed {headings[0]} beside the file names.")
+            raise StablettaError(f"{self._path} needs a column headed {what} beside the file names.")
         return (filled - {self._file_column}).pop()
 
     def _file_columns(self, rows: Sequence[Row]) -> dict[int, tuple[int, bool, int]]:
@@ -118,7 +124,7 @@ class Table:
             for column, cell in enumerate(cells):
                 if self._files.find(cell):
                     found[column].add(cell)
-                elif not found and _heading(cell) in FILE_HEADINGS:
+                elif not found and plain_heading(cell) in FILE_HEADINGS:
                     headed.add(column)
         return {at: (sum(map(_has_image_suffix, cells)), at in headed, len(cells)) for at, cells in found.items()}
 
@@ -149,6 +155,23 @@ class _Files:
         key = _fold(cell)
         longer = (self._whole[tail] for tail in _tails(key) if tail in self._whole)
         return self._whole.get(key) or self._tails.get(key) or next(longer, [])
+
+
+def label_headings(table: object, headings: Sequence[str]) -> list[str]:
+    """Return the headings under which a table may hold true labels, the likeliest first, as `plain_heading` gives them.
+
+    A model's answers are never among them.
+    """
+    wanted = [*_TRUTH_HEADINGS, *LABEL_HEADINGS]
+    if not _SIGNS_OF_ANSWERS & set(headings):
+        return wanted
+    wanted = [heading for heading in wanted if heading not in _ANSWER_HEADINGS]
+    if not set(wanted) & set(headings):
+        raise StablettaError(
+            f"{table} holds a model's answers, which cannot also be the truth. Which column has your own labels? "
+            "Head it true_label."
+        )
+    return wanted
 
 
 def labels_by_line(path: TableFile, names: Sequence[str]) -> dict[str, str] | None:
@@ -187,7 +210,8 @@ def _devkit_wnids(ground_truth: TableFile) -> dict[str, str]:
         raise StablettaError(f"{meta} is not the devkit's meta.mat: {first_line(error)}") from error
 
 
-def _heading(cell: str) -> str:
+def plain_heading(cell: str) -> str:
+    """Return a heading in lower case, without spaces or punctuation."""
     return re.sub(r"[\W_]", "", cell.casefold())
 
 

@@ -87,14 +87,14 @@ class TarStore:
                 content = (archive.extractfile(member) or io.BytesIO()).read()
                 if name.suffix == ".cls":
                     sidecars[name.with_suffix("")] = content.decode("utf-8-sig").strip()
-                elif isinstance(fields := json.loads(content), dict) and "label" in fields:
+                elif isinstance(fields := json.loads(content), dict) and fields.get("label") is not None:
                     sidecars.setdefault(name.with_suffix(""), str(fields["label"]))
         for name, place in images:
             label = sidecars.get(name.with_suffix(""))
             # Shards often number their keys from zero each.
             self.names.append(f"{path.name}/{name}" if label is not None and len(self._paths) > 1 else str(name))
             self._places.append(place)
-            if label is not None:
+            if label:
                 self.labels[self.names[-1]] = label
 
     def _place(self, path: Path, archive: tarfile.TarFile, member: tarfile.TarInfo) -> _Place:

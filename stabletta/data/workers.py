@@ -1,4 +1,4 @@
-"""Work in other processes, whose failure is one line.
+"""Work in other processes or threads, whose failure is one line.
 
 PyTorch's DataLoader waits for ever for a result that could not be sent, and reports a dead worker from a signal
 handler, in the middle of whatever else is running.
@@ -7,10 +7,11 @@ handler, in the middle of whatever else is running.
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -26,6 +27,11 @@ _TASKS_PER_WORKER = 2
 _work: Callable[[Any], Any]
 
 
+def can_fork() -> bool:
+    """Tell whether the workers are processes. A process that is not forked would run the user's script again."""
+    return sys.platform == "linux" and multiprocessing.get_start_method(allow_none=True) in (None, "fork")
+
+
 def in_workers(
     work: Callable[[Task], Result], tasks: Iterable[Task], workers: int, receive: Callable[[Result], Result]
 ) -> Iterator[Result]:
@@ -36,12 +42,18 @@ def in_workers(
 
     def results() -> Iterator[Any]:
         remaining, waiting = iter(tasks), deque[Future[Result]]()
-        pool = ProcessPoolExecutor(workers, initializer=_start, initargs=(work,))
+        pool: Executor
+        run: Callable[[Task], Result]
+        if can_fork():
+            pool, run = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start, (work,)), _run
+        else:
+            # Decoding and resizing release the GIL.
+            pool, run = ThreadPoolExecutor(workers), work
         receiver = ThreadPoolExecutor(1)
 
         def submit(count: int) -> None:
             for task in islice(remaining, count):
-                waiting.append(receiver.submit(lambda sent: receive(sent.result()), pool.submit(_run, task)))
+                waiting.append(receiver.submit(lambda sent: receive(sent.result()), pool.submit(run, task)))
 
         try:
             submit(_TASKS_PER_WORKER * workers)

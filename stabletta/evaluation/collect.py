@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -16,11 +17,13 @@ from stabletta.evaluation.changes import Changes
 from stabletta.evaluation.entries import bare_name
 from stabletta.evaluation.folder import ResultFolder
 from stabletta.evaluation.metrics import Scores, compare, score
+from stabletta.evaluation.migrations import waiting_logits
 from stabletta.evaluation.plan import Run
 from stabletta.evaluation.run_details import brief, details_of
 from stabletta.evaluation.streams import Stream
 from stabletta.evaluation.subject import Subject
 from stabletta.inference.loop import finish
+from stabletta.methods.spanning import Spanning
 from stabletta.models.outputs import Outputs
 from stabletta.models.passes import join_engines
 
@@ -181,29 +184,41 @@ class Outcome:
     def _finish(self, number: int) -> tuple[torch.Tensor, list[torch.Tensor]]:
         """The scores, and which answers are sure, after the set stages that had to wait for the whole stream."""
         started, run = time.perf_counter(), self.stream.runs[number]
-        chain, groups = run.chain.given(seed=self.stream.seed), None
+        chain, groups = run.seeded(self.stream.seed), None
         if self._by_groups(run):
-            chain, groups = (
-                chain.given(span="stream"),
-                np.unique(self.stream.dataset.groups or (), return_inverse=True)[1],
-            )
-
-        def batches() -> Iterator[Outputs]:
-            for chunk in self.stream.chunks:
-                tensors = self._folder.read_chunk(self.stream.key, chunk)[0]
-                if (logits := tensors.get(f"logits.{number}")) is not None:
-                    indices, numbers = tensors["places"].T
-                    extras = {} if groups is None else {"group": torch.from_numpy(groups[indices.numpy()])}
-                    outputs = Outputs(logits, tensors.get(f"features.{number}", logits[:, :0]), extras)
-                    yield from (outputs[numbers == batch] for batch in numbers.unique())
-
+            chain = chain.changing(lambda one: isinstance(one, Spanning) and "order" in one.needs, span="stream")
+            groups = torch.from_numpy(np.unique(self.stream.dataset.groups or (), return_inverse=True)[1])
+        finished = finish(chain, self._waiting_batches(number, groups))
+        if self._folder.plan.save_logits:
+            finished = self._saving_logits(number, finished)
         scored, sure, done = [], [], 0
-        for batch in finish(chain, batches()):
+        for batch in finished:
             scored.append(score(batch.logits, torch.from_numpy(self.targets[done : done + len(batch)])))
             sure += [batch.extras["sure"]] if "sure" in batch.extras else []
             done += len(batch)
         self._totals[number]["seconds"] += time.perf_counter() - started  # type: ignore[assignment]
         return torch.cat(scored), sure
+
+    def _waiting_batches(self, number: int, groups: torch.Tensor | None) -> Iterator[Outputs]:
+        for chunk in self.stream.chunks:
+            tensors = self._folder.read_chunk(self.stream.key, chunk)[0]
+            if len(tensors["places"]):
+                logits, (indices, numbers) = waiting_logits(tensors, number), tensors["places"].T
+                extras = {} if groups is None else {"group": groups[indices]}
+                if f"plain_answer.{number}" in tensors:
+                    extras["plain_answer"] = tensors[f"plain_answer.{number}"]
+                outputs = Outputs(logits, tensors.get(f"features.{number}", logits[:, :0]), extras)
+                yield from (outputs[numbers == batch] for batch in numbers.unique())
+
+    def _saving_logits(self, number: int, finished: Iterator[Outputs]) -> Iterator[Outputs]:
+        """Add a run's final logits to each chunk as its batches go by."""
+        for chunk in self.stream.chunks:
+            tensors, header = self._folder.read_chunk(self.stream.key, chunk)
+            if batches := list(islice(finished, len(tensors["places"][:, 1].unique()))):
+                tensors[f"waiting.{number}"] = waiting_logits(tensors, number)
+                tensors[f"logits.{number}"] = torch.cat([batch.logits for batch in batches])
+                self._folder.write_chunk(self.stream.key, chunk, tensors, header)
+                yield from batches
 
 
 def _counted(total: Counter[str], prefix: str) -> dict[str, int]:

@@ -135,6 +135,11 @@ class _Results:
                 f"{len(unreadable)} unreadable images were left out; summary.json lists them. "
                 f"The first is {unreadable[0]['file']}: {unreadable[0]['cause']}"
             )
+        if self._folder.differences:
+            self._warnings.append(
+                f"An earlier release began this folder, and it goes on as it began: "
+                f"{'; '.join(self._folder.differences)}. Choose another --out to start afresh."
+            )
         means = corruption_means(self._runs)
         summary = {"format": SUMMARY_FORMAT, "conclusions": self._conclusions.entries(), "runs": self._runs}
         summary |= {
@@ -152,9 +157,7 @@ class _Results:
         settings = self._plan.stored
         for run in (run for runs in settings["runs"].values() for run in runs):
             run["chain"] = [brief(method) for method in run["chain"]]
-        # Each run has its own, but readers of earlier summaries look for these two here.
-        span = next((run["span"] for run in self._runs if "span" in run), "batch")
-        return settings | {"span": span, "continual": any(run["reset"] == "continual" for run in self._runs)}
+        return settings
 
 
 def versions() -> dict[str, str]:

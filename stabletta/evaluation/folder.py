@@ -10,14 +10,15 @@ from typing import Any
 import torch
 
 from stabletta.core.errors import StablettaError
+from stabletta.core.overwriting import require_writable
 from stabletta.core.storage import read_json, write_json
 from stabletta.core.tensor_files import read_tensors, write_tensors
-from stabletta.evaluation.migrations import migrated
+from stabletta.evaluation.migrations import as_begun, computed_as, migrated
 from stabletta.evaluation.plan import Plan, Run
 
-FORMAT = 2
-SUMMARY_FORMAT = 1
-"""Of summary.json and the studies' figures, which have only gained keys."""
+FORMAT = 3
+SUMMARY_FORMAT = 2
+"""Of summary.json and the studies' figures. Their runs and rows are the same in format 1."""
 
 _NAMES = ("settings.json", "work", "summary.json", "report.html", "predictions", "tables")
 
@@ -27,8 +28,11 @@ class ResultFolder:
         """Writes nothing yet, so that a mistyped command does not tie the folder to its settings."""
         self.path, self.plan = path, plan
         """The plan as the folder began it: chunks know their runs by number."""
+        self.differences: list[str] = []
+        """From what the command means for a new folder, if an earlier release began this one."""
         if path.exists() and not path.is_dir():
             raise StablettaError(f"{path} is a file, not a folder for results.")
+        require_writable(path, path)
         if taken := next((name for name in _NAMES if (path / name).exists()), None):
             stored = self._read(path / "settings.json") if (path / "settings.json").is_file() else {}
             if "runs" not in stored:
@@ -55,7 +59,7 @@ class ResultFolder:
     def write_chunk(
         self, stream: str, chunk: int, tensors: Mapping[str, torch.Tensor], header: Mapping[str, Any]
     ) -> None:
-        write_tensors(self._chunk(stream, chunk), tensors, {"format": FORMAT, **header})
+        write_tensors(self._chunk(stream, chunk), tensors, {**header, "format": FORMAT})
 
     def read_chunk(self, stream: str, chunk: int) -> tuple[dict[str, torch.Tensor], dict[str, Any]]:
         if not self.has_chunk(stream, chunk):
@@ -81,14 +85,20 @@ class ResultFolder:
 
     def _resumed(self, stored: dict[str, Any]) -> Plan:
         runs = {order: [Run.read(run) for run in listed] for order, listed in stored.pop("runs").items()}
-        self._require_same(stored, self.plan.stored, "settings")
-        wanted = self.plan.runs
+        plan = self.plan
+        if stored["format"] < 3:
+            runs = {order: list(map(computed_as, listed)) for order, listed in runs.items()}
+            plan, self.differences = as_begun(plan, stored, runs)
+        if (stored["upright"], stored["srgb"]) != (plan.upright, plan.srgb):
+            raise self._refusal("settings", f"it was begun {'without' if stored['upright'] else 'with'} --as-stored")
+        self._require_same(stored, plan.stored, "settings")
+        wanted = plan.runs
         if list(runs) != list(wanted) or not all(
             {run for run in wanted[order] if not run.implied} <= set(runs[order]) <= set(wanted[order])
             for order in runs
         ):
             raise self._refusal("settings", "the methods, their settings or the order differ")
-        return replace(self.plan, runs=runs)
+        return replace(plan, runs=runs)
 
     def _require_same(self, stored: Mapping[str, Any], wanted: Mapping[str, Any], what: str) -> None:
         for key, value in wanted.items():

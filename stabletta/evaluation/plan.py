@@ -3,7 +3,7 @@
 import itertools
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +11,8 @@ from stabletta.core.choices import DEFAULT_MODEL, RESETS
 from stabletta.core.errors import StablettaError, require_choice, require_range, warn
 from stabletta.data.order import require_order
 from stabletta.inference import loop
-from stabletta.methods import table
 from stabletta.methods.adaptation.learning import Learning
-from stabletta.methods.chain import Chain, read_chain, require_known_settings
+from stabletta.methods.chain import Chain, read_chain, require_taken, settings_of
 from stabletta.methods.view_stage.duo import BothModels
 
 
@@ -24,18 +23,22 @@ class Run:
     name: str
     """The chain as it was given."""
     chain: Chain
-    """What runs. Each stream puts in its own seed."""
+    """What runs, apart from the seed, which each stream puts in."""
     on: str = "model"
     """`model`, `small` or `duo`."""
     fit: str | None = None
     """Which temperatures; by default, the file's own choice."""
     continual: bool = False
     """Its model stage keeps what it has learned from one condition to the next."""
+    own_seeds: tuple[str, ...] = ()
+    """The methods that keep their own seed, whatever the stream's is."""
     implied: bool = field(default=False, compare=False)
     """Nobody asked for it, so a folder that was begun without it goes on without it."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "continual", self.reset == "continual")
+        seeded = [one.name for one in self.chain.methods if "seed" in one.settings]
+        object.__setattr__(self, "own_seeds", tuple(name for name in seeded if name in self.own_seeds))
 
     @property
     def reset(self) -> str | None:
@@ -49,6 +52,9 @@ class Run:
             if self.continual
             else "corruption"
         )
+
+    def seeded(self, seed: int) -> Chain:
+        return self.chain.changing(lambda one: "seed" in one.settings and one.name not in self.own_seeds, seed=seed)
 
     @property
     def members(self) -> int:
@@ -66,7 +72,7 @@ class Run:
         for method in self.chain.methods:
             for control in method.controls():
                 chain = Chain(tuple(control if one is method else one for one in self.chain.methods))
-                controls[control.name] = Run(chain.name, chain.resolve(self.members), self.on, self.fit, self.continual)
+                controls[control.name] = replace(self, name=chain.name, chain=chain.resolve(self.members))
         return controls
 
     @property
@@ -77,12 +83,13 @@ class Run:
             "on": self.on,
             "fit": self.fit,
             "continual": self.continual,
+            "own_seeds": self.own_seeds,
         }
 
     @classmethod
     def read(cls, stored: Mapping[str, Any]) -> "Run":
         chain = Chain.read(stored["chain"]).resolve(2 if stored["on"] == "duo" else 1)
-        return cls(stored["name"], chain, stored["on"], stored["fit"], stored["continual"])
+        return cls(stored["name"], chain, stored["on"], stored["fit"], stored["continual"], tuple(stored["own_seeds"]))
 
 
 PLAIN = Run(loop.PLAIN.name, loop.PLAIN)
@@ -105,8 +112,8 @@ class Plan:
     mix_corruptions: bool = False
     """The corruptions of a severity are shuffled into one stream."""
     mask_classes: bool = False
-    upright: bool = False
-    srgb: bool = False
+    upright: bool = True
+    srgb: bool = True
     allow_truncated: bool = False
     save_logits: bool = False
     frost_textures: Path | None = None
@@ -142,7 +149,7 @@ class Plan:
             "corruptions": self.corruptions,
             "severities": self.severities,
             "seeds": list(self.seeds),
-            "batch_size": list(self.batch_sizes) if len(self.batch_sizes) > 1 else self.batch_sizes[0],
+            "batch_sizes": list(self.batch_sizes),
             "limit": self.limit,
             "mix_corruptions": self.mix_corruptions,
             "mask_classes": self.mask_classes,
@@ -164,13 +171,16 @@ def grid(
     members: bool = False,
     fits: Sequence[str | None] = (None,),
     resets: Sequence[str] = ("corruption",),
+    seeded: bool = False,
     **settings: Any,
 ) -> list[Run]:
     """Every distinct combination, after the baselines and controls that belong beside it.
 
     A setting that is a list is tried with each of its values. With `members`, each model of the duo also adapts alone.
+    `seeded` says that the user gave seeds. Like any setting, they reach each method that has none in its brackets.
     """
-    require_known_settings(settings)
+    settings = {name: value for name, value in settings.items() if value is not None}
+    require_taken(settings, chains)
     for reset in resets:
         require_choice("reset", reset, RESETS)
     runs, alone = [PLAIN, Run(PLAIN.name, PLAIN.chain, "small")] if duo else [PLAIN], []
@@ -182,21 +192,33 @@ def grid(
         ]
         if "episodic" in resets and variants[0][0].learns and not variants[0][0].takes("episodic"):
             warn(f"{text} has no episodic form, so it starts afresh for each corruption instead.")
+        own_seeds = _own_seeds(text, variants[0][0], seeded)
         together = duo and variants[0][0].joins_members
         for fit in fits if together else [None]:
-            own = [Run(text, chain, "duo" if together else "model", fit, continual) for chain, continual in variants]
+            on = "duo" if together else "model"
+            own = [Run(text, chain, on, fit, continual, own_seeds) for chain, continual in variants]
             runs += [*filter(None, [own[0].unadapted]), *(one for run in own for one in run.controls.values()), *own]
         for (chain, continual), (at, on) in itertools.product(
             variants if duo and members else (), enumerate(("model", "small"))
         ):
             if isinstance(stage := chain.model_stage, Learning):
-                run = Run(text, Chain((stage.alone(at), *chain.methods[1:])).resolve(1), on, continual=continual)
+                single = Chain((stage.alone(at), *chain.methods[1:])).resolve(1)
+                run = Run(text, single, on, None, continual, own_seeds)
                 alone += [*run.controls.values(), run]
+    if set(resets) - {"corruption"} and not any(run.chain.learns for run in runs):
+        raise StablettaError("--reset goes with a method that learns, such as tent.")
+    if members and not alone:
+        raise StablettaError("--members goes with a duo and a method that learns, such as tent.")
     return list(dict.fromkeys(runs + alone))
 
 
+def _own_seeds(text: str, chain: Chain, seeded: bool) -> tuple[str, ...]:
+    """Name the methods with a seed in brackets and, unless the user gave seeds, those whose default is not 0."""
+    bracketed = [name for name, settings in read_chain(text) if "seed" in settings]
+    return (*bracketed, *(one.name for one in chain.methods if not seeded and one.settings.get("seed", 0) != 0))
+
+
 def _variants(text: str, settings: Mapping[str, Any]) -> Iterator[Chain]:
-    kinds = [table.find(name) for name, _ in read_chain(text)]
-    taken = {name: value for name, value in settings.items() if any(name in kind.setting_names() for kind in kinds)}
+    taken = {name: value for name, value in settings.items() if name in settings_of([text])}
     for values in itertools.product(*(one if isinstance(one, list) else [one] for one in taken.values())):
-        yield Chain.parse(text, dict(zip(taken, values, strict=True)), evaluating=True)
+        yield Chain.parse(text, dict(zip(taken, values, strict=True)))

@@ -13,6 +13,7 @@ import torch
 from stabletta.core.devices import upload
 from stabletta.core.processes import Processes
 from stabletta.core.tensor_files import DamagedFileError
+from stabletta.data.dataset import Dataset
 from stabletta.data.loader import Loaded, Loader, Request
 from stabletta.evaluation import leakage
 from stabletta.evaluation.folder import ResultFolder
@@ -35,7 +36,10 @@ class _Tally:
 
     scores: list[torch.Tensor] = field(default_factory=list)
     sure: list[torch.Tensor] = field(default_factory=list)
-    outputs: list[Outputs] = field(default_factory=list)
+    logits: list[torch.Tensor] = field(default_factory=list)
+    """Kept only if the user asks, and if no stage is still to come."""
+    waiting: list[Outputs] = field(default_factory=list)
+    """For the set stages that need other chunks."""
     costs: list[Cost] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
     state: AdaptationState | None = None
@@ -52,10 +56,12 @@ class _Tally:
             self.counts[f"alarm:{result.step.alarm.kind}"] += 1
 
     def tensors(self) -> dict[str, torch.Tensor]:
-        tensors = {name: torch.cat(parts) for name, parts in (("scores", self.scores), ("sure", self.sure)) if parts}
-        if self.outputs:
-            joined = Outputs.join(self.outputs)
-            tensors |= {"logits": joined.logits} | ({"features": joined.features} if joined.features.numel() else {})
+        kinds = {"scores": self.scores, "sure": self.sure, "logits": self.logits}
+        tensors = {name: torch.cat(parts) for name, parts in kinds.items() if parts}
+        if self.waiting:
+            joined = Outputs.join(self.waiting)
+            tensors |= {"waiting": joined.logits} | ({"features": joined.features} if joined.features.numel() else {})
+            tensors |= {name: values for name, values in joined.extras.items() if name == "plain_answer"}
         return tensors
 
 
@@ -66,18 +72,22 @@ class Runner:
         self._partner = None if self._plan.partner_image is None else load_image(self._plan.partner_image)
         self._latest: dict[int, Stream] = {}
         self._unfinished_lanes: set[int] = set()
+        self._checksums: dict[int, int] = {}
         self._clock = 0.0
 
     def run(self, streams: Sequence[Stream], advance: Callable[[float, bool], None]) -> None:
         """`advance` is told each share of a stream that is done, and whether it was done before."""
         framings = self._subject.framings([run for stream in streams for run in stream.runs])
         loader = loader_for(self._plan, streams[0].dataset, framings)
+        self._checksums.clear()
         work = [(stream, self._missing_chunks(stream, loader)) for stream in streams]
         requests = (request for stream, chunks in work for chunk in chunks for request in stream.requests(chunk))
         for stream, chunks in work:
             advance(1 - len(chunks) / len(stream.chunks), True)
         self._clock = time.perf_counter()
         loads = loader.load(requests, self._subject.model.device, self._workers)
+        # MPS must be used by one thread at a time.
+        unsaved = 0 if self._subject.model.device.type == "mps" else _UNSAVED_CHUNKS
         saving: deque[Future[None]] = deque()
         with ThreadPoolExecutor(1) as saver:
             for stream, chunks in work:
@@ -87,7 +97,7 @@ class Runner:
                     batches = _reporting(islice(loads, count), partial(advance, 1 / count / len(stream.chunks), False))
                     saving.append(saver.submit(self._compute(stream, chunk, batches, pipelines)))
                     # A continued state is read back from the folder, so a learning stream ends fully saved.
-                    while len(saving) > (0 if stream.learns and chunk == chunks[-1] else _UNSAVED_CHUNKS):
+                    while len(saving) > (0 if stream.learns and chunk == chunks[-1] else unsaved):
                         saving.popleft().result()
                 self._latest[stream.lane] = stream
             for save in saving:
@@ -110,15 +120,25 @@ class Runner:
         return chunks
 
     def _is_done(self, stream: Stream, chunk: int, loader: Loader) -> bool:
-        """Not if it is damaged, or if an image that it left out can be read by now."""
+        """Not if it is damaged, if one of its files has changed, or if one that it left out can be read by now."""
         if not self._folder.has_chunk(stream.key, chunk):
             return False
         try:
-            scored = set(self._folder.read_chunk(stream.key, chunk)[0]["places"][:, 0].tolist())
+            tensors = self._folder.read_chunk(stream.key, chunk)[0]
         except DamagedFileError:
+            return False
+        scored = tensors["places"][:, 0].tolist()
+        # Chunks of formats 1 and 2 have no checksums.
+        if "checksums" in tensors and tensors["checksums"].tolist() != self._checksums_of(stream.dataset, scored):
             return False
         left_out = (index for request in stream.requests(chunk) for index in request.indices if index not in scored)
         return not any(loader[Request([index])].batch for index in left_out)
+
+    def _checksums_of(self, dataset: Dataset, indices: Sequence[int]) -> list[int]:
+        """Each file is read once, however many streams hold it."""
+        new = [index for index in indices if index not in self._checksums]
+        self._checksums.update(zip(new, dataset.checksums(new), strict=True))
+        return [self._checksums[index] for index in indices]
 
     def _has_states(self, stream: Stream, chunk: int) -> bool:
         try:
@@ -135,7 +155,7 @@ class Runner:
             goes_on = run.chain.learns if chunk else run.continual
             state = self._state(before, before.chunks[chunk - 1], number) if before and goes_on else None
             model = self._subject.model_for(run, stream.condition.corruption)
-            pipelines.append(Pipeline(model, run.chain.given(seed=stream.seed), state))
+            pipelines.append(Pipeline(model, run.seeded(stream.seed), state))
         return pipelines
 
     def _compute(
@@ -143,23 +163,26 @@ class Runner:
     ) -> Callable[[], None]:
         """Returns the job of saving the chunk, which is the first to wait for a GPU."""
         tallies = [_Tally() for _ in pipelines]
-        places, failures = [], []
+        places, checksums, failures = [], [], []
         for number, loaded in enumerate(loads, chunk * stream.chunk_size // stream.batch_size):
             failures += loaded.failures
             if loaded.batch is None:
                 continue
             places += [(index, number) for index in loaded.indices]
+            checksums += loaded.checksums
             targets = stream.targets[loaded.indices]
             on_device = upload(torch.from_numpy(targets), self._subject.model.device)
             results = run_batch(pipelines, loaded.batch, self._partner)
             for pipeline, result, tally in zip(pipelines, results, tallies, strict=True):
                 tally.add(result, on_device)
                 tally.counts.update(leakage.meetings(pipeline.chain, loaded.batch.identities, targets))
-                if self._plan.save_logits or pipeline.chain.deferred:
-                    tally.outputs.append(carried(pipeline.chain, result.outputs))
+                if pipeline.chain.deferred:
+                    tally.waiting.append(carried(pipeline.chain, result.outputs))
+                elif self._plan.save_logits:
+                    tally.logits.append(result.outputs.logits)
         for pipeline, tally in zip(pipelines, tallies, strict=True):
             tally.state = pipeline.state
-        return lambda: self._save(stream, chunk, tallies, places, failures)
+        return lambda: self._save(stream, chunk, tallies, places, checksums, failures)
 
     def _save(
         self,
@@ -167,9 +190,11 @@ class Runner:
         chunk: int,
         tallies: list[_Tally],
         places: list[tuple[int, int]],
+        checksums: list[int],
         failures: list[dict[str, str]],
     ) -> None:
         tensors = {"places": torch.tensor(places, dtype=torch.int64).view(-1, 2)}
+        tensors["checksums"] = torch.tensor(checksums, dtype=torch.int64)
         for number, tally in enumerate(tallies):
             if tally.state is not None:
                 tally.state.save(self._folder.state(stream.key, chunk, number))

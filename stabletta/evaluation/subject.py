@@ -13,6 +13,7 @@ from stabletta.evaluation.plan import Plan, Run
 from stabletta.imaging.conditions import Condition
 from stabletta.imaging.framing import Batch, Framing
 from stabletta.inference.loop import PLAIN, Pipeline, run_batch
+from stabletta.methods.random_views import RandomViews
 from stabletta.models.duo import load_model
 from stabletta.models.model import Model
 
@@ -66,7 +67,8 @@ class Subject:
         on_gpu, pipelines = self.model.device.type == "cuda", []
         for run in runs:
             models = [self.model_for(run, corruption) for corruption in {one.corruption for one in conditions}]
-            pipeline = Pipeline(models[0], run.chain if on_gpu else run.chain.given(n=1))
+            brief = run.chain.changing(lambda one: isinstance(one, RandomViews), n=1)
+            pipeline = Pipeline(models[0], run.chain if on_gpu else brief)
             # A model stage runs on PyTorch, and would only warn of this batch.
             pipelines += [Pipeline(one, PLAIN) for one in pipeline.model.members] if pipeline.adapter else [pipeline]
             for model in models:

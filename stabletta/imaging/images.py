@@ -18,7 +18,7 @@ from stabletta.core.errors import StablettaError, first_line
 from stabletta.imaging import depth
 from stabletta.imaging.colour import to_srgb
 from stabletta.imaging.exif import Capture, capture_of, upright_turn
-from stabletta.imaging.truncation import load_pixels
+from stabletta.imaging.truncation import load_pixels, require_whole_boxes
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image
 ONE_IMAGE = (str, os.PathLike, bytes, Image.Image)
@@ -65,6 +65,8 @@ def load_image(
             file.seek(0)
             return file.read()
 
+        if not allow_truncated:
+            require_whole_boxes(file)
         if tags := depth.deep_tiff_tags(file):
             _require_size(tags[depth.Tag.ImageWidth], tags[depth.Tag.ImageLength])
             return _finish(depth.read_deep_tiff(content(), tags), upright, srgb)

@@ -1,7 +1,9 @@
 """Files that end early: a JPEG that lacks only its end marker is whole, and of others the first rows may serve."""
 
+import io
 import re
 from collections.abc import Callable
+from typing import IO
 
 from PIL import Image, ImageFile
 
@@ -9,6 +11,7 @@ _END = b"\xff\xd9"
 # Coded data, also after each restart marker, in case the file stops just where one is due.
 _FILLER = b"".join(b"\xff\x00" + b"\xa5\x3c\xd2\x69" * 8 + bytes([0xFF, 0xD0 + number]) for number in range(8))
 _PROGRESSIVE_FRAME, _SCAN = b"\xff\xc2", b"\xff\xda"
+_TRUNCATED = "the file is truncated; --allow-truncated classifies the part that is there"
 _READ_BY_ROWS = ("JPEG", "MPO", "PNG", "GIF", "BMP", "TIFF", "PPM")
 
 
@@ -30,7 +33,24 @@ def load_pixels(
     elif allow_truncated and isinstance(image, ImageFile.ImageFile):
         image.tile = []  # Nothing is left to decode, so the rows that were read stand.
         return image
-    raise OSError("the file is truncated; --allow-truncated classifies the part that is there")
+    raise OSError(_TRUNCATED)
+
+
+def require_whole_boxes(file: IO[bytes]) -> None:
+    """Refuse a HEIC or AVIF file that ends inside its picture data. The decoder would fill in the missing tiles."""
+    size, start = file.seek(0, io.SEEK_END), 0
+    while start + 8 <= size:
+        file.seek(start)
+        header = file.read(16)
+        length, kind = int.from_bytes(header[:4]), header[4:8]
+        length = int.from_bytes(header[8:]) if length == 1 else length
+        # Phones append data of their own, which need not be boxes. A length of 0 means the rest of the file.
+        if length < 8 or (start == 0 and kind != b"ftyp"):
+            break
+        if start + length > size and kind in (b"meta", b"mdat"):
+            raise OSError(_TRUNCATED)
+        start += length
+    file.seek(0)
 
 
 def _ended_jpeg(data: bytes, reopen: Callable[[bytes], Image.Image], allow_truncated: bool) -> Image.Image | None:

@@ -170,8 +170,10 @@ def _video_frames(path: Path, name: str, fps: float | None, watch: _Watch) -> It
 def _open_video(path: Path, name: str) -> Iterator[tuple[Any, Any]]:
     import av
 
+    # Before version 19, which needs Python 3.12, PyAV refuses a file whose tags are not UTF-8 unless it is told not to.
+    lenient = {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
     try:
-        with av.open(str(path.resolve()), options={"format_whitelist": _FORMATS}, metadata_errors="ignore") as file:
+        with av.open(str(path.resolve()), options={"format_whitelist": _FORMATS}, **lenient) as file:
             if not file.streams.video:
                 raise StablettaError(f"{name}: it has no picture track")
             stream = file.streams.video[0]

@@ -2,12 +2,13 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from stabletta.imaging.cuts import THUMBNAIL_SIDE, CutDetector
 from stabletta.imaging.key_frames import Camera, KeyFrames
 from stabletta.imaging.video import Frame
 from stabletta.inference.prediction import Marked, Prediction, Predictor
+from stabletta.methods.base import Method
 from stabletta.methods.chain import Chain
 from stabletta.methods.smoothing.shots import LOOKAHEAD
 from stabletta.methods.spanning import Spanning
@@ -46,13 +47,11 @@ class Shots:
 
 def for_clips(chain: Chain) -> Chain:
     """A clip may be endless, so a method that reads its order gets a window in place of the whole stream."""
-    methods = (
-        replace(one, span=f"window:{LOOKAHEAD}")
-        if isinstance(one, Spanning) and "order" in one.needs and one.reach == "set"
-        else one
-        for one in chain.methods
-    )
-    return Chain(tuple(methods))
+
+    def waits_for_the_end(method: Method) -> bool:
+        return isinstance(method, Spanning) and "order" in method.needs and method.reach == "set"
+
+    return chain.changing(waits_for_the_end, span=f"window:{LOOKAHEAD}")
 
 
 def classify_frames(

@@ -34,14 +34,14 @@ def export(recipe: Recipe | str | os.PathLike[str], path: str | os.PathLike[str]
     import onnx
 
     recipe = recipe if isinstance(recipe, Recipe) else Recipe.load(recipe)
-    require_exportable(recipe)
+    require_exportable(recipe, Path(path))
     recipe.require_fits(model := model or recipe.model())
     if closed := next((one for one in model.members if "layers" not in one.abilities), None):
         raise StablettaError(
             f"{closed.name} is a graph already, and cannot be put inside another. Tune its PyTorch weights."
         )
     graph = _Graph(recipe, model)
-    pixels = Batch.cut(map(load_image, example_photos()[:3]), [graph.usual]).pixels(graph.usual, model.device)
+    pixels = Batch.cut(map(load_image, example_photos()[:3]), [graph.usual]).pixels(graph.usual)
     exported = onnx.load_from_string(_traced(graph, pixels[:2]))
     exported.graph.output[0].type.tensor_type.shape.dim[1].dim_value = len(recipe.class_names)
     exported.producer_name, exported.producer_version = "stabletta", stabletta.__version__
@@ -50,7 +50,9 @@ def export(recipe: Recipe | str | os.PathLike[str], path: str | os.PathLike[str]
     write_bytes(Path(path), content)
 
 
-def require_exportable(recipe: Recipe) -> None:
+def require_exportable(recipe: Recipe, path: Path) -> None:
+    if path.suffix.lower() != ".onnx":
+        raise StablettaError(f"export writes an ONNX graph, so its name must end in .onnx, which {path} does not.")
     if waiting := next((stage for stage in recipe.chain.set_stages if stage.reach != "image"), None):
         raise StablettaError(
             f"{waiting.name} needs the whole set of images, so this recipe cannot be exported. "
@@ -66,19 +68,21 @@ class _Crops(Batch):
 
 
 class _Graph(nn.Module):
-    """The recipe's own pipeline, on PyTorch's plain layers so that it can be traced."""
+    """The recipe's own pipeline, on PyTorch's plain layers so that it can be traced.
+
+    It runs on the CPU, since a GPU's convolutions round to TF32 and would then disagree with the written graph.
+    """
 
     def __init__(self, recipe: Recipe, model: Model) -> None:
         super().__init__()
-        first, *others = (one.running(one.network) for one in recipe.chain.subject(model).members)
+        first, *others = (one.eager_on_cpu() for one in recipe.chain.subject(model).members)
         subject: Model = load_duo(first, others[0], recipe.temperatures) if others else first
         self.usual, self._pipeline = first.framing, Pipeline(subject, recipe.chain)
         # Weights that the tracer does not know as parameters are written once for each view.
-        blank = Passes(_Crops({self.usual: torch.zeros(1, 3, *self.usual.size, device=first.device)}, [0]))
+        blank = Passes(_Crops({self.usual: torch.zeros(1, 3, *self.usual.size)}, [0]))
         step = self._pipeline(blank).step
-        self.networks = nn.ModuleList(
-            one.network for one in ([own.classifier() for own in step.own] if step else subject.members)
-        )
+        adapted = [own.classifier() for own in step.own] if step else []
+        self.networks = nn.ModuleList(one.network for one in (*subject.members, *adapted))
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
         return self._pipeline(Passes(_Crops({self.usual: pixels}, [0] * len(pixels)))).outputs.logits.softmax(-1)
@@ -102,7 +106,7 @@ def _require_agreement(exported: bytes, pixels: torch.Tensor, expected: torch.Te
     """On another number of images than was traced, since tracing can freeze a size or a branch."""
     with tempfile.TemporaryDirectory() as folder:
         (file := Path(folder, "graph.onnx")).write_bytes(exported)
-        difference = load(file, device="cpu", precision="fp32")(pixels).softmax(-1) - expected.cpu()
+        difference = load(file, device="cpu", precision="fp32")(pixels).softmax(-1) - expected
     if not difference.abs().max() <= _TOLERANCE:
         raise StablettaError("The traced graph does not give the recipe's answers, so nothing was written.")
 

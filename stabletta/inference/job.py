@@ -12,7 +12,7 @@ from stabletta.core.records import Record
 from stabletta.imaging.images import load_image
 from stabletta.imaging.video import Frame, read_frames
 from stabletta.inference.clips import Shots, classify_frames
-from stabletta.inference.prediction import Marked, Predictor
+from stabletta.inference.prediction import Marked, Prediction, Predictor
 from stabletta.inference.sources import Report, Source
 from stabletta.models.outputs import Outputs
 
@@ -20,6 +20,11 @@ _PART_PHOTOS = 128
 
 Item = dict[str, Any] | Outputs | StablettaError
 """A row; or a batch's outputs, if its rows depend on other parts; or what could not be read."""
+
+
+def photo_row(file: str, number: int, prediction: Prediction, shot: int | None = None, **group: str) -> dict[str, Any]:
+    place = {"file": file, "frame": number, "time": None, **group}
+    return place | prediction.as_dict() | {"shot": shot, "classified": True}
 
 
 @dataclass(frozen=True)
@@ -94,9 +99,8 @@ class Job:
     def _photo_rows(self, source: Source, outputs: Iterable[Outputs]) -> Iterator[dict[str, Any]]:
         for batch in self.photos.finish(outputs):
             for number, prediction in zip(batch.extras["number"].tolist(), self.photos.answers(batch), strict=True):
-                place = {"file": source.paths[number], "frame": number, "time": None}
-                place |= {"group": source.groups[number]} if source.groups else {}
-                row = place | prediction.as_dict() | {"shot": source.shot(number), "classified": True}
+                group = {"group": source.groups[number]} if source.groups else {}
+                row = photo_row(source.paths[number], number, prediction, source.shot(number), **group)
                 yield row | ({"captured": source.captured[number]} if source.captured else {})
 
     def _clip_rows(self, path: str, report: Report) -> Iterator[dict[str, Any]]:

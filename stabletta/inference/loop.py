@@ -67,16 +67,20 @@ class Pipeline:
         with passes.counting() as cost, torch.no_grad():
             if self.adapter is not None:
                 step = self.adapter.step(passes) if self.learn else self.adapter.predict(passes)
-            if step is not None and view is None:
+            if step is not None and (view is None or isinstance(view, Plain)):
                 outputs = step.outputs
             else:
                 members = [member.classifier() for member in step.own] if step else self.model.members
                 source = passes.portable() if view and view.portable else passes
                 own = [(view or Plain()).outputs(member, source) for member in members]
                 outputs = self.model.combine(own, adapted=step is not None)
+            if step is not None and step.correction is not None:
+                outputs = outputs.with_logits(step.correction(outputs.logits))
+            if self.chain.needs("plain answer"):
+                outputs = outputs.with_extras(plain_answer=passes.outputs(self.model.members[0]).logits.argmax(-1))
         _require_shape(view or self.chain.methods[0], outputs.logits, len(passes.batch), len(self.model.labels))
         for stage in self.chain.set_stages[: len(self.chain.set_stages) - len(self.chain.deferred)]:
-            outputs = _corrected(stage, outputs, stage.correct(outputs))
+            outputs = corrected_by(stage, outputs)
         return Result(outputs, cost, step)
 
 
@@ -103,6 +107,11 @@ def finish(chain: Chain, batches: Iterable[Outputs]) -> Iterator[Outputs]:
     return (require_finite(batch, chain.name) for batch in stream)
 
 
+def corrected_by(stage: SetMethod, batch: Outputs) -> Outputs:
+    """Apply a set stage that needs no other batch."""
+    return _corrected(stage, batch, stage.correct(batch))
+
+
 def _through(stage: SetMethod, batches: Iterator[Outputs]) -> Iterator[Outputs]:
     if stage.reach == "set":
         with closing(Spool(batches)) as spool:
@@ -118,7 +127,7 @@ def _through(stage: SetMethod, batches: Iterator[Outputs]) -> Iterator[Outputs]:
         yield from _rejoined(stage, iter(lambda: waiting.popleft() if waiting else None, None), stage.stream(read()))
     else:
         for batch in batches:
-            yield _corrected(stage, batch, stage.correct(batch))
+            yield corrected_by(stage, batch)
 
 
 def _rejoined(stage: SetMethod, batches: Iterator[Outputs], pieces: Iterable[torch.Tensor]) -> Iterator[Outputs]:
@@ -140,7 +149,10 @@ def _rejoined(stage: SetMethod, batches: Iterator[Outputs], pieces: Iterable[tor
 
 def _corrected(stage: SetMethod, outputs: Outputs, logits: torch.Tensor) -> Outputs:
     corrected = outputs.with_logits(_require_shape(stage, logits, *outputs.logits.shape))
-    return corrected.with_extras(**stage.marks(corrected))
+    marks = stage.marks(corrected)
+    if "sure" in marks and "sure" in outputs.extras:
+        marks["sure"] = marks["sure"] & outputs.extras["sure"]
+    return corrected.with_extras(**marks)
 
 
 def _require_shape(method: Method, logits: torch.Tensor, *shape: int) -> torch.Tensor:

@@ -20,9 +20,9 @@ from stabletta.imaging.images import ONE_IMAGE, ImageSource, load_image
 from stabletta.inference.loop import PLAIN, Pipeline, carried, finish, run_batch
 from stabletta.inference.recipe import Recipe
 from stabletta.methods.adaptation.state import AdaptationState
-from stabletta.methods.chain import Chain
-from stabletta.methods.spanning import span_of
-from stabletta.methods.view_stage.auto import default_method
+from stabletta.methods.chain import Chain, require_taken
+from stabletta.methods.spanning import Spanning, span_of
+from stabletta.methods.view_stage.auto import Auto
 from stabletta.models.model import Model, as_model
 from stabletta.models.outputs import Outputs
 
@@ -175,22 +175,24 @@ def choose_chain(
         if given := [name for name, value in others.items() if value is not None]:
             raise StablettaError(f"A recipe holds its own methods and settings, so it takes no {given[0]}.")
         return recipe.chain
-    shared = {name: value for name, value in settings.items() if value is not None and name != "partner_image"}
-    if state is not None:
-        method, shared = method or state.settings.name, state.settings.settings | shared
+    earlier = state.settings if state else None
+    method = method or (earlier or Auto).name
+    if settings.get("partner_image") is not None:
+        require_taken(["partner"], [method])
+    shared = {name: value for name, value in settings.items() if name != "partner_image"}
     sequence = sequence or grouped or lookahead is not None
-    chain = Chain.parse(method or default_method(members, sequence, settings), shared).resolve(members, sequence)
+    chain = Chain.parse(method, shared, earlier).resolve(members, sequence)
     if grouped and not chain.needs("order"):
         raise StablettaError(f"Groups go with the method coherent, not {chain.name}.")
     if lookahead is None:
         return chain
     require_range("The lookahead", lookahead, 0)
-    if not chain.takes("span"):
+    if not any(isinstance(one, Spanning) for one in chain.methods):
         raise StablettaError(
             f"A lookahead goes with a method that uses other images, such as coherent, not {chain.name}."
         )
     # Known bursts are always smoothed whole.
-    return chain if grouped else chain.given(span=span_of(int(lookahead)))
+    return chain if grouped else chain.changing(lambda one: isinstance(one, Spanning), span=span_of(int(lookahead)))
 
 
 @overload
@@ -215,8 +217,8 @@ def predict(
 ) -> Prediction | list[Prediction]:
     """Classify one image (a path, a file's bytes or a PIL image), or a list of them.
 
-    `method` is a chain such as `scales+centre`. By default it is `auto`; with one of StableTTA's settings, `stable`;
-    and with an adaptation `state`, that state's method without further learning. `options` are the methods' settings.
+    `method` is a chain such as `scales+centre`. By default it is `auto`, or with an adaptation `state`, that state's
+    method without further learning. `options` are the methods' settings, and one that none of them has is an error.
     A `recipe` from `tune` takes the place of all these, and of the default model.
     """
     recipe = Recipe.load(recipe) if isinstance(recipe, str | os.PathLike) else recipe

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -15,10 +16,14 @@ from stabletta.core.storage import read_json, write_json
 from stabletta.methods.chain import Chain
 from stabletta.models.classifier import Classifier
 from stabletta.models.duo import load_duo
+from stabletta.models.hub import cached_revisions
 from stabletta.models.loading import load
 from stabletta.models.model import Model
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 reads the same. It lacks the stages `look-alikes` and `restraint`, and the revision of a Hub model."""
+BESIDE = "./"
+"""A model whose name begins so is looked for beside the recipe."""
 
 
 @dataclass(frozen=True)
@@ -30,17 +35,22 @@ class Member:
     preprocessing: Mapping[str, Any]
     arguments: Mapping[str, Any] | None
     """Of `load`. None for a Python module, which only its owner can make again."""
+    revision: str | None = None
+    """The commit of a model from the Hub, whose latest weights may be others by now."""
 
     @classmethod
     def of(cls, classifier: Classifier) -> "Member":
         is_local = classifier.arguments is not None and Path(classifier.name).expanduser().exists()
         name = str(Path(classifier.name).expanduser().absolute()) if is_local else classifier.name
-        return cls(name, classifier.fingerprint, preprocessing_of(classifier), classifier.arguments)
+        return cls(
+            name, classifier.fingerprint, preprocessing_of(classifier), classifier.arguments, classifier.revision
+        )
 
     def stored(self, folder: Path) -> dict[str, Any]:
         """A file's place is also given from the recipe's folder, so that the two can move together."""
         near = os.path.relpath(self.name, folder) if Path(self.name).anchor == folder.anchor else None
-        stored = {"name": self.name, "relative": near, "fingerprint": self.fingerprint}
+        near = self.name if self.name.startswith(BESIDE) else near
+        stored = {"name": self.name, "relative": near, "revision": self.revision, "fingerprint": self.fingerprint}
         return stored | {"preprocessing": self.preprocessing, "arguments": self.arguments}
 
     @classmethod
@@ -49,15 +59,24 @@ class Member:
         if stored["relative"] and not Path(name).exists():
             places = folder / stored["relative"], folder / Path(name).name
             name = next((os.path.normpath(place) for place in places if place.exists()), name)
-        return cls(name, stored["fingerprint"], stored["preprocessing"], stored["arguments"])
+        return cls(name, stored["fingerprint"], stored["preprocessing"], stored["arguments"], stored.get("revision"))
 
     def load(self, model: str | os.PathLike[str] | nn.Module | None, given: Mapping[str, Any]) -> Classifier:
         if model is None and self.arguments is None:
             raise StablettaError(f"This recipe was tuned on a Python module ({self.name}), so pass that model with it.")
-        if model is None and Path(self.name).is_absolute() and not Path(self.name).exists():
-            raise StablettaError(f"The recipe's model is no longer at {self.name}. Say where it is with --model.")
+        is_local = Path(self.name).is_absolute() or self.name.startswith(BESIDE) or Path(self.name).exists()
+        if model is None and is_local and not Path(self.name).exists():
+            raise StablettaError(f"The recipe's model is not at {self.name}. Say where it is with --model.")
         chosen = {name: value for name, value in given.items() if value is not None and value != "auto"}
-        return load(self.name if model is None else model, **{**(self.arguments or {}), **chosen})
+        arguments = {**(self.arguments or {}), **chosen}
+        if model is None and not is_local:
+            # A recipe of format 1 names no commit, but the one that it was tuned on may still be in the cache.
+            for revision in [self.revision] if self.revision else cached_revisions(self.name):
+                with suppress(StablettaError):
+                    found = load(self.name, revision=revision, **arguments)
+                    if found.fingerprint == self.fingerprint:
+                        return found
+        return load(self.name if model is None else model, **arguments)
 
 
 @dataclass(frozen=True)
@@ -73,9 +92,6 @@ class Recipe:
     """What `tune` found, on images that played no part in its choice."""
     loaded: Model | None = field(default=None, compare=False)
     """Its own model, once it has been in hand, so that each call does not load it again."""
-
-    upright = True
-    """Photos are read as `predict` reads them."""
 
     @classmethod
     def of(cls, chain: Chain, model: Model, measured: Mapping[str, Any]) -> "Recipe":
@@ -139,6 +155,8 @@ class Recipe:
     def load(cls, path: str | os.PathLike[str]) -> "Recipe":
         content = read_json(Path(path), "a recipe", FORMAT)
         try:
+            if len(content["chain"]) != len(content["steps"]) or not (content["chain"] and content["models"]):
+                raise StablettaError(f"{path} is not a whole recipe: a stage or a model is missing.")
             if content["checksum"] != _checksum(content["chain"]):
                 raise StablettaError(f"{path} is damaged: its learned values do not match its checksum.")
             members = tuple(Member.read(member, Path(path).absolute().parent) for member in content["models"])

@@ -25,10 +25,9 @@ class Method:
     """One line, for the help, the app and the manual."""
     stage: ClassVar[str]
     needs: ClassVar[tuple[str, ...]] = ()
-    """Of the model: `features`, `layers`, `normalisation`, `gradients` or a `pair`. Of the images: `order`."""
+    """Of the model: `features`, `layers`, `normalisation`, `gradients`, a `pair`, or its `plain answer` among the
+    outputs' extras. Of the images: `order`."""
     colour: ClassVar[str | None] = None
-    eval_settings: ClassVar[Mapping[str, Any]] = {}
-    """Defaults that differ in `eval`."""
     learned: ClassVar[bool] = False
     """Whether `tune` sets its settings, so that it occurs only in recipes."""
 
@@ -67,7 +66,7 @@ class Method:
 
     def details(self, members: int) -> dict[str, str]:
         """The words that tell it from its variants in a table, by setting."""
-        usual = type(self)(**self.eval_settings).settings
+        usual = type(self)().settings
         return {name: f"{name}={value}" for name, value in self.settings.items() if value != usual[name]}
 
     @property
@@ -134,7 +133,7 @@ class SetMethod(Method):
         yield self.correct(Outputs.join(batches))
 
     def marks(self, corrected: Outputs) -> dict[str, torch.Tensor]:
-        """Extras to add to each image, such as `sure`."""
+        """Extras to add to each image, such as `sure`. An answer is sure if no stage denies it."""
         return {}
 
     def fitted(self, outputs: Outputs, targets: torch.Tensor | None) -> "SetMethod | None":
@@ -185,6 +184,8 @@ class Step:
     own: tuple[Adapted, ...]
     alarm: Alarm | None = None
     decision: Decision | None = None
+    correction: Callable[[torch.Tensor], torch.Tensor] | None = None
+    """A last change to the batch's logits. It is made after the view stage, if there is one."""
 
     @classmethod
     def of(cls, model: Model, members: Iterable[Adapted]) -> "Step":

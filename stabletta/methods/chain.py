@@ -2,11 +2,11 @@
 
 import ast
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from stabletta.core.errors import StablettaError, require_choice
+from stabletta.core.errors import StablettaError, require_choice, require_range
 from stabletta.imaging.framing import Framing
 from stabletta.methods import table
 from stabletta.methods.base import STAGES, Method, ModelMethod, SetMethod, ViewMethod
@@ -35,15 +35,21 @@ class Chain:
                 )
 
     @classmethod
-    def parse(cls, text: str, shared: Mapping[str, Any] | None = None, evaluating: bool = False) -> "Chain":
-        """Each of the `shared` settings goes to the methods that have it, unless their brackets say otherwise."""
-        require_known_settings(shared := {key: value for key, value in (shared or {}).items() if value is not None})
+    def parse(cls, text: str, shared: Mapping[str, Any] | None = None, earlier: Method | None = None) -> "Chain":
+        """Each of the `shared` settings goes to the methods that have it, unless their brackets say otherwise.
+
+        The method of an `earlier` one's kind has its settings as defaults.
+        """
+        shared = {key: value for key, value in (shared or {}).items() if value is not None}
+        require_taken(shared, [text])
+        require_range("The seed", shared.get("seed", 0), 0, 2**63)
         methods = []
         for name, own in read_chain(text):
             if (kind := table.find(name)).learned:
                 raise StablettaError(f"{name} is learned from labelled images: run tune, and use its recipe.")
+            defaults = earlier.settings if earlier is not None and type(earlier) is kind else {}
             taken = {key: value for key, value in shared.items() if key in kind.setting_names()}
-            methods.append(table.build(name, {**(kind.eval_settings if evaluating else {}), **taken, **own}))
+            methods.append(table.build(name, {**defaults, **taken, **own}))
         return cls(tuple(methods))
 
     @property
@@ -87,13 +93,12 @@ class Chain:
     def takes(self, name: str) -> bool:
         return any(name in method.setting_names() for method in self.methods)
 
-    def given(self, **settings: Any) -> "Chain":
-        """With these settings in every method that has them."""
-        return Chain(
-            tuple(
-                replace(one, **{key: settings[key] for key in settings.keys() & one.settings}) for one in self.methods
-            )
-        )
+    def changing(self, which: Callable[[Method], bool], **settings: Any) -> "Chain":
+        """Return the chain with these settings in the methods that `which` picks.
+
+        A setting's name alone does not say what it means: a stranger's `n` need not count views.
+        """
+        return Chain(tuple(replace(one, **settings) if which(one) else one for one in self.methods))
 
     def resolve(self, members: int, sequence: bool = False) -> "Chain":
         """What runs on a model of so many members. `sequence` says that neighbouring images belong together."""
@@ -127,10 +132,21 @@ class Chain:
         return cls(tuple(map(table.restore, stored)))
 
 
-def require_known_settings(names: Iterable[str]) -> None:
-    known = sorted({name for kind in table.table().values() for name in kind.setting_names()})
-    for name in names:
-        require_choice("setting", name, known)
+def settings_of(chains: Iterable[str]) -> set[str]:
+    """Return the names of the settings that any method of these chains has."""
+    return {setting for text in chains for name, _ in read_chain(text) for setting in table.find(name).setting_names()}
+
+
+def require_taken(names: Iterable[str], chains: Collection[str]) -> None:
+    """Refuse a setting that no method of these chains has. A seed is the whole run's, so any chain may be given one."""
+    taken = settings_of(chains) | {"seed"}
+    for name in (name for name in names if name not in taken):
+        require_choice("setting", name, sorted(settings_of(table.table())))
+        takers = [other for other, kind in table.table().items() if name in kind.setting_names()]
+        raise StablettaError(
+            f"Nothing in {', '.join(chains) or 'this run'} has the setting {name}. "
+            f"Leave it out, or choose a method that has it: {', '.join(takers)}."
+        )
 
 
 def read_chain(text: str) -> list[tuple[str, dict[str, Any]]]:

@@ -1,6 +1,7 @@
 """The base of the set-stage methods that work on a whole set, and on a live stream from running estimates."""
 
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,12 @@ from stabletta.models.outputs import Outputs
 
 LIVE_HORIZON = 1000
 """Running estimates forget images from about this long ago, so that a live stream can change its nature."""
+
+
+Answer = Callable[[], torch.Tensor]
+"""Gives one image's corrected logits, from a running estimate as it stands when this is called."""
+Estimate = Callable[[torch.Tensor, torch.Tensor], Answer]
+"""Takes in the next image's logits and features."""
 
 
 def span_of(lookahead: int | None) -> str | None:
@@ -33,11 +40,29 @@ class Spanning(SetMethod):
     def reach(self) -> str:
         return {"stream": "set", "batch": "batch"}.get(self.span, "past")
 
+    @property
+    def lookahead(self) -> int:
+        return int(self.span.partition(":")[2] or 0)
+
     def whole(self, batches: Iterable[Outputs]) -> Iterator[torch.Tensor]:
         raise NotImplementedError
 
-    def live(self, batches: Iterable[Outputs]) -> Iterator[torch.Tensor]:
+    def running_estimate(self) -> Estimate:
         raise NotImplementedError
+
+    def live(self, batches: Iterable[Outputs]) -> Iterator[torch.Tensor]:
+        """Answer each image once the running estimate has taken in the `lookahead` images after it."""
+        take_in, waiting = self.running_estimate(), deque[Answer]()
+        for batch in batches:
+            ready = []
+            for logits, features in zip(batch.logits, batch.features, strict=True):
+                waiting.append(take_in(logits, features))
+                if len(waiting) > self.lookahead:
+                    ready.append(waiting.popleft()())
+            if ready:
+                yield torch.stack(ready)
+        if waiting:
+            yield torch.stack([answer() for answer in waiting])
 
     def stream(self, batches: Iterable[Outputs]) -> Iterator[torch.Tensor]:
         if self.reach == "batch":
@@ -45,7 +70,9 @@ class Spanning(SetMethod):
         return self.live(batches) if self.reach == "past" else self.whole(batches)
 
     def correct(self, outputs: Outputs) -> torch.Tensor:
-        return torch.cat(list((self.live if self.reach == "past" else self.whole)([outputs])))
+        """These methods work on the CPU: they make tensors of their own, some in float64, which MPS lacks."""
+        work = self.live if self.reach == "past" else self.whole
+        return torch.cat(list(work([outputs.map(torch.Tensor.cpu)]))).to(outputs.logits.device)
 
     def details(self, members: int) -> dict[str, Any]:
         return {key: self.span if key == "span" else text for key, text in super().details(members).items()}

@@ -55,6 +55,8 @@ class Classifier:
         self.choice = choice
         self.arguments: dict[str, Any] | None = None
         """JSON values with which `load(name, **arguments)` makes it again. None for a module or a changed copy."""
+        self.revision: str | None = None
+        """The commit of a model from the Hub."""
         self._engines: dict[tuple[int, int], Engine] = {}
         self._lock, self._building = threading.Lock(), threading.Lock()
 
@@ -100,6 +102,19 @@ class Classifier:
         else:
             adapted.choice = EngineChoice(self.device, backend="eager")
         return adapted
+
+    def named(self, name: str) -> Self:
+        """Return the same classifier, with the same engines, under another name."""
+        other = copy.copy(self)
+        other.name = name
+        return other
+
+    def eager_on_cpu(self) -> Self:
+        """Return a copy that runs on the CPU, on PyTorch's plain layers."""
+        moved = self._with(twin(self.network).cpu())
+        moved.device = torch.device("cpu")
+        moved.choice = EngineChoice(moved.device, backend="eager")
+        return moved
 
     @property
     def abilities(self) -> frozenset[str]:

@@ -7,12 +7,13 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from stabletta.core.errors import StablettaError
+from stabletta.core.errors import StablettaError, warn
 from stabletta.models.checkpoints import MODEL_SUFFIXES
 
 DownloadProgress = Callable[[int, int], None]
 """Told the bytes that have arrived and the bytes in all."""
 
+_SECONDS_TO_ASK = 3
 # Patterns that begin with a star would also match the checkpoints in subfolders.
 _SETTINGS = [
     *("config.json", "preprocessor_config.json", "processor_config.json", "special_tokens_map.json"),
@@ -25,16 +26,24 @@ _WEIGHTS = [
 ]
 
 
-def fetch(name: str, progress: DownloadProgress | None = None, *, weights: bool = True) -> Path:
-    """The folder or file of `owner/repository[/path]`. A complete copy in the cache needs no network."""
-    parts = name.rstrip("/").split("/")
-    repository, inner = "/".join(parts[:2]), PurePosixPath(*parts[2:])
-    if found := _cached(repository, inner, weights):
-        return found
+def fetch(
+    name: str, progress: DownloadProgress | None = None, *, weights: bool = True, revision: str | None = None
+) -> Path:
+    """Return the folder or file of `owner/repository[/path]`, at a commit or else the latest.
+
+    A complete copy in the cache serves unless the Hub answers that it has a later one, so no network is needed.
+    """
+    repository, inner = _split(name)
+    cached = _cached(repository, inner, weights, revision)
+    if cached and (revision or not weights or _latest_revision(repository, inner) in (None, revision_of(cached))):
+        return cached
     try:
-        found = _download(repository, inner, weights, progress)
+        found = _download(repository, inner, weights, progress, revision)
         models = [] if found.is_file() or (found / "config.json").is_file() else _models_in(repository)
     except Exception as error:  # The Hub, HTTP and the disk each have their own exceptions.
+        if cached:
+            warn(f"A later {name} could not be downloaded ({type(error).__name__}), so the cached one is used.")
+            return cached
         raise StablettaError(
             f"Cannot get the model {name!r}: check the name (like timm/resnet50.a1_in1k) and the network, "
             f"log in with `hf auth login` if it is private, or give a local folder. ({type(error).__name__})"
@@ -44,12 +53,43 @@ def fetch(name: str, progress: DownloadProgress | None = None, *, weights: bool 
     return found
 
 
-def _cached(repository: str, inner: PurePosixPath, weights: bool) -> Path | None:
+def revision_of(path: Path) -> str | None:
+    """Return the commit of a path in the Hub's cache, which is `models--OWNER--NAME/snapshots/COMMIT/...`."""
+    snapshots = (one for one in (path, *path.parents) if one.parent.name == "snapshots")
+    return next((one.name for one in snapshots if one.parent.parent.name.startswith("models--")), None)
+
+
+def cached_revisions(name: str) -> list[str]:
+    """Return the commits of a model that are in the cache."""
+    cached = _cached(*_split(name), weights=False, revision=None)
+    snapshots = next((one for one in cached.parents if one.name == "snapshots"), None) if cached else None
+    return sorted(one.name for one in snapshots.iterdir()) if snapshots else []
+
+
+def _split(name: str) -> tuple[str, PurePosixPath]:
+    parts = name.rstrip("/").split("/")
+    return "/".join(parts[:2]), PurePosixPath(*parts[2:])
+
+
+def _main_file(inner: PurePosixPath) -> str:
+    return str(inner if _is_a_file(inner) else inner / "config.json")
+
+
+def _latest_revision(repository: str, inner: PurePosixPath) -> str | None:
+    """Ask the Hub once and briefly. Return None if it cannot be reached, or if HF_HUB_OFFLINE is set."""
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
+    with suppress(Exception):  # The Hub and HTTP each have their own exceptions.
+        return get_hf_file_metadata(hf_hub_url(repository, _main_file(inner)), timeout=_SECONDS_TO_ASK).commit_hash
+    return None
+
+
+def _cached(repository: str, inner: PurePosixPath, weights: bool, revision: str | None) -> Path | None:
     """Without `snapshot_download`, whose import alone takes a quarter of a second."""
     from huggingface_hub import try_to_load_from_cache
 
     with suppress(OSError, ValueError):
-        file = try_to_load_from_cache(repository, str(inner if _is_a_file(inner) else inner / "config.json"))
+        file = try_to_load_from_cache(repository, _main_file(inner), revision=revision)
         if isinstance(file, str):
             if _is_a_file(inner):
                 return Path(file)
@@ -57,7 +97,9 @@ def _cached(repository: str, inner: PurePosixPath, weights: bool) -> Path | None
     return None
 
 
-def _download(repository: str, inner: PurePosixPath, weights: bool, progress: DownloadProgress | None) -> Path:
+def _download(
+    repository: str, inner: PurePosixPath, weights: bool, progress: DownloadProgress | None, revision: str | None
+) -> Path:
     from huggingface_hub import snapshot_download
 
     folder, choices = inner, _WEIGHTS
@@ -67,7 +109,8 @@ def _download(repository: str, inner: PurePosixPath, weights: bool, progress: Do
     for files in choices if weights else [[]]:
         patterns = [str(PurePosixPath(glob.escape(str(folder)), file)) for file in (*_SETTINGS, *files)]
         patterns += ["config.json", "preprocessor_config.json"] if folder.name == "onnx" else []
-        root = snapshot_download(repository, allow_patterns=patterns, tqdm_class=progress and _reporter(progress))
+        bar = progress and _reporter(progress)
+        root = snapshot_download(repository, revision=revision, allow_patterns=patterns, tqdm_class=bar)
         found = Path(root, inner)
         if not (found / "config.json").is_file() or _has_weights(found):
             break

@@ -72,6 +72,7 @@ class ImageTextClassifier(Classifier):
         labels = categories(names)
         other = type(self)(self._tower, self._text, self._preprocessing, labels, self._text.embed(labels.names))
         other.arguments = self.arguments and self.arguments | {"labels": [str(name) for name in names]}
+        other.name, other.revision = self.name, self.revision
         return other
 
     def running(self, network: Network, compiled: bool = False) -> Self:

@@ -20,7 +20,7 @@ from stabletta.models.checkpoints import FOLDER_WEIGHTS, MODEL_SUFFIXES
 from stabletta.models.classifier import Classifier
 from stabletta.models.conventions import conform
 from stabletta.models.engines.selection import EngineChoice
-from stabletta.models.hub import DownloadProgress, fetch
+from stabletta.models.hub import DownloadProgress, fetch, revision_of
 from stabletta.models.image_text import holds_image_text, load_image_text
 from stabletta.models.network import Preprocessing, twin
 from stabletta.models.preprocessing import Overrides
@@ -43,12 +43,14 @@ def load(
     micro_batch: int | None = None,
     calibration: Sequence[ImageSource] = (),
     progress: DownloadProgress | None = None,
+    revision: str | None = None,
 ) -> Classifier:
     """Load a Hub id, `torchvision/NAME.WEIGHTS`, a folder, a checkpoint, an ONNX file, or a module.
 
     `labels` and `preprocessing` replace the model's own; `size`, `mean` and `std` replace just those parts.
     `default_labels` are for an image-text model that is given no `labels`. A module takes normalised `[B, 3, H, W]`
-    and returns logits; it is left as it was. `micro_batch` is how many views exist at once.
+    and returns logits; it is left as it was. `micro_batch` is how many views exist at once. `revision` is a commit of
+    a Hub model; by default the latest is taken.
     """
     choice = EngineChoice(choose_device(device), precision, backend, calibration)
     overrides = Overrides.checked(size, mean, std, preprocessing)
@@ -63,7 +65,7 @@ def load(
             )
     name = os.fspath(model)
     with _reading(name):
-        path = None if _is_torchvisions(name) else _locate(name, architecture, progress)
+        path = None if _is_torchvisions(name) else _locate(name, architecture, progress, revision=revision)
         classifier: Classifier
         if path and path.is_file() and path.suffix.lower() == ".onnx":
             from stabletta.models.onnx_files import load_onnx
@@ -79,6 +81,7 @@ def load(
             classifier = _classifier(source, name, _labels(names), overrides, choice, micro_batch)
     given = {"architecture": architecture, "labels": names, "precision": None if precision == "auto" else precision}
     classifier.arguments = overrides.arguments | {key: value for key, value in given.items() if value}
+    classifier.revision = revision_of(path) if path else None
     return classifier
 
 
@@ -95,7 +98,11 @@ def _is_torchvisions(name: str) -> bool:
 
 
 def _locate(
-    name: str, architecture: str | None = None, progress: DownloadProgress | None = None, weights: bool = True
+    name: str,
+    architecture: str | None = None,
+    progress: DownloadProgress | None = None,
+    weights: bool = True,
+    revision: str | None = None,
 ) -> Path:
     """A folder's weights, named without an architecture, stand for the folder."""
     path = Path(name).expanduser()
@@ -104,7 +111,7 @@ def _locate(
         is_local = len(path.parts) < 3 or Path(path.parts[0]).exists()
         if path.is_absolute() or name.startswith(".") or (is_local and path.suffix.lower() in MODEL_SUFFIXES):
             raise StablettaError(f"There is no model at {name}.")
-        path = fetch(name, progress, weights=weights)
+        path = fetch(name, progress, weights=weights, revision=revision)
     in_a_folder = path.name in FOLDER_WEIGHTS and path.with_name("config.json").is_file()
     return path.parent if in_a_folder and not architecture else path
 

@@ -43,6 +43,9 @@ class Cost:
     def seconds(self) -> float:
         return sum(one.stopwatch.seconds * one.share for one in self.work.values())
 
+    def has_plain_pass(self, classifier: Classifier) -> bool:
+        return (classifier, classifier.framing) in self.work
+
     @property
     def engine(self) -> str:
         """A pass that needs the model's insides decides the speed, so it alone is named."""

@@ -47,7 +47,7 @@ def render_tuning(findings: Findings) -> str:
         "tried": [_leaders(findings.tried), _dropped(findings)],
         "classes": [_classes("Classes that gained", gained), _classes("Classes that lost", lost)],
     }
-    values = {"verdict": verdict(recipe), "recipe": recipe, "findings": findings, "charts": charts, "facts": facts}
+    values = {"verdict": verdict(findings), "recipe": recipe, "findings": findings, "charts": charts, "facts": facts}
     return page("tuning.html", "Tuning report", **values, **tables)
 
 

@@ -33,7 +33,9 @@ class Experiment:
 
 
 def audit_runs(n: int, k: int, orders: Sequence[str]) -> dict[str, list[Run]]:
-    shared = grid(["stable", "batch-mean", "coherent"], partner="batch", vote=["nss", "logit"], n=n, k=k)
+    # StableTTA meets only its batch-mates, so here coherent does too.
+    settings: dict[str, Any] = {"partner": "batch", "vote": ["nss", "logit"], "n": n, "k": k, "span": "batch"}
+    shared = grid(["stable", "batch-mean", "coherent"], **settings)
     reference = grid(["stable"], n=n, k=k)[1:]
     return {order: shared[:3] + reference * (order == orders[0]) + shared[3:] for order in orders}
 
@@ -41,7 +43,7 @@ def audit_runs(n: int, k: int, orders: Sequence[str]) -> dict[str, list[Run]]:
 def imagenet_c() -> dict[str, Any]:
     """The arguments of `evaluate` for the table that papers on test-time adaptation print."""
     methods = [name for name, kind in table().items() if kind.stage == "model" and "pair" not in kind.needs]
-    return {"methods": methods, "corruption": "test", "severity": 5, "batch_size": 64}
+    return {"methods": methods, "corruption": "test", "severity": 5, "batch_size": 64, "as_stored": True}
 
 
 def published_table1() -> dict[str, dict[str, str]]:

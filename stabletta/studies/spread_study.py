@@ -8,10 +8,9 @@ from stabletta.core.choices import STANDARD_POLICIES
 from stabletta.core.errors import StablettaError, warn
 from stabletta.core.storage import read_json
 from stabletta.data.conditions import Data
-from stabletta.data.loader import Loader
 from stabletta.evaluation.folder import SUMMARY_FORMAT, ResultFolder
 from stabletta.evaluation.plan import Plan
-from stabletta.evaluation.streams import streams_by_dataset
+from stabletta.evaluation.streams import loader_for, streams_by_dataset
 from stabletta.evaluation.subject import Subject
 from stabletta.imaging.conditions import CLEAN
 from stabletta.imaging.framing import Batch
@@ -33,7 +32,7 @@ def study(
 
     def batches() -> Iterator[Batch]:
         read = 0
-        for loaded in Loader(stream.dataset, [classifier.framing]).load(requests, classifier.device, workers):
+        for loaded in loader_for(plan, stream.dataset, [classifier.framing]).load(requests, classifier.device, workers):
             for failure in loaded.failures:
                 warn(f"Left out {failure['file']}: {failure['cause']}")
             read += len(loaded.indices)

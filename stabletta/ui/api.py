@@ -1,5 +1,6 @@
 """The stateless `/classify` endpoint."""
 
+import base64
 from pathlib import Path
 from typing import Any
 
@@ -7,8 +8,8 @@ import gradio as gr
 
 from stabletta.core.errors import StablettaError, require_choice, require_range
 from stabletta.methods.table import table
-from stabletta.methods.view_stage.stable import Stable
 from stabletta.ui.host import Host, Subject
+from stabletta.ui.pickers import MOST_UPLOAD_MB
 from stabletta.ui.refusals import in_app_terms
 from stabletta.ui.work import voting
 
@@ -16,24 +17,33 @@ from stabletta.ui.work import voting
 def build(page: gr.Blocks, host: Host) -> None:
     for_one_image = [name for name, kind in table().items() if kind.stage == "view" and "pair" not in kind.needs]
 
-    def classify(image: str | None, model: str, method: str, n: int, k: int, seed: int) -> dict[str, Any]:
-        """Classify one image. Returns the keys of `stabletta predict --json`."""
+    def classify(
+        image: Any, model: Any = None, method: Any = None, n: Any = None, k: Any = None, seed: Any = None
+    ) -> dict[str, Any]:
+        """Classify one image. Returns the object that `stabletta predict --json` gives for it."""
         try:
-            if not image:
-                raise StablettaError("Send an image.")
-            require_choice("model", model, host.models)
-            require_choice("method for one image", method, for_one_image)
-            require_range("N", n, 1, voting.MOST_VIEWS)
-            call = voting.Call(Path(image), Subject(model), method, {"n": n, "k": k, "seed": seed})
+            photo, name = _sent_image(image, Path(picture.GRADIO_CACHE))
+            require_choice("model", model := model or host.models[0], host.models)
+            if method:
+                require_choice("method for one image", method, for_one_image)
+            if n is not None:
+                require_range("N", n, 1, voting.MOST_VIEWS)
+            recipe = host.recipe if model == host.models[0] and not method else None
+            subject = host.recipes_subject if recipe else Subject(model)
+            call = voting.Call(photo, name, subject, method or None, {"n": n, "k": k, "seed": seed}, recipe)
             return next(one for one in list(voting.classify.run(host, call)) if isinstance(one, dict))
         except StablettaError as error:
-            raise _refusal(in_app_terms(str(error))) from None
+            # Gradio shows messages as HTML.
+            message = in_app_terms(str(error)).replace("<", "&lt;")
+            raise gr.Error(message, title="That did not work", print_exception=False) from None
 
-    # Unseen components give the arguments their names and defaults.
+    # Unseen components give the arguments their names and types.
     with gr.Column(visible=False):
-        inputs = [_image_input(), gr.Textbox(host.models[0], label="model"), gr.Textbox(Stable.name, label="method")]
-        inputs += [gr.Number(value, label=name) for name, value in (("n", 32), ("k", 10), ("seed", 0))]
-        gr.Button().click(classify, inputs, gr.JSON(), api_name="classify", concurrency_limit=3)
+        picture = gr.Image(label="image")
+        inputs = [picture, gr.Textbox(host.models[0], label="model"), gr.Textbox(label="method")]
+        inputs += [gr.Number(None, label=name) for name in ("n", "k", "seed")]
+        # Gradio's preprocessing would decode the image and save it again, which changes the answer.
+        gr.Button().click(classify, inputs, gr.JSON(), api_name="classify", concurrency_limit=3, preprocess=False)
     validate = page.validate_inputs
 
     def with_defaults(function: Any, given: list[Any]) -> None:
@@ -44,25 +54,19 @@ def build(page: gr.Blocks, host: Host) -> None:
     page.validate_inputs = with_defaults
 
 
-def _refusal(message: str) -> gr.Error:
-    # Gradio shows messages as HTML.
-    return gr.Error(message.replace("<", "&lt;"), title="That did not work", print_exception=False)
+def _sent_image(image: Any, uploads: Path) -> tuple[Path | bytes, str]:
+    """Return an uploaded file or a data URL's bytes, with a name for it.
 
-
-def _image_input() -> gr.Image:
-    """Hands the file over untouched, for the one loader to read."""
-    image = gr.Image(type="filepath", image_mode=None, label="image")
-    opening = image.preprocess
-
-    def preprocess(payload: Any) -> Any:
-        if payload is not None and payload.path and not (payload.url or "").startswith("data:"):
-            return payload.path
+    Gradio checks a path only if it comes with Gradio's own marker, and a caller may leave that out.
+    """
+    path, url = (str(image.get(key) or "") if isinstance(image, dict) else "" for key in ("path", "url"))
+    if url.startswith("data:"):
+        if len(url) * 3 / 4 > MOST_UPLOAD_MB * 10**6:
+            raise StablettaError(f"The image is over the limit of {MOST_UPLOAD_MB} MB.")
         try:
-            return opening(payload)
-        except (OSError, ValueError) as error:
-            raise _refusal("The data URL is not an image, or the image is damaged.") from error
-
-    # Gradio would open the file itself, and answer a bad one with a traceback. A subclass would make it write a stub
-    # file into this package.
-    image.preprocess = preprocess
-    return image
+            return base64.b64decode(url.partition(",")[2]), "the data URL"
+        except ValueError as error:
+            raise StablettaError("The data URL is not Base64.") from error
+    if "\0" in path or not Path(path).resolve().parent.is_relative_to(uploads.resolve()):
+        raise StablettaError("Send an image: upload it, or give it as a data URL.")
+    return Path(path), Path(path).name

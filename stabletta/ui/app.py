@@ -7,12 +7,11 @@ from importlib import resources
 import gradio as gr
 
 from stabletta.core.errors import StablettaError, first_line
-from stabletta.core.paths import EXAMPLES
-from stabletta.ui import api
+from stabletta.ui import api, static_files
 from stabletta.ui.host import ZERO_GPU, Host
 from stabletta.ui.markup import part
 from stabletta.ui.pickers import MOST_UPLOAD_MB
-from stabletta.ui.screen.form import PLOTLY_JS, html, in_browser
+from stabletta.ui.screen.form import html, in_browser
 from stabletta.ui.screen.server import LIFETIME_SECONDS, Screen
 from stabletta.ui.tabs import adapt, classify, disagreement, duo, evaluate, sequence
 
@@ -38,7 +37,6 @@ class App:
 
 
 def build(host: Host) -> App:
-    gr.set_static_paths([EXAMPLES, PLOTLY_JS])
     cleaning = (_SWEEP_SECONDS, int(os.environ.get("STABLETTA_UPLOAD_SECONDS", LIFETIME_SECONDS)))
     with gr.Blocks(title="stabletta", analytics_enabled=False, delete_cache=cleaning, fill_width=True) as page:
         screen = Screen(host, {name: module.draw for name, (_, module) in _TABS.items()}, page.upload_file_set)
@@ -75,6 +73,7 @@ def launch(
             state_session_capacity=200,
             footer_links=["api", "settings"],
             ssr_mode=False,
+            app_kwargs={"routes": static_files.routes()},
             # Gradio would fetch its own page, and give up if a busy machine takes over three seconds.
             _frontend=False,
         )

@@ -3,8 +3,8 @@
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cache, lru_cache
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, lru_cache
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from stabletta.core.devices import choose_device
 from stabletta.core.errors import StablettaError, require_choice
 from stabletta.data.conditions import Data
 from stabletta.inference.recipe import Recipe
+from stabletta.models.checkpoints import MODEL_SUFFIXES
 from stabletta.models.classifier import Classifier
 from stabletta.models.duo import Duo, load_duo
 from stabletta.models.image_text import ImageTextClassifier
@@ -30,6 +31,10 @@ _LOADED: dict[tuple[str, str], Any] = {}
 _LOCKS: dict[tuple[str, str], threading.Lock] = {}
 
 
+class HostError(StablettaError):
+    """A fault in the host's own files. Its message may name their paths, so it goes to the log and not to a visitor."""
+
+
 @dataclass(frozen=True)
 class Subject:
     """What a visitor has chosen to run."""
@@ -42,14 +47,14 @@ class Subject:
 
 @dataclass(frozen=True)
 class Host:
-    models: tuple[str, ...] = (RESNET50, RESNET18, VIT, SIGLIP)
-    """The first is the default. Visitors can name no other."""
+    places: tuple[str, ...] = (RESNET50, RESNET18, VIT, SIGLIP)
+    """Where the models are, the default one first. Visitors know them only by the names in `models`."""
     stream: Path | None = None
     """A labelled folder for the Adapt tab."""
     loading: Mapping[str, Any] = field(default_factory=dict)
     """Arguments of `load`."""
     recipe: Recipe | None = None
-    """Its models come first in `models`."""
+    """Its models come first in `places`."""
 
     @classmethod
     def configured(
@@ -66,7 +71,7 @@ class Host:
             Data(stream).dataset()
         if (tuned := Recipe.load(recipe) if recipe else None) is not None:
             models = [*models, *(member.name for member in tuned.members[len(models) :])]
-        host = cls(tuple(dict.fromkeys(models)) or cls.models, stream, loading or {}, tuned)
+        host = cls(tuple(dict.fromkeys(models)) or cls.places, stream, loading or {}, tuned)
         require_choice("precision", host.loading.get("precision", "auto"), PRECISIONS)
         if not ZERO_GPU:
             choose_device(host.loading.get("device", "auto"))
@@ -74,6 +79,17 @@ class Host:
             if models or host.loading.keys() & {"architecture", "labels"}:
                 host.classifier(Subject(host.models[0]))
         return host
+
+    @cached_property
+    def models(self) -> tuple[str, ...]:
+        """A published model goes by its id, and a local one by the name of its file, numbered if two share it."""
+        names = [Path(os.path.abspath(place)).name if is_local(place) else place for place in self.places]  # noqa: PTH100
+        turns = (names[: at + 1].count(name) for at, name in enumerate(names))
+        return tuple(name + f" ({turn})" * (turn > 1) for name, turn in zip(names, turns, strict=True))
+
+    def place(self, name: str) -> str:
+        require_choice("model", name, self.models)
+        return self.places[self.models.index(name)]
 
     @property
     def pairs(self) -> dict[str, tuple[str, str]]:
@@ -97,11 +113,7 @@ class Host:
         return self.recipe.class_names if self.recipe else self.loading.get("labels") or USUAL_NAMES
 
     def title(self, name: str) -> str:
-        """A file's name, with its folder's if two would read the same."""
-        if name in _TITLES or name not in self.models:
-            return _TITLES.get(name, name)
-        namesakes = sum(Path(other).name == Path(name).name for other in self.models)
-        return "/".join(Path(name).parts[-min(namesakes, 2) :]) or name
+        return _TITLES.get(name) or name.rpartition("/")[2]
 
     def members(self, name: str) -> tuple[str, ...]:
         members = self.pairs.get(name, (name,))
@@ -110,25 +122,25 @@ class Host:
 
     def takes_names(self, name: str) -> bool:
         """In a duo, an ordinary model's classes hold for both."""
-        return all(map(_is_image_text, self.members(name)))
+        return all(_is_image_text(self.place(member)) for member in self.members(name))
 
     def model(self, subject: Subject) -> Model:
         return self.duo(subject) if subject.name in self.pairs else self.classifier(subject)
 
     def classifier(self, subject: Subject) -> Classifier:
-        require_choice("model", subject.name, self.models)
+        place = self.place(subject.name)
         if subject.name in self._tuned:
             loaded = self._recipes_model().members[self._tuned.index(subject.name)]
         else:
-            loaded = self._once(subject.name, lambda how: load(subject.name, default_labels=self.usual_names, **how))
+            loaded = self._once(place, [subject.name], lambda how: load(place, default_labels=self.usual_names, **how))
         is_named_anew = subject.categories and isinstance(loaded, ImageTextClassifier)
         return _with_labels(loaded, subject.categories) if is_named_anew else loaded
 
     def duo(self, subject: Subject) -> Duo:
         if (members := self.members(subject.name)) == self._tuned and not subject.categories:
             return self._recipes_model()
-        ordinary = (self.classifier(Subject(name)).labels.names for name in members if not _is_image_text(name))
-        categories = next(ordinary, subject.categories)
+        ordinary = (name for name in members if not _is_image_text(self.place(name)))
+        categories = next((self.classifier(Subject(name)).labels.names for name in ordinary), subject.categories)
         large, small = (self.classifier(Subject(name, categories)) for name in members)
         return load_duo(large, small)
 
@@ -140,17 +152,32 @@ class Host:
         recipe = self.recipe
         assert recipe is not None
         # Where the recipe's own place is gone, its message says what to do.
-        moved = [None if name == own.name else name for name, own in zip(self._tuned, recipe.members, strict=True)]
-        return self._once(repr((moved, recipe.members, recipe.temperatures)), lambda how: recipe.model(*moved, **how))
+        places = zip(self.places, recipe.members, strict=False)
+        moved = [None if place == own.name else place for place, own in places]
+        key = repr((moved, recipe.members, recipe.temperatures))
+        return self._once(key, self._tuned, lambda how: recipe.model(*moved, **how))
 
-    def _once(self, name: str, loader: Callable[[dict[str, Any]], Any]) -> Any:
-        key = name, repr(self.loading)
+    def _once(self, place: str, names: Sequence[str], loader: Callable[[dict[str, Any]], Any]) -> Any:
+        """Load a model, and give its members the `names` that visitors know, since reports and messages repeat them."""
+        key = place, repr((names, self.loading))
         with _LOCKS.setdefault(key, threading.Lock()):
             if key not in _LOADED:
                 # A ZeroGPU worker may live for one call, too short for tuning to pay.
                 engine = {"backend": "eager", "precision": "auto"} if ZERO_GPU else {}
-                _LOADED[key] = loader({**self.loading, **engine})
+                try:
+                    model = loader({**self.loading, **engine})
+                except StablettaError as error:
+                    raise HostError(str(error)) from error
+                large, *small = (member.named(name) for member, name in zip(model.members, names, strict=True))
+                _LOADED[key] = replace(model, large=large, small=small[0]) if small else large
             return _LOADED[key]
+
+
+def is_local(place: str) -> bool:
+    """Tell a file or folder of the host's, even a missing one, from a published model's id."""
+    path = Path(place).expanduser()
+    is_a_file_name = path.suffix.lower() in MODEL_SUFFIXES and len(path.parts) < 3
+    return path.exists() or path.is_absolute() or place.startswith(".") or is_a_file_name
 
 
 def _path_in(variable: str) -> Path | None:
@@ -163,9 +190,9 @@ def _with_labels(classifier: ImageTextClassifier, names: tuple[str, ...]) -> Cla
 
 
 @cache
-def _is_image_text(name: str) -> bool:
+def _is_image_text(place: str) -> bool:
     """A model that cannot be had is reported when it is run."""
     try:
-        return name == SIGLIP if name in _TITLES else is_image_text(name)
+        return place == SIGLIP if place in _TITLES else is_image_text(place)
     except StablettaError:
         return False

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePath
-from urllib.parse import quote
 
 import gradio as gr
 
@@ -21,6 +20,7 @@ from stabletta.ui.screen.choices import Choices
 from stabletta.ui.screen.drawing import Drawing
 from stabletta.ui.screen.form import Form
 from stabletta.ui.screen.jobs import Jobs, Pending
+from stabletta.ui.static_files import example_address
 from stabletta.ui.work import scene
 
 MOST_UPLOAD_MB = 100
@@ -86,11 +86,12 @@ def draw_photo(choices: Choices, jobs: Jobs) -> Drawing:
     """Why a photo has no preview is told beside its answer."""
     try:
         path = photo(choices)
-        picture = _address(path) if path in EXAMPLES.values() else jobs.result(scene.preview, path).value
+        picture = example_address(path) if path in EXAMPLES.values() else jobs.result(scene.preview, path).value
     except (Pending, StablettaError):
         picture = ""
     yield "photo", PHOTO.draw(choices, picture)
-    yield "examples", part("examples", {name: _address(path) for name, path in EXAMPLES.items()}, choices["photo"])
+    addresses = {name: example_address(path) for name, path in EXAMPLES.items()}
+    yield "examples", part("examples", addresses, choices["photo"])
 
 
 def build_settings(form: Form, host: Host, options: dict[str, str], default: str, label: str = "Model") -> None:
@@ -142,7 +143,3 @@ def draw_comparison(choices: Choices, jobs: Jobs) -> Drawing:
         except (Pending, StablettaError):
             pictures = ["", ""]
         yield "comparison", part("comparison", *pictures, chosen.in_words)
-
-
-def _address(example: Path) -> str:
-    return f"gradio_api/file={quote(example.as_posix())}"

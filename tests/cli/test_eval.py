@@ -8,6 +8,7 @@ from PIL import ExifTags, Image
 
 import stabletta
 from stabletta.imaging.corruptions.catalogue import ALEXNET_ERROR
+from stabletta.methods.chain import settings_of
 
 METRICS = ("top1", "top5", "nll", "ece")
 
@@ -30,7 +31,7 @@ def test_the_summary_keeps_its_contract(cli, tiny, tiny_cnn, class_folders, tmp_
         "four-views",
         4,
     ) and "auto, four-views" in result.out
-    assert summary["format"] == 1 and summary["warnings"] == [] and summary["versions"]["torch"]
+    assert summary["format"] == 2 and summary["warnings"] == [] and summary["versions"]["torch"]
     for run, method in ((plain, "plain"), (stable, "stable")):
         expected = {"model": tiny_cnn.name, "method": method, "order": "shuffled", "corruption": "clean"}
         assert run.items() >= (expected | {"severity": 0, "images": 72}).items() and run["images_per_second"] > 0
@@ -47,11 +48,12 @@ def test_the_summary_keeps_its_contract(cli, tiny, tiny_cnn, class_folders, tmp_
 def test_each_method_answers_as_it_does_in_the_library(evaluate, tiny_cnn, class_folders, tmp_path, rows):
     methods = "stable,tta,scales,feature-crop,batch-mean,batch-stats,tent,coherent"
     options = ["--method", methods, "-n", 3, "-k", 2, "--partner", "batch,reference", "--views", "ten-crop,mixup"]
-    runs = evaluate(*options, "--seed", 5, "--order", "bursts:6", "--span", "stream")["runs"]
+    runs = evaluate(*options, "--seed", 5, "--order", "bursts:6")["runs"]
     assert len(runs) == 12
     for run in runs:
         predictions = rows(tmp_path / "out" / run["predictions"])
         settings = {name: run[name] for name in ("n", "k", "views", "vote", "partner") if name in run}
+        settings = {name: value for name, value in settings.items() if name in settings_of([run["method"]])}
         files = [class_folders / row["file"] for row in predictions]
         assert_same_answers(predictions, stabletta.predict(files, tiny_cnn, run["method"], seed=5, **settings))
 
@@ -151,7 +153,7 @@ def test_masking_classes(evaluate, tiny_cnn, class_folders, tmp_path, rows):
     assert [int(row["index"]) for row in predictions] == expected and not summary["warnings"]
 
 
-def test_exif_orientation_is_ignored_unless_asked_for(evaluate, paint, tmp_path):
+def test_exif_orientation_is_obeyed_unless_photos_are_taken_as_stored(cli, tiny, evaluate, paint, tmp_path):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 3
     pictures = {"tagged": paint("red", 0), "stored": paint("red", 0), "turned": paint("red", 0).rotate(180)}
@@ -162,7 +164,12 @@ def test_exif_orientation_is_ignored_unless_asked_for(evaluate, paint, tmp_path)
     def nll(name, *flag):
         return evaluate("--method", "plain", *flag, data=tmp_path / name, out=f"{name}{len(flag)}")["runs"][0]["nll"]
 
-    assert nll("tagged") == nll("stored") != nll("turned") == nll("tagged", "--exif")
+    assert nll("tagged") == nll("turned") != nll("stored") == nll("tagged", "--as-stored")
+    assert "begun with --as-stored" in evaluate("--method", "plain", data=tmp_path / "tagged", out="tagged1", status=1)
+    for command, expected in (("paper table6", "stored"), ("audit -n 1", "turned")):
+        out = tmp_path / command.partition(" ")[0]
+        cli(*command.split(), tmp_path / "tagged", *tiny, "--out", out, "--workers", 0)
+        assert json.loads((out / "summary.json").read_text())["runs"][0]["nll"] == nll(expected)
 
 
 def test_the_report_is_self_contained_and_keeps_names_as_text(

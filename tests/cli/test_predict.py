@@ -33,12 +33,14 @@ def write_video(path, frames):
 
 def test_json_lines_equal_the_librarys_answers(predict, tiny_cnn, class_folders):
     files = [class_folders / "red" / "red2.png", class_folders / "blue" / "blue1.png"]
-    records = predict(*files, "--json", "-n", 5, "-k", 2, "--seed", 3).records
-    for record, file, answer in zip(records, files, stabletta.predict(files, tiny_cnn, n=5, k=2, seed=3), strict=True):
+    records = predict(*files, "--json", "--method", "stable", "-n", 5, "-k", 2, "--seed", 3).records
+    for record, file, answer in zip(
+        records, files, stabletta.predict(files, tiny_cnn, "stable", n=5, k=2, seed=3), strict=True
+    ):
         assert record.items() >= ({"file": str(file)} | answer.as_dict()).items()
     assert (
         f"red2.png: {records[0]['label']} {records[0]['confidence']:.1%}"
-        in predict(files[0], "-n", 5, "-k", 2, "--seed", 3).out
+        in predict(files[0], "--method", "stable", "-n", 5, "-k", 2, "--seed", 3).out
     )
 
 
@@ -58,8 +60,8 @@ def test_awkward_names_stay_text(predict, paint, tmp_path, monkeypatch):
     names = ["=1+1.png", "é <b> [red], x.png", os.fsdecode(b"caf\xe9.png")]
     for name in names:
         paint("red", 100).save(name)
-    assert [record["file"] for record in predict(*names, "--json", "-n", 1).records] == names
-    printed = [row["file"] for row in csv.DictReader(io.StringIO(predict(*names, "--csv", "-n", 1).out))]
+    assert [record["file"] for record in predict(*names, "--json", "--method", "plain").records] == names
+    printed = [row["file"] for row in csv.DictReader(io.StringIO(predict(*names, "--csv", "--method", "plain").out))]
     assert printed == ["'=1+1.png", names[1], "caf?.png"]
     assert f"{names[1]}: red" in predict(*names, "--method", "plain").out
 
@@ -170,19 +172,20 @@ def test_a_state_is_saved_reused_and_continued(predict, tiny_vit_folder, paint, 
     for number in range(32):
         paint(tiny_cnn.labels[number % 6], number).save(photos / f"{number}.png")
     first, second, both = (tmp_path / f"{name}.safetensors" for name in ("first", "second", "both"))
-    predict(photos, "--save-state", first)
+    predict(photos, "--method", "tent", "--save-state", first)
     saved = first.read_bytes()
     alone, among = (predict(source, "--state", first, "--json").records[0] for source in (photos / "0.png", photos))
     assert alone["confidence"] == pytest.approx(among["confidence"], abs=1e-4) and first.read_bytes() == saved
     assert alone["method"] == "tent" and alone["confidence"] != alone["plain_confidence"]
     predict(photos, "--state", first, "--save-state", second)
-    predict(photos, shutil.copytree(photos, tmp_path / "again"), "--save-state", both)
+    predict(photos, shutil.copytree(photos, tmp_path / "again"), "--method", "tent", "--save-state", both)
     assert second.read_bytes() == both.read_bytes() != saved
     assert "state" in predict(photos, "--state", first, "--model", tiny_vit_folder, status=1).error
 
 
 def test_a_run_that_reads_nothing_overwrites_nothing(predict, class_folders, tmp_path):
     outputs = ["--save-state", tmp_path / "state", "--out", tmp_path / "a.csv", "--segments", tmp_path / "b.csv"]
+    outputs += ["--method", "tent"]
     predict(class_folders / "red", *outputs)
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     assert "absent.png" in predict(tmp_path / "absent.png", *outputs, status=1).error
@@ -211,7 +214,11 @@ def test_a_duo(predict, tiny_vit_folder, class_folders):
         ("--state absent.safetensors", "absent.safetensors", 1),
         ("--save-state absent/a --method plain", "--method tent", 1),
         ("--model someone/absent", "check the name", 1),
-        ("-n 5000", "1 to 1024", 1),
+        ("--save-state a", "--method tent", 1),
+        ("-n 4", "Nothing in auto has the setting n. Leave it out, or choose a method that has it: stable, tta", 1),
+        ("--method centre --mode joint", "has the setting mode", 1),
+        ("--method scales --partner-image a.png", "has the setting partner", 1),
+        ("--method stable -n 5000", "1 to 1024", 1),
         ("--fps 0", "--fps", 2),
         ("-n many", "-n", 2),
         ("--jsno", "--json", 2),

@@ -83,9 +83,9 @@ def test_a_stopped_run_goes_on_to_the_same_rows(predict, stop, photos, tmp_path,
 
 
 def test_a_resumed_run_saves_the_same_state(predict, stop, tmp_path):
-    predict("--save-state", tmp_path / "whole.safetensors", out=None)
-    stop("--save-state", tmp_path / "resumed.safetensors")
-    assert "48 of" in predict("--save-state", tmp_path / "resumed.safetensors").err
+    predict("--method", "tent", "--save-state", tmp_path / "whole.safetensors", out=None)
+    stop("--method", "tent", "--save-state", tmp_path / "resumed.safetensors")
+    assert "48 of" in predict("--method", "tent", "--save-state", tmp_path / "resumed.safetensors").err
     assert (tmp_path / "whole.safetensors").read_bytes() == (tmp_path / "resumed.safetensors").read_bytes()
 
 

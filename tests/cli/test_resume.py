@@ -152,7 +152,7 @@ def test_other_settings_data_or_weights_are_refused(
 
     evaluate("-n", 2, "--model", model, data=data)
     before = contents()
-    assert "batch_size was 16, now 8" in refusal("--batch-size", 8)
+    assert "batch_sizes was [16], now [8]" in refusal("--batch-size", 8)
     assert "methods" in refusal("-n", 3) and "seeds" in refusal("--seed", 1) and "order" in refusal("--order", "sorted")
     paint("red", 50).save(data / "red" / "new.png")
     assert "other data" in refusal()

@@ -51,7 +51,7 @@ def test_an_output_that_would_destroy_something_is_refused_before_any_work(cli, 
 
 @pytest.mark.parametrize("suffix", ["csv", "json", "jsonl", "xlsx"])
 def test_a_command_may_replace_its_own_outputs(cli, tiny, here, suffix):
-    outputs = ["--out", f"a.{suffix}", "--segments", f"b.{suffix}", "--save-state", "state"]
+    outputs = ["--out", f"a.{suffix}", "--segments", f"b.{suffix}", "--method", "tent", "--save-state", "state"]
     cli("predict", "data/red", *tiny, *outputs)
     before = (here / "state").read_bytes()
     cli("predict", "data/teal", *tiny, *outputs, "--state", "state")
@@ -61,7 +61,7 @@ def test_a_command_may_replace_its_own_outputs(cli, tiny, here, suffix):
 def test_a_damaged_state_is_refused_and_a_damaged_cache_is_computed_again(cli, tiny, here, monkeypatch):
     monkeypatch.setenv("STABLETTA_CACHE", str(here / "cache"))
     calibrate = ["calibrate", "data", *tiny, "--small", "model", "--out", "duo.json", "--workers", 0]
-    cli("predict", "data/red", *tiny, "--save-state", "state")
+    cli("predict", "data/red", *tiny, "--method", "tent", "--save-state", "state")
     expected = cli(*calibrate).out
     (cached,) = here.glob("cache/outputs/*.npy")
     for file in (here / "state", cached):
@@ -109,3 +109,12 @@ def test_a_rank_that_fails_stops_the_other_with_one_line(tiny, class_folders, tm
     first, second = (rank.communicate(timeout=200)[1] for rank in ranks)
     assert [rank.returncode for rank in ranks] == [1, 1] and "Traceback" not in first + second
     assert "Another process of this run has stopped" in first and "no data at" in second
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a folder that not even root can write to")
+@pytest.mark.parametrize(
+    "command", ["tune data --out /proc/new/a.json", "predict data --out /proc/a.csv", "eval data --out /proc/a"]
+)
+def test_an_output_that_cannot_be_written_is_refused_before_any_work(cli, here, forwards, command):
+    assert "no file can be made in /proc" in cli(*command.split(), "--model", "model", status=1).error
+    assert not forwards

@@ -10,11 +10,12 @@ import onnxruntime
 import pytest
 import torch
 from PIL import Image, ImageEnhance
+from torch import nn
 
 import stabletta
 from stabletta import Recipe, StablettaError
 from stabletta.api.tuning import run_tuning
-from stabletta.core.packing import pack
+from stabletta.core.packing import pack, pack_directions
 from stabletta.evaluation.tuning import sample
 from stabletta.imaging.framing import Batch
 from stabletta.inference.loop import Pipeline, run_batch
@@ -22,8 +23,10 @@ from stabletta.methods import table
 from stabletta.methods.chain import Chain
 from stabletta.methods.learned.calibrated import Calibrated
 from stabletta.methods.learned.fixed_norms import FixedNorms
+from stabletta.methods.learned.look_alikes import LookAlikes
 from stabletta.methods.learned.offsets import Offsets
 from stabletta.methods.learned.refit import Refit
+from stabletta.methods.learned.restraint import Restraint
 from stabletta.models.outputs import Outputs
 from stabletta.models.passes import Passes
 
@@ -64,10 +67,12 @@ def test_tune_predict_eval_and_export(cli, tiny, tiny_cnn, tinted, tmp_path):
         top1(tinted / "1", tiny_cnn, method="plain"),
     )
     low, high = measured["interval"]
-    assert 0 < low < run["top1"] - plain["top1"] < high
+    # The interval is for the true gain, which 180 other images give only to about 0.035.
+    assert low > 0 and low - 0.035 < run["top1"] - plain["top1"] < high + 0.035
     sure = np.array([record["sure"] for record in records])
     assert sure.mean() > 0.3 and 1 - right[sure].mean() <= 0.4 and run["ece"] < plain["ece"]
 
+    assert "must end in .onnx" in cli("export", "--recipe", recipe, "--out", tmp_path / "m.pth", status=1).error
     cli("export", "--recipe", recipe, "--out", graph)
     session = onnxruntime.InferenceSession(graph)
     metadata = {key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()}
@@ -91,11 +96,53 @@ def test_labels_without_signal_give_plain_and_nothing_sure(tiny_cnn, tinted, tmp
     )
     tuning = run_tuning(tinted / "0", tiny_cnn, labels=tmp_path / "labels.csv", workers=0)
     assert tuning.recipe.chain.name == "plain+calibrated+familiar" and tuning.recipe.measured["gain"] == 0
-    assert all(
-        part in " ".join(tuning.verdict) for part in ("recipe is plain", "nothing is marked sure", "Check the labels")
-    )
+    for part in ("recipe is plain", "nothing is marked sure", "are too few to learn it"):
+        assert part in " ".join(tuning.verdict)
     answers = stabletta.predict(files, recipe=tuning.recipe)
     assert not any(one.sure or one.index != one.plain.index for one in answers) and "recipe is plain" in tuning.report()
+
+
+def subset(source, target, counts):
+    for name, count in counts.items():
+        (target / name).mkdir(parents=True)
+        for file in sorted((source / name).iterdir())[:count]:
+            shutil.copy(file, target / name)
+    return target
+
+
+def test_the_verdict_names_the_classes_without_labels_and_they_are_spared(cli, tiny, tiny_cnn, tinted, tmp_path):
+    labelled = subset(tinted / "0", tmp_path / "data", {"green": 30, "blue": 30, "teal": 30, "yellow": 2})
+    shutil.copy(next((labelled / "green").iterdir()), labelled / "blue" / "twice.png")
+    others = subset(tinted / "1", tmp_path / "others", {"red": 30, "purple": 30})
+    scores = []
+    for flag in ([], ["--only-labelled-classes"]):
+        told = cli("tune", labelled, *tiny, "--out", tmp_path / "a.json", "--budget", 1, "--workers", 0, *flag).out
+        assert "2 of the model's 6 classes have no labels: red, purple" in told and "learn from: yellow" in told
+        assert "Balanced accuracy" in told and "blue/twice.png" in told and "93 images are " in told
+        scores.append(top1(others, tiny_cnn, recipe=tmp_path / "a.json"))
+    assert scores[0] >= top1(others, tiny_cnn, method="plain") - 0.1 > scores[1]
+
+
+def test_a_limit_that_starves_the_stages_that_learn_is_named(tinted, tmp_path):
+    files = sorted((tinted / "0").glob("*/*.png"))
+    (tmp_path / "labels.csv").write_text("\n".join(f"{file},{at % 9}" for at, file in enumerate(files)))
+    module = nn.Sequential(nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(12, 9))
+    model = stabletta.load(module, size=16, backend="eager", device="cpu")
+    told = run_tuning(tinted / "0", model, 1, labels=tmp_path / "labels.csv", limit=24, workers=0).verdict[-1]
+    assert "were not tried" in told and "had 2.7. Raise --limit to 45." in told
+
+
+def test_a_search_whose_recipe_could_not_be_saved_runs_no_pass_again(
+    cli, tiny, tinted, tmp_path, monkeypatch, forwards
+):
+    command = "tune", tinted / "0", *tiny, "--out", tmp_path / "a.json", "--budget", 2, "--workers", 0
+    with monkeypatch.context() as full_disk:
+        full_disk.setattr(Recipe, "save", lambda *_: open("/absent/folder/a.json", "w"))  # noqa: PTH123, SIM115
+        cli(*command, status=1)
+    forwards.clear()
+    cli(*command)
+    # Only blank pictures go through the model, to count each method's passes.
+    assert max(forwards) <= 2
 
 
 def test_names_and_order_of_files_play_no_part_and_a_stopped_search_resumes(tiny_cnn, tinted, tmp_path, monkeypatch):
@@ -138,7 +185,7 @@ def test_a_users_method_takes_part_within_the_budget_and_a_module_is_a_model(tin
             return passes.changed(classifier, untinted)
 
     loading = {"labels": tiny_cnn.labels.names, "backend": "eager", "device": "cpu"}
-    tuning = run_tuning(tinted / "0", tiny_cnn.network.model, 1, loading=loading, workers=0)
+    tuning = run_tuning(tinted / "0", tiny_cnn.network.model, 1, max_class_loss=1, loading=loading, workers=0)
     assert tuning.recipe.chain.view_stage.name == "untint" and [one.label for one in tuning.findings.tried] == [
         "plain",
         "untint",
@@ -156,7 +203,7 @@ def test_adaptation_is_kept_as_it_was_learned_and_answers_one_photo(tiny_cnn, pa
         (tmp_path / name).mkdir(exist_ok=True)
         dim = Image.blend(paint(name, number), Image.new("RGB", (48, 40), "white"), 0.8)
         ImageEnhance.Brightness(dim).enhance(0.9).save(tmp_path / name / f"{number}.png")
-    recipe = stabletta.tune(tmp_path, tiny_cnn, workers=0)
+    recipe = stabletta.tune(tmp_path, tiny_cnn, max_class_loss=1, workers=0)
     assert recipe.chain.model_stage.origin == "batch-stats" and pickle.loads(pickle.dumps(recipe)) == recipe
     assert top1(tmp_path, tiny_cnn, recipe=recipe, batch_size=1) > top1(tmp_path, tiny_cnn, method="plain") + 0.2
 
@@ -170,6 +217,15 @@ def learned_stages(model, files):
     return FixedNorms.of("batch-stats", adapted), [
         Offsets("centre", pack(torch.arange(6.0) / 4)),
         refit,
+        LookAlikes().fitted(outputs, torch.arange(len(files)) % 3),
+        Restraint(
+            pack(torch.tensor([0, 2, 20, torch.inf, torch.inf, 0])),
+            True,
+            pack_directions(outputs.features[:6]),
+            pack(torch.arange(6) % 3, "int32"),
+            0.99,
+            0.5,
+        ),
         Calibrated(1.7, 0.5),
     ]
 
@@ -213,6 +269,12 @@ def test_a_recipe_moves_with_its_model_and_refuses_any_other(cli, tiny_cnn_folde
     for options, cause in ((["--model", tiny_vit.name], "other weights"), (["--mean", 0.4], "another preprocessing")):
         assert cause in cli("predict", photo, "--recipe", recipe, *options, status=1).error
     assert "--per-image" in cli("export", "--recipe", recipe, "--out", tmp_path / "a.onnx", status=1).error
+    for part, rows in (("chain", slice(-1)), ("models", slice(0))):
+        content = json.loads(recipe.read_text())
+        (tmp_path / "cut.json").write_text(json.dumps(content | {part: content[part][rows]}))
+        assert (
+            "a stage or a model is missing" in cli("predict", photo, "--recipe", tmp_path / "cut.json", status=1).error
+        )
     recipe.write_text(recipe.read_text().replace("AACAPw", "AACAQw", 1))
     assert "checksum" in cli("predict", photo, "--recipe", recipe, status=1).error
 
@@ -223,6 +285,7 @@ def test_a_recipe_moves_with_its_model_and_refuses_any_other(cli, tiny_cnn_folde
         ("--budget 0", "budget"),
         ("--max-error 5", "from 0 to 1"),
         ("--limit 5", "limit"),
+        ("--max-class-loss 5", "from 0 to 1"),
         ("--out recipe.html", ".json"),
     ],
 )

@@ -5,6 +5,7 @@ import shutil
 import struct
 import tarfile
 import tracemalloc
+import unicodedata
 import zipfile
 
 import openpyxl
@@ -388,3 +389,22 @@ def test_a_compressed_tar_leaves_no_temporary_file_even_if_it_is_cut_short(tmp_p
     del data
     gc.collect()
     assert not list(scratch.iterdir())
+
+
+@pytest.mark.parametrize(("encoding", "form"), [("utf-8", "NFD"), ("utf-8", "NFC"), ("cp437", "NFC")])
+def test_a_zip_without_the_utf8_flag_has_its_names_as_typed(tmp_path, encoding, form):
+    names = ["café", "piñata", *["猫"] * (encoding == "utf-8")]
+    written = {bytes([65 + at]): unicodedata.normalize(form, name).encode(encoding) for at, name in enumerate(names)}
+    # zipfile sets the flag for any name that is not ASCII, so the names are put in afterwards.
+    stand_ins = {f"{(letter * len(name)).decode()}/a.png": png(0) for letter, name in written.items()}
+    content = write(tmp_path / "a.zip", stand_ins).read_bytes()
+    for letter, name in written.items():
+        content = content.replace(letter * len(name) + b"/", name + b"/")
+    (tmp_path / "a.zip").write_bytes(content)
+    dataset = Data(tmp_path / "a.zip").dataset()
+    assert sorted(dataset.classes) == sorted(names) and len(list(dataset.images(range(len(names))))) == len(names)
+
+
+def test_blank_labels_in_parquet_are_no_labels(tmp_path):
+    with pytest.warns(StablettaWarning, match="2 images have no label"):
+        assert classes(parquet(tmp_path / "a.parquet", [0, 1, 2], ["tench", "", None])) == [0]

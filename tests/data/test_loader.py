@@ -3,6 +3,8 @@ import multiprocessing
 import os
 import resource
 import signal
+import subprocess
+import sys
 import time
 from contextlib import contextmanager
 
@@ -10,6 +12,7 @@ import pytest
 import torch
 from PIL import Image, ImageCms
 
+import stabletta
 from stabletta import StablettaError
 from stabletta.data.conditions import Data
 from stabletta.data.loader import Loader, Request
@@ -73,7 +76,7 @@ def test_workers_read_only_a_little_ahead_and_stop_when_dropped(dataset):
     assert not set(multiprocessing.active_children()) - before
 
 
-def test_profiles_and_truncated_files_are_taken_only_on_request(tmp_path, paint):
+def test_profiles_are_ignored_and_truncated_files_are_taken_only_on_request(tmp_path, paint):
     srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     swapped = srgb.replace(b"rXYZ", b"____").replace(b"gXYZ", b"rXYZ").replace(b"____", b"gXYZ")
     (tmp_path / "red").mkdir()
@@ -81,8 +84,22 @@ def test_profiles_and_truncated_files_are_taken_only_on_request(tmp_path, paint)
     paint("red", 0).save(file := io.BytesIO(), "JPEG")
     (tmp_path / "red" / "b.jpg").write_bytes(file.getvalue()[:-50])
     dataset = Data(tmp_path).dataset()
-    usual = Loader(dataset, [FRAMING], upright=True)[Request([0, 1])]
-    assert usual.batch.crops[FRAMING][0, :, 0, 0].tolist() == [255, 0, 0]
+    usual = Loader(dataset, [FRAMING])[Request([0, 1])]
+    assert usual.batch.crops[FRAMING][0, :, 0, 0].tolist() == [0, 255, 0]
     assert "--allow-truncated" in usual.failures[0]["cause"]
-    asked = Loader(dataset, [FRAMING], srgb=True, allow_truncated=True)[Request([0, 1])]
-    assert (asked.batch.crops[FRAMING][0, :, 0, 0].tolist(), asked.indices) == ([0, 255, 0], [0, 1])
+    asked = Loader(dataset, [FRAMING], srgb=False, allow_truncated=True)[Request([0, 1])]
+    assert (asked.batch.crops[FRAMING][0, :, 0, 0].tolist(), asked.indices) == ([255, 0, 0], [0, 1])
+
+
+def test_a_script_without_a_main_guard_runs_where_processes_are_spawned(tiny_cnn, class_folders, tmp_path):
+    (tmp_path / "script.py").write_text(
+        "import multiprocessing, stabletta\n"
+        "multiprocessing.set_start_method('spawn', force=True)\n"
+        f"model = stabletta.load({tiny_cnn.name!r}, backend='eager', device='cpu')\n"
+        f"print(stabletta.evaluate({str(class_folders)!r}, model, 'plain', workers=2).runs[0]['nll'])\n"
+    )
+    printed = subprocess.run(
+        [sys.executable, tmp_path / "script.py"], capture_output=True, text=True, check=True
+    ).stdout
+    expected = stabletta.evaluate(class_folders, tiny_cnn, "plain", workers=0).runs[0]["nll"]
+    assert float(printed) == pytest.approx(expected, abs=1e-5)

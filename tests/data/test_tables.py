@@ -85,7 +85,8 @@ def test_rows_for_absent_images_are_counted(table):
     ("text", "cause"),
     [
         (PLAIN + "a.jpg,goldfish", "line 5: a.jpg is 'goldfish' here but 'tench' above"),
-        (PLAIN.replace("tench", ""), "line 2: a.jpg has no label"),
+        ("file,index,label,confidence\na.jpg,0,tench,0.9", "a model's answers.*Head it true_label"),
+        ("file,label,plain_label,checked\na.jpg,tench,tench,goldfish", "a model's answers"),
         ("file label\na.jpg tiger shark", "line 2 has more cells"),
         ("file,label,label\na.jpg,1,2", "more than one column"),
         ("a.jpg,1,2", "needs a column headed label"),
@@ -140,8 +141,19 @@ def test_a_workbook_reads_as_its_csv(tmp_path):
     assert labels_by_line(path, NAMES) is None and Table(path, NAMES).labels() == LABELS
     with pytest.warns(StablettaWarning, match="Several sheets .* Only 'labels'"):
         Table(save_workbook(path, old=rows[:4], labels=rows), NAMES)
-    with pytest.raises(StablettaError, match=r"line 2: a\.jpg has no label"):
-        Table(save_workbook(path, labels=[["file", "label"], ["a.jpg"]]), NAMES).labels()
+    rows = [["file", "label"], ["a.jpg"], ["sub/c.png", 7]]
+    assert Table(save_workbook(path, labels=rows), NAMES).labels() == {"sub/c.png": "7"}
     path.write_text(PLAIN)
     with pytest.raises(StablettaError, match=r"a\.xlsx as an Excel workbook"):
         Table(path, NAMES)
+
+
+@pytest.mark.parametrize("blank", ["", " ", '""'])
+def test_a_blank_cell_is_no_label(table, blank):
+    assert table(PLAIN.replace("tench", blank)).labels() == {name: LABELS[name] for name in NAMES[1:]}
+
+
+@pytest.mark.parametrize("heading", ["true_label", "True Label", "your_label", "ground truth", "class"])
+def test_the_users_column_is_read_and_never_the_models(table, heading):
+    rows = f"file,label,confidence,{heading}\na.jpg,goldfish,0.9,tench\nsub/c.png,goldfish,0.9,\n"
+    assert table(rows).labels() == {"a.jpg": "tench"}

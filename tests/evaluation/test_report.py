@@ -76,13 +76,13 @@ def test_the_report_opens_with_its_conclusion_and_records_how_images_were_read(t
     for name in ("teal", "green"):
         shutil.copytree(class_folders / name, tmp_path / name)
     usual = stabletta.evaluate(tmp_path, tiny_cnn, "scales", workers=0).report()
-    assert "Not masked" in usual and "EXIF tags were ignored" in usual and "0 with no label" in usual
+    assert "Not masked" in usual and "turned upright" in usual and "0 with no label" in usual
     shutil.copy(class_folders / "red" / "red0.png", tmp_path / "loose.png")
-    result = stabletta.evaluate(tmp_path, tiny_cnn, "scales", mask_classes=True, exif=True, workers=0)
+    result = stabletta.evaluate(tmp_path, tiny_cnn, "scales", mask_classes=True, as_stored=True, workers=0)
     body = result.report().partition("</head>")[2]
     assert body.index("Keep plain") < body.index("<table") and result.conclusion.startswith("Keep plain")
     assert "2 of the model&#39;s 6 classes" in body and "masked to 2 of 6 classes" in result.conclusion
-    assert "turned upright" in body and "no label (1): loose.png" in body
+    assert "EXIF tags were ignored" in body and "no label (1): loose.png" in body
     assert result.summary["unlabelled"] == ["loose.png"]
     assert all(list(table.notes) == list(table.headings) for table in results_tables(result.summary))
 

@@ -317,3 +317,13 @@ def test_floats_in_separate_planes_are_refused_not_scrambled():
 
 def test_a_panorama_is_reduced_too():
     assert load_image(Image.new("L", (26_000, 1000))).size == (13_000, 500)
+
+
+@pytest.mark.parametrize("kind", ["HEIF", "AVIF", "WEBP", "JPEG2000", "TIFF", "PNG", "JPEG", "BMP"])
+def test_a_file_that_is_cut_short_anywhere_is_refused(kind):
+    noise = np.random.default_rng(0).integers(0, 256, (256, 256, 3), np.uint8)
+    content = encoded(Image.fromarray(noise), kind, **({"tile_size": 128} if kind == "HEIF" else {}))
+    assert load_image(content + b"a phone's own trailer").size == (256, 256)
+    for share in (0.3, 0.6, 0.9, 0.99):
+        with pytest.raises(StablettaError, match="truncated" if kind in ("HEIF", "AVIF") else None):
+            load_image(content[: int(share * len(content))])

@@ -265,3 +265,10 @@ def test_a_stretch_that_the_container_loses_is_reported(tmp_path, suffix, codec)
 def test_frames_that_the_camera_dropped_are_no_damage(tmp_path, suffix):
     pictures = np.random.default_rng(0).integers(0, 256, (6, 48, 64, 3), np.uint8)
     assert len(list(read_frames(write_stills(tmp_path / f"a.{suffix}", pictures, [0, 1, 2, 9, 10, 30])))) == 6
+
+
+def test_tags_that_are_not_utf8_do_no_harm(tmp_path):
+    content = write_video(tmp_path / "a.avi", 5).read_bytes()
+    assert b"Lavf" in content
+    (tmp_path / "a.avi").write_bytes(content.replace(b"Lavf", b"L\xe4\xff\xfe"))
+    assert len(list(read_frames(tmp_path / "a.avi"))) == 5

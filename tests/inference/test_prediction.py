@@ -35,10 +35,9 @@ def test_one_image_in_any_form_gives_one_answer(tiny_cnn, paint, tmp_path):
     [
         ({}, "four-views"),
         ({"batch_size": 3}, "four-views"),
-        ({"n": 32}, "stable"),
-        ({"seed": 0}, "stable"),
+        ({"seed": 0}, "four-views"),
         ({"lookahead": 0}, "coherent"),
-        ({"groups": "aaaaabbbbb", "k": 3}, "coherent"),
+        ({"groups": "aaaaabbbbb"}, "coherent"),
         ({"method": "auto+centre"}, "four-views+centre"),
         ({"method": "auto+coherent", "lookahead": 2}, "four-views+coherent"),
     ],
@@ -57,13 +56,13 @@ def test_with_the_reference_partner_batch_mates_play_no_part(tiny_cnn, pictures,
 
 
 def test_an_image_as_its_own_partner_gives_the_plain_answer(tiny_cnn, pictures):
-    answer = predict(pictures[0], tiny_cnn, partner_image=pictures[0])
+    answer = predict(pictures[0], tiny_cnn, "stable", partner_image=pictures[0])
     assert_close(answer.log_probabilities, answer.plain.log_probabilities, atol=1e-4, rtol=0)
 
 
 def test_a_lone_image_falls_back_to_the_reference_and_says_so(tiny_cnn, pictures):
     with pytest.warns(StablettaWarning, match="no batch-mate"):
-        answer = predict(pictures[0], tiny_cnn, partner="batch")
+        answer = predict(pictures[0], tiny_cnn, "stable", partner="batch")
     assert torch.equal(answer.log_probabilities, predict(pictures[0], tiny_cnn, "stable").log_probabilities)
 
 
@@ -92,9 +91,11 @@ def test_coherent_keeps_a_cut_that_every_frame_agrees_on(tiny_cnn, paint, lookah
 
 
 def test_early_stop_reports_the_passes_that_it_took(tiny_cnn, paint):
-    early = predict(paint("teal", 100), tiny_cnn, early_stop=True)
+    early = predict(paint("teal", 100), tiny_cnn, "stable", early_stop=True)
     assert early.passes < 32
-    assert_close(early.log_probabilities, predict(paint("teal", 100), tiny_cnn, n=early.passes).log_probabilities)
+    assert_close(
+        early.log_probabilities, predict(paint("teal", 100), tiny_cnn, "stable", n=early.passes).log_probabilities
+    )
 
 
 def test_a_saved_state_predicts_without_learning(tiny_cnn, pictures, tmp_path):
@@ -111,9 +112,10 @@ def test_a_saved_state_predicts_without_learning(tiny_cnn, pictures, tmp_path):
     [
         ({"method": "stabel"}, "Did you mean 'stable'"),
         ({"method": "duo"}, "second model"),
-        ({"n": 0}, "N must be"),
-        ({"k": 1.5}, "K must be"),
-        ({"weights": (0.9, 0.1)}, "weights"),
+        ({"seed": -1}, "seed must be"),
+        ({"method": "stable", "n": 0}, "N must be"),
+        ({"method": "stable", "k": 1.5}, "K must be"),
+        ({"method": "stable", "weights": (0.9, 0.1)}, "weights must"),
         ({"batch_size": 0}, "batch size"),
         ({"state": "a.safetensors"}, "Cannot read"),
         ({"strenght": 1}, "Unknown setting"),

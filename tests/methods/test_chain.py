@@ -29,7 +29,7 @@ def test_stages_run_in_stage_order_and_brackets_beat_shared_settings():
 def test_numpys_numbers_are_numbers(tiny_cnn, paint, class_folders):
     chain = Chain.parse("stable+centre", {"n": np.int64(4), "seed": np.uint8(2), "strength": np.float32(0.5)})
     assert chain == Chain.parse("stable(n=4,seed=2)+centre(strength=0.5)") and json.dumps(chain.stored)
-    assert stabletta.predict(paint("red", 0), tiny_cnn, n=np.int32(3), batch_size=np.int64(2)).passes == 3
+    assert stabletta.predict(paint("red", 0), tiny_cnn, "stable", n=np.int32(3), batch_size=np.int64(2)).passes == 3
     runs = stabletta.evaluate(class_folders, tiny_cnn, "plain", limit=np.int64(5), seed=np.arange(2), workers=0).runs
     assert [(run["seed"], run["images"]) for run in runs] == [(0, 5), (1, 5)]
 

@@ -13,13 +13,15 @@ import stabletta
 from stabletta.imaging.framing import Batch
 from stabletta.inference.loop import Pipeline, finish, run_batch
 from stabletta.methods.base import STAGES
-from stabletta.methods.chain import Chain
+from stabletta.methods.chain import Chain, settings_of
 from stabletta.methods.table import table
 from stabletta.models.network import Network
 
 pytestmark = pytest.mark.filterwarnings("ignore::stabletta.StablettaWarning")
 
-FEW_VIEWS = {"n": 3}
+
+def few_views(method):
+    return {"n": 3} if "n" in settings_of([method]) else {}
 
 
 @pytest.fixture(params=[*table(), "with-grey"])
@@ -40,7 +42,7 @@ def files(class_folders):
 
 def answers(files, model, method, **options):
     return torch.stack(
-        [one.log_probabilities for one in stabletta.predict(files, model, method, **FEW_VIEWS, **options)]
+        [one.log_probabilities for one in stabletta.predict(files, model, method, **few_views(method), **options)]
     )
 
 
@@ -61,7 +63,7 @@ def test_it_describes_itself_and_is_stored_whole(name):
 def test_it_repeats_itself_and_changes_nothing_else(name, model, files):
     weights, generator = copy.deepcopy(model.members[0].network.state_dict()), torch.get_rng_state()
     legacy, plain = np.random.get_state()[1].copy(), answers(files, model, "plain")
-    predictions = stabletta.predict(files, model, name, **FEW_VIEWS)
+    predictions = stabletta.predict(files, model, name, **few_views(name))
     first = torch.stack([one.log_probabilities for one in predictions])
     assert first.shape == (32, 6) and first.isfinite().all() and first.equal(answers(files, model, name))
     assert torch.stack([one.plain.log_probabilities for one in predictions]).equal(plain)
@@ -70,7 +72,7 @@ def test_it_repeats_itself_and_changes_nothing_else(name, model, files):
 
 
 def test_predict_eval_and_the_loop_agree(name, model, class_folders, tmp_path):
-    settings = {"span": "stream", **FEW_VIEWS}
+    settings = few_views(name)
     runs = stabletta.evaluate(class_folders, model, name, out=tmp_path / "out", limit=32, workers=0, **settings).runs
     run = next(run for run in runs if run["method"] == name)
     with (tmp_path / "out" / run["predictions"]).open(encoding="utf-8-sig") as file:
@@ -88,7 +90,7 @@ def test_predict_eval_and_the_loop_agree(name, model, class_folders, tmp_path):
 
 
 def test_it_reports_the_passes_that_it_made(name, model, files, monkeypatch):
-    pipeline = Pipeline(model, Chain.parse(name, FEW_VIEWS))
+    pipeline = Pipeline(model, Chain.parse(name, few_views(name)))
     first, second = batches_for(pipeline, files)
     run_batch([pipeline], first)
     images, forward = [], Network.forward
@@ -124,3 +126,10 @@ def test_what_learns_goes_on_exactly_from_its_saved_state(name, model, files, tm
             assert run_batch([resumed], batch)[0].outputs.logits.equal(run_batch([whole], batch)[0].outputs.logits)
     else:
         assert whole.state is None
+
+
+@pytest.mark.parametrize("stage", [name for name, kind in table().items() if kind.stage == "model"])
+def test_a_view_stage_that_changes_nothing_leaves_a_model_stages_answers(stage, tiny_cnn, files, guide):
+    alone = answers(files, tiny_cnn, stage)
+    assert answers(files, tiny_cnn, f"{stage}+plain").equal(alone)
+    assert_close(answers(files, tiny_cnn, f"{stage}+with-grey(share=0)"), alone, atol=1e-3, rtol=0)

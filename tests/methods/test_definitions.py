@@ -68,12 +68,14 @@ def test_views_after_tent_see_the_weights_before_that_batchs_update(tiny_cnn, ti
         stabletta.load_duo(tiny_cnn, tiny_vit, (1, 2)) if pair else tiny_cnn,
         {"rate": 0.05, "guard": False},
     )
-    alone, chained, control = (
-        answers(pictures * 2, model, method, batch_size=12, **settings)
-        for method in ("tent", "tent+plain", "batch-stats")
+    alone, chained = (
+        answers(pictures * 2, model, method, batch_size=12, **settings) for method in ("tent", "tent+mirror")
     )
-    assert_close(chained, alone, atol=1e-3, rtol=0)
-    assert (alone - control)[12:].abs().max() > 0.05
+    control, mirrored = (
+        answers(pictures * 2, model, one, batch_size=12) for one in ("batch-stats", "batch-stats+mirror")
+    )
+    assert_close(chained[:12], mirrored[:12], atol=1e-3, rtol=0)
+    assert (alone - control)[12:].abs().max() > 0.05 < (chained - mirrored)[12:].abs().max()
 
 
 def test_auto_works_on_a_fixed_input_a_strip_and_a_dot(tiny_vit):
@@ -145,6 +147,34 @@ def test_a_live_answer_depends_on_the_past_alone_and_helps_where_it_should(metho
     whole = corrected(f"{method}(span=causal)", logits, features)
     assert_close(corrected(f"{method}(span=causal)", logits[:150], features[:150], size=1), whole[:150])
     assert accuracy(whole, targets) > accuracy(logits, targets) + 0.03
+
+
+@pytest.mark.parametrize("method", ["centre", "class-mix", "neighbours"])
+def test_a_window_looks_exactly_so_far_ahead(method):
+    targets = torch.randint(4, (300,), generator=torch.Generator().manual_seed(0))
+    logits, features = noisy(targets, 200, 6.5), noisy(targets, 8, 12, seed=1)
+    whole = corrected(f"{method}(span=window:40)", logits, features)
+    cut = corrected(f"{method}(span=window:40)", logits[:200], features[:200], size=1)
+    assert_close(cut[:160], whole[:160])
+    assert not torch.allclose(cut[160:], whole[160:200], atol=1e-3)
+
+
+def test_neighbours_in_a_stream_longer_than_its_memory(monkeypatch):
+    """Pictures come in pairs that are alike, so each one's only mutual neighbour is its partner."""
+    monkeypatch.setattr(neighbours, "LIVE_HORIZON", 20)
+    features = torch.randn(50, 64, generator=torch.Generator().manual_seed(0)).repeat_interleave(2, 0)
+    logits = noisy(torch.arange(100) % 5, 5)
+    expected = logits.softmax(1).view(50, 2, 5).mean(1).repeat_interleave(2, 0)
+    assert_close(corrected("neighbours(nearest=1, span=window:1)", logits, features).exp()[12:], expected[12:])
+
+
+@pytest.mark.parametrize("method", ["centre", "class-mix", "neighbours"])
+def test_a_batch_from_another_device_is_worked_on_the_cpu(method, monkeypatch):
+    """PyTorch's `meta` device stands in for a GPU. It holds no values, so the copy to the CPU is made up."""
+    monkeypatch.setattr(torch.Tensor, "cpu", lambda self: torch.ones(self.shape))
+    batch = Outputs(torch.empty(16, 5, device="meta"), torch.empty(16, 8, device="meta"))
+    logits = Chain.parse(f"{method}(span=batch)").methods[0].correct(batch)
+    assert (logits.device.type, logits.shape, logits.dtype) == ("meta", (16, 5), torch.float32)
 
 
 def test_a_live_stage_answers_before_the_stream_ends():

@@ -13,6 +13,7 @@ from stabletta import Preprocessing, StablettaWarning
 from stabletta.imaging.framing import Batch
 from stabletta.models.engines import openvino as engine
 from stabletta.models.engines.rewrites import FirstToken, Pointwise, rewrite_linear_layers, with_folded_batch_norms
+from stabletta.models.engines.waiting import waits_for_device
 
 
 @pytest.fixture(scope="module")
@@ -168,3 +169,18 @@ def test_preparing_one_model_does_not_disturb_another_thread(tiny_cnn_folder, ti
     model.network.model.act1.forward = lambda maps: interrupt() or maps.relu()
     assert model.engine().name.startswith(backend) and model.gflops > 0
     assert len(answers) == len(started) > 2 and all(answer.equal(expected) for answer in answers)
+
+
+@pytest.mark.parametrize(
+    ("work", "waits"),
+    [
+        (lambda pixels: pixels.flatten(1)[:, torch.arange(3)].softmax(1) * 2, False),
+        (lambda pixels: pixels * pixels.max().item(), True),
+        (lambda pixels: pixels if pixels.sum() > 0 else -pixels, True),
+        (lambda pixels: pixels[pixels > 0], True),
+        (lambda pixels: pixels.to("meta"), True),
+    ],
+)
+def test_a_model_that_reads_values_back_is_told_from_one_that_does_not(work, waits, pixels, tiny_cnn):
+    assert waits_for_device(work, pixels) is waits
+    assert not waits_for_device(tiny_cnn.network, pixels)

@@ -1,4 +1,6 @@
 import shutil
+from dataclasses import replace
+from types import SimpleNamespace
 
 import huggingface_hub
 import pytest
@@ -6,7 +8,8 @@ import safetensors.torch
 import timm
 import torch
 
-from stabletta import StablettaError
+from stabletta import Recipe, StablettaError
+from stabletta.methods.chain import Chain
 from tests.models.oracles import load
 
 
@@ -60,3 +63,32 @@ def test_a_repository_without_a_model_at_its_root_names_those_in_it(hub):
         load("someone/tiny")
     assert load("someone/tiny/fold0/best.pth", architecture="test_resnet").fingerprint == load(module).fingerprint
     assert downloaded() == {"fold0/best.pth"}
+
+
+def test_a_cached_model_is_refreshed_and_a_recipe_keeps_its_own(
+    offline, monkeypatch, tmp_path, tiny_cnn_folder, tiny_cnn, tiny_vit_folder, tiny_vit
+):
+    repository, commits = tmp_path / "hub" / "models--someone--tiny", {"a" * 40: tiny_cnn_folder}
+    downloads = []
+
+    def download(_, revision, **__):
+        downloads.append(commit := revision or max(commits))
+        (repository / "refs").mkdir(parents=True, exist_ok=True)
+        (repository / "refs" / "main").write_text(max(commits))
+        return str(shutil.copytree(commits[commit], repository / "snapshots" / commit, dirs_exist_ok=True))
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    with monkeypatch.context() as online:
+        online.setattr(
+            huggingface_hub, "get_hf_file_metadata", lambda *_, **__: SimpleNamespace(commit_hash=max(commits))
+        )
+        load("someone/tiny")
+        recipe = replace(Recipe.of(Chain.parse("plain"), load("someone/tiny"), {}), loaded=None)
+        assert len(downloads) == 1
+        commits["b" * 40] = tiny_vit_folder
+        assert load("someone/tiny").fingerprint == tiny_vit.fingerprint
+    assert load("someone/tiny").fingerprint == tiny_vit.fingerprint and len(downloads) == 2
+    of_format_1 = replace(recipe, members=(replace(recipe.members[0], revision=None),))
+    assert of_format_1.model().fingerprint == tiny_cnn.fingerprint
+    shutil.rmtree(repository / "snapshots" / ("a" * 40))
+    assert recipe.model().fingerprint == tiny_cnn.fingerprint and downloads[2:] == ["a" * 40]

@@ -28,8 +28,11 @@ FOLDERS = {
 }
 HALF_FINISHED = {"half-single": "single", "half-duo": "duo"}
 PREDICTIONS = [
-    *(f"{model} --method {method} -n 5" for model in (MODEL, DUO) for method in RELEASED.split(",")),
-    *(f"{MODEL} {setting}" for setting in ("-n 4", "-k 2", "--partner batch", "--vote hard", "--early-stop")),
+    *(
+        f"{model} --method {method}" + " -n 5" * (method in ("stable", "tta"))
+        for model in (MODEL, DUO)
+        for method in RELEASED.split(",")
+    ),
     *(f"{MODEL} --method tta -n 3 --views {views}" for views in ("mixup+cutmix", "affine", "erasing", "ten-crop")),
     *(
         f"{MODEL} {option}"
@@ -49,7 +52,7 @@ def run(command):
 
 def flags(command=None, path="stabletta"):
     command = command or typer.main.get_command(app)
-    found = {path: sorted(flag for one in command.params for flag in one.opts)}
+    found = {path: sorted(flag for one in command.params for flag in (*one.opts, *one.secondary_opts))}
     for name, below in getattr(command, "commands", {}).items():
         found |= flags(below, f"{path} {name}")
     return found
@@ -74,7 +77,7 @@ def answers(options):
 def pin():
     run(f"calibrate data {MODEL} --small vit --out temperatures.json --fit clean,network --corruption contrast "
         "--severity 2,4 --hidden 4 --workers 0")  # fmt: skip
-    run(f"predict data/green data/yellow data/purple {MODEL} --save-state state.safetensors")
+    run(f"predict data/green data/yellow data/purple {MODEL} --method tent --save-state state.safetensors")
     for name, options in FOLDERS.items():
         run(f"eval data --out folders/{name} --workers 0 {options}")
         Path("folders", name, "report.html").unlink()

@@ -1,4 +1,4 @@
-"""What release 9f8fc49 stored and answered, recorded by pin.py. The samples are never rewritten."""
+"""What release 9f8fc49 stored and answered, recorded by pin.py. The stored files are never rewritten."""
 
 import json
 import shutil
@@ -40,6 +40,8 @@ def assert_holds(now, released, where=""):
 
 def runs_of(name):
     runs = json.loads(Path("folders", name, "summary.json").read_text())["runs"]
+    for run in (run for run in runs if run["method"] != "tent"):
+        run.pop("tent", None)  # The release gave batch-stats a record of TENT's settings.
     return [{key: value for key, value in run.items() if "second" not in key} for run in runs]
 
 
@@ -88,11 +90,18 @@ def test_a_folder_with_one_run_six_times_over_opens_with_it_once():
 def test_a_stored_state_goes_on_learning_as_a_fresh_run_would():
     earlier = "data/green data/yellow data/purple"
     resumed = pin.run(f"predict data/red {pin.MODEL} --json --state state.safetensors --save-state next.safetensors")
-    whole = pin.run(f"predict {earlier} data/red {pin.MODEL} --json --save-state whole.safetensors")
+    whole = pin.run(f"predict {earlier} data/red {pin.MODEL} --json --method tent --save-state whole.safetensors")
     assert_holds(*([json.loads(line) for line in printed.splitlines()[-12:]] for printed in (resumed, whole)))
 
 
 @pytest.mark.parametrize("name", ["single", "duo"])
 def test_a_fresh_evaluation_gives_the_released_runs(name):
-    pin.run(f"eval data --out folders/fresh --workers 0 {pin.FOLDERS[name]}")
+    pin.run(f"eval data --out folders/fresh --workers 0 {pin.FOLDERS[name]} {'--span batch' * (name == 'single')}")
     assert_holds(runs_of("fresh"), runs_of(name))
+
+
+def test_a_folder_says_where_it_differs_from_a_new_one():
+    pin.run(f"eval data --out folders/single --workers 0 {pin.FOLDERS['single']}")
+    summary = json.loads(Path("folders/single/summary.json").read_text())
+    assert not summary["settings"]["upright"] and {run.get("span") for run in summary["runs"]} == {None, "batch"}
+    assert any("coherent has the span" in one and "read as stored" in one for one in summary["warnings"])

@@ -1,9 +1,13 @@
+import base64
+import json
+
 import httpx
 import pytest
 from gradio_client import Client, handle_file
 from gradio_client.exceptions import AppError
 
 import stabletta
+from stabletta.cli import main
 
 
 @pytest.fixture(scope="module")
@@ -11,15 +15,31 @@ def client(served):
     return Client(served.page.local_url, verbose=False, analytics_enabled=False)
 
 
-def test_classify_needs_only_an_image_and_agrees_with_the_library(client, class_folders, tiny_cnn):
-    photo = class_folders / "green" / "green2.png"
-    answer, expected = (
-        client.predict(handle_file(photo), api_name="/classify"),
-        stabletta.predict(photo, tiny_cnn, "stable"),
-    )
-    assert answer.keys() == {"file", "frame", "time"} | expected.as_dict().keys()
-    assert (answer["file"], answer["index"], answer["label"]) == ("green2.png", expected.index, expected.label)
-    assert answer["confidence"] == pytest.approx(expected.confidence, abs=1e-3)
+def over_http(served, image, route="call/classify"):
+    with httpx.Client(base_url=f"{served.page.local_url}gradio_api", timeout=120) as http:
+        reply = http.post(route, json={"data": [image]})
+        return (http.get(f"{route}/{reply.json()['event_id']}") if "event_id" in reply.json() else reply).text
+
+
+def test_classify_gives_what_predict_prints(client, served, paint, tiny_cnn_folder, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    paint("green", 2).save("a.jpg", quality=60)
+    with pytest.raises(SystemExit):
+        main(["predict", "a.jpg", "--json", "--model", str(tiny_cnn_folder), "--device", "cpu", "--backend", "eager"])
+    expected = json.loads(capsys.readouterr().out)
+    assert client.predict(handle_file("a.jpg"), api_name="/classify") == expected and expected["passes"] == 4
+    url = f"data:image/jpeg;base64,{base64.b64encode((tmp_path / 'a.jpg').read_bytes()).decode()}"
+    (answer,) = json.loads(over_http(served, {"url": url}).rpartition("data: ")[2])
+    assert answer == expected | {"file": "the data URL"}
+
+
+@pytest.mark.parametrize("route", ["call/classify", "run/classify"])
+@pytest.mark.parametrize("marker", [{}, {"meta": {"_type": "gradio.FileData"}}])
+def test_a_file_of_the_hosts_is_not_read(served, photo, upload_folder, route, marker):
+    for path in (photo, upload_folder / ".." / photo.relative_to(upload_folder.parent)):
+        assert path.is_file()
+        reply = over_http(served, {"path": str(path), **marker}, route)
+        assert "error" in reply and "confidence" not in reply and str(photo.parent) not in reply
 
 
 @pytest.mark.parametrize(
@@ -27,7 +47,8 @@ def test_classify_needs_only_an_image_and_agrees_with_the_library(client, class_
     [
         ({"n": 65}, "N must be a whole number from 1 to 64"),
         ({"n": 2.5}, "N must be a whole number"),
-        ({"k": 0}, "K must be"),
+        ({"method": "stable", "k": 0}, "K must be"),
+        ({"n": 8}, "Nothing in auto has the setting n"),
         ({"seed": -1}, "seed must be"),
         ({"model": "someone/else"}, "Unknown model"),
         ({"method": "tent"}, "Unknown method"),
@@ -44,10 +65,10 @@ def test_a_bad_file_is_named(client, tmp_path):
         client.predict(handle_file(tmp_path / "empty.jpg"), api_name="/classify")
 
 
-def test_auto_can_be_asked_for(client, photo, tiny_cnn):
-    answer = client.predict(handle_file(photo), method="auto", api_name="/classify")
-    assert answer["passes"] == 4
-    assert answer["confidence"] == pytest.approx(stabletta.predict(photo, tiny_cnn).confidence, abs=1e-3)
+def test_a_method_can_be_asked_for(client, photo, tiny_cnn):
+    answer = client.predict(handle_file(photo), method="stable", n=5, seed=2, api_name="/classify")
+    expected = stabletta.predict(photo, tiny_cnn, "stable", n=5, seed=2)
+    assert (answer["passes"], answer["confidence"]) == (5, pytest.approx(expected.confidence, abs=1e-3))
 
 
 @pytest.mark.parametrize("route", ["call/classify", "run/classify"])
@@ -55,11 +76,8 @@ def test_auto_can_be_asked_for(client, photo, tiny_cnn):
 def test_a_broken_image_gets_its_cause_over_plain_http(served, route, kind):
     with httpx.Client(base_url=f"{served.page.local_url}gradio_api", timeout=120) as http:
         (path,) = http.post("upload", files={"files": ("broken.jpg", b"no picture")}).json()
-        image = {"path": path} if kind == "upload" else {"url": "data:image/png;base64,AAAA"}
-        reply = http.post(route, json={"data": [image | {"meta": {"_type": "gradio.FileData"}}]})
-        if "event_id" in reply.json():
-            reply = http.get(f"{route}/{reply.json()['event_id']}")
-    assert "not an image" in reply.text
+    image = {"path": path} if kind == "upload" else {"url": "data:image/png;base64,AAAA"}
+    assert "not an image" in over_http(served, image | {"meta": {"_type": "gradio.FileData"}}, route)
 
 
 def test_the_server_starts_even_if_its_page_is_slow_to_answer(serve, host, monkeypatch):

@@ -153,7 +153,7 @@ def test_the_oracle_follows_the_corruption(resnet18):
     host = Host(("timm/resnet50.a1_in1k", resnet18.name), loading=LOADING)
     visitor = Visitor(build(host), "duo", preset="oracle").settle()
     assert "choose one first" in visitor.text("presets")
-    fits = stabletta.load_duo(host.models[0], resnet18, **LOADING).calibration.fits
+    fits = stabletta.load_duo(host.places[0], resnet18, **LOADING).calibration.fits
     for corruption in ("fog", "gaussian_noise"):
         assert visitor.choose(corruption=corruption).settle().control("small") == {
             "value": round(min(fits[corruption].small, 10), 2)

@@ -20,10 +20,11 @@ def zipped(path, files, method=zipfile.ZIP_DEFLATED):
     return path
 
 
-def test_a_zip_gives_a_recipe_that_answers_as_the_tab_does(app, archive, photo, tmp_path):
+def test_a_zip_gives_a_recipe_that_answers_as_the_tab_does(app, archive, photo, tiny_cnn_folder, tmp_path):
     visitor = Visitor(app, "evaluate", budget=2, max_error=30).upload("zip", archive).upload("photo", photo)
     assert "72 images of 6 classes" in visitor.settle().text("status")
     (saved := tmp_path / "recipe.json").write_bytes(visitor.press("Start").settle().download())
+    (tmp_path / tiny_cnn_folder.name).symlink_to(tiny_cnn_folder)
     recipe = Recipe.load(saved)
     expected = stabletta.predict(photo, recipe=recipe)
     assert recipe.measured["max_error"] == 0.3 and f"{recipe.measured['plain_top1']:.1%}" in visitor.text("status")

@@ -64,7 +64,7 @@ def test_an_image_text_model_takes_the_visitors_names(folder, photo, tiny_cnn_fo
     assert visitor.control("names") == {"visible": True}
     assert "second category" in visitor.choose(names="teal").settle().text("status")
     assert "limit here is 50" in visitor.choose(names=",".join(map(str, range(51)))).settle().text("status")
-    visitor.choose(model=str(tiny_cnn_folder)).settle()
+    visitor.choose(model=tiny_cnn_folder.name).settle()
     assert visitor.control("names") == {"visible": False} and "red, green" in visitor.text("status")
     assert "Duo" in visitor.choose(tab="duo").settle().text("status")
 
@@ -78,6 +78,6 @@ def test_a_recipe_opens_on_its_model_and_leads(tmp_path, tiny_cnn_folder, tiny_v
         host = Host.configured(models, loading=LOADING, recipe=path)
         status = Visitor(build(host), n=1).upload("photo", photo).settle().text("status")
         assert f"Recipe 4 passes {shown(stabletta.predict(photo, recipe=recipe))}" in status and mark in status
-        assert host.models == (tuple(models) or (str(place),))
+        assert host.places == (tuple(models) or (str(place),))
     with pytest.raises(StablettaError, match="other weights"):
         Host.configured([str(tiny_vit_folder)], loading=LOADING, recipe=path)

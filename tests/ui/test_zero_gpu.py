@@ -15,7 +15,7 @@ def test_under_spaces_own_wrappers_only_workers_touch_models(host, archive, phot
         file.write(photo, "cats/a.png")
     # `spaces` demands an address for its scheduler. The program removes its client, so this one is never used.
     settings = {"SPACES_ZERO_GPU": "true", "SPACES_ZERO_DEVICE_API_URL": "unused", "HOME": str(tmp_path)}
-    settings |= {"STABLETTA_MODELS": ",".join(host.models), "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+    settings |= {"STABLETTA_MODELS": ",".join(host.places), "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
     command = [sys.executable, "-m", "tests.ui.zero_gpu", archive, unknown]
     printed = subprocess.check_output(command, cwd=Path(__file__).parents[2], env=os.environ | settings, text=True)
     seen = json.loads(printed.splitlines()[-1])

@@ -98,8 +98,8 @@ class Extraction:
         return Outputs(arrays, self.dataset.targets(labels)[self.indices], np.isfinite(arrays[0][:, 0]), len(labels))
 
     def _stamp(self) -> str:
-        files = self.dataset.file_stamps()
-        return repr((stabletta.__version__, self.dataset.digest, files, self.indices.tolist(), self.seed))
+        indices = self.indices.tolist()
+        return repr((stabletta.__version__, self.dataset.digest, self.dataset.checksums(indices), indices, self.seed))
 
     def _path(self, stamp: str, classifier: Classifier, condition: Condition) -> Path:
         engine = classifier.engine().name, self.features

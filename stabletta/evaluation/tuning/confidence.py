@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from scipy.optimize import minimize_scalar
 from scipy.special import betaincinv
+from scipy.stats import binom
 from torch.nn import functional
 
 from stabletta.evaluation.tuning.folds import FOLDS, Split
@@ -17,6 +18,8 @@ _TEMPERATURES = (0.05, 100.0)
 _STARTS, _STEP = (0.25, 0.5, 0.75), 0.025
 # The chance that the promise fails, shared among the starts.
 _RISK = 0.1
+# The largest share of one class that may be wrong and sure, unless more error is allowed of all.
+_MOST_OF_A_CLASS = 0.15
 # The share of familiar pictures that is taken for unfamiliar.
 _MISJUDGED = 0.02
 
@@ -37,22 +40,35 @@ def fit_temperature(logits: torch.Tensor, targets: torch.Tensor) -> tuple[float,
     return round(math.exp(best.x), 3), float(best.fun)
 
 
-def sure_threshold(confidence: np.ndarray, correct: np.ndarray, max_error: float) -> float | None:
-    """A threshold at which the Clopper-Pearson bound on the error of the sure answers is at most `max_error`.
+def sure_threshold(confidence: np.ndarray, correct: np.ndarray, targets: np.ndarray, max_error: float) -> float | None:
+    """Return the lowest threshold that keeps both promises about sure answers, or None if none does.
 
-    From each start it is lowered until the bound first fails. Such a fixed sequence needs no correction for its length.
+    The Clopper-Pearson bound on their error is at most `max_error`. From each start the threshold is lowered until the
+    bound first fails, and such a fixed sequence needs no correction for its length. A rare class could still hold all
+    of those errors, so no class may have more than a few of its images wrong and sure. An image that may never be sure
+    has a confidence of 0.
     """
+    eligible, allowed = confidence[confidence > 0], _allowed_errors(np.bincount(targets), max_error)
 
     def threshold(share: float) -> float:
         # Rounded down, so that an engine's rounding does not move the image that sets it.
-        return math.floor(np.quantile(confidence, max(0.0, 1 - share), method="lower") * 1e4) / 1e4
+        return math.floor(np.quantile(eligible, max(0.0, 1 - share), method="lower") * 1e4) / 1e4
 
     def holds(least: float) -> bool:
-        right, wrong = ((outcome & (confidence >= least)).sum() for outcome in (correct, ~correct))
-        return bool(right and betaincinv(wrong + 1, right, 1 - _RISK / len(_STARTS)) <= max_error)
+        right, wrong = (outcome & (confidence >= least) for outcome in (correct, ~correct))
+        if not right.any() or (np.bincount(targets, wrong) > allowed).any():
+            return False
+        return bool(betaincinv(wrong.sum() + 1, right.sum(), 1 - _RISK / len(_STARTS)) <= max_error)
 
-    sequences = (map(threshold, np.arange(start, 1 + _STEP, _STEP)) for start in _STARTS)
+    sequences = (map(threshold, np.arange(start, 1 + _STEP, _STEP)) for start in (_STARTS if len(eligible) else ()))
     return min((least for sequence in sequences for least in takewhile(holds, sequence)), default=None)
+
+
+def _allowed_errors(counts: np.ndarray, max_error: float) -> np.ndarray:
+    """Return how many of each class's images may be wrong and sure, for classes with so many images."""
+    most = min(1.0, max(_MOST_OF_A_CLASS, max_error))
+    # So few errors would be unlikely if the class's rate were `most`. A small class can show nothing, and may have one.
+    return np.maximum(binom.ppf(_RISK, counts, most) - 1, 1)
 
 
 def fit_familiar(features: torch.Tensor, split: Split) -> tuple[Familiar, torch.Tensor]:

@@ -1,11 +1,8 @@
 """Split a sample so that near-duplicates stay together: an image must not be scored on what its twin taught."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import torch
-from torch.nn import functional
 
 from stabletta.core import seeds
 from stabletta.core.errors import StablettaError
@@ -15,12 +12,6 @@ FOLDS = 5
 PARTS = 3 * FOLDS
 FEWEST_IMAGES = 20
 
-# Correlations of 16-pixel thumbnails, which survive saving again, resizing and a change of exposure.
-_SAME_PIXELS = 0.98
-# Cosines of centred features, which also survive a small move of the camera. Different photos of a class mostly lie
-# under 0.8. Few features tell only the class.
-_SAME_FEATURES, _FEWEST_FEATURES = 0.9, 128
-_NEAREST = 20
 _TRIAL_SHARE, _MOST_TRIAL_IMAGES = 0.2, 96
 
 
@@ -64,33 +55,11 @@ class Split:
         """One row of each group."""
         return np.unique(self.groups, return_index=True)[1]
 
+    def pictures(self, targets: Indices, classes: int) -> Indices:
+        """Count each class's pictures, with near-duplicates counted once."""
+        return np.bincount(np.unique(np.stack([self.groups, targets]), axis=1)[1], minlength=classes)
 
-def near_duplicates(thumbnails: torch.Tensor, features: torch.Tensor, bursts: Sequence[str] | None = None) -> Indices:
-    """A group number for each image. `bursts` are groups that the data itself names."""
-    count = len(thumbnails)
-    groups = np.arange(count)
-    if bursts is not None:
-        _, first, named = np.unique(bursts, return_index=True, return_inverse=True)
-        # A few large folders are subclasses or days, not bursts.
-        groups = first[named] if len(first) >= FEWEST_IMAGES else groups
-    patterns = (thumbnails - thumbnails.mean((2, 3), keepdim=True)).flatten(1)
-    signs = [(patterns, _SAME_PIXELS, count // FOLDS)]
-    if features.shape[1] >= _FEWEST_FEATURES:
-        signs.append((features - features.mean(0), _SAME_FEATURES, count // FEWEST_IMAGES))
-    for vectors, least, largest in signs:
-        # The closest first, and only up to a size: chains of likeness could otherwise join a whole class.
-        for one, other in _closest_pairs(vectors, least):
-            both = (groups == groups[one]) | (groups == groups[other])
-            if both.sum() <= max(largest, 2):
-                groups[both] = groups[both].min()
-    return groups
-
-
-def _closest_pairs(vectors: torch.Tensor, least: float) -> list[list[int]]:
-    unit = functional.normalize(vectors)
-    found = [(block @ unit.T).topk(min(_NEAREST, len(unit))) for block in unit.split(1024)]
-    values, others = torch.cat([one.values for one in found]), torch.cat([one.indices for one in found])
-    rows, ranks = ((values > least) & (others != torch.arange(len(unit))[:, None])).nonzero().T
-    return torch.stack([rows, others[rows, ranks]], 1)[
-        values[rows, ranks].argsort(descending=True, stable=True)
-    ].tolist()
+    @property
+    def weights(self) -> np.ndarray:
+        """Each row's share of its group, so that a picture counts once however many copies it has."""
+        return 1 / np.bincount(self.groups)[self.groups]

@@ -47,8 +47,7 @@ class Session:
         if alarm := self.guard.check_batch(passes):
             return replace(unlearned(self._model, passes), alarm=alarm)
         step = self._learn(passes) if self._method.steps else unlearned(self._model, passes, self._on_batch)
-        answer = step.outputs.with_logits(self._method.answer(step.logits))
-        return replace(step, outputs=answer, alarm=step.alarm or self.guard.check_harm(passes, step))
+        return replace(step, correction=self._method.answer, alarm=step.alarm or self.guard.check_harm(passes, step))
 
     @torch.no_grad()
     def predict(self, passes: Passes) -> Step:

@@ -38,4 +38,4 @@ class Familiar(PerImage):
         return outputs.logits
 
     def marks(self, corrected: Outputs) -> dict[str, torch.Tensor]:
-        return {"sure": corrected.extras["sure"] & (self.familiarity(corrected.features) >= self.least)}
+        return {"sure": self.familiarity(corrected.features) >= self.least}

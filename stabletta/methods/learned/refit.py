@@ -11,7 +11,7 @@ from stabletta.models.outputs import Outputs
 
 _ITERATIONS = 40
 # With fewer, it learns little but to suppress the classes that the sample happens to lack.
-_FEWEST_PER_CLASS = 3
+FEWEST_PER_CLASS = 3
 # The standard deviation of the prior on how much likelier the data's classes are than the model's others.
 _PRESENCE = 2.0
 
@@ -40,12 +40,12 @@ class Refit(PerImage):
 
     @classmethod
     def candidates(cls, budget: int) -> Sequence["Refit"]:
-        return [cls(0.5), cls(0.02)]
+        return [cls(0.5)]
 
     def fitted(self, outputs: Outputs, targets: torch.Tensor | None) -> "Refit | None":
         assert targets is not None
         classes, mean = targets.unique(), outputs.features.mean(0)
-        if len(targets) < _FEWEST_PER_CLASS * len(classes):
+        if len(targets) < FEWEST_PER_CLASS * len(classes):
             return None
         spread = (outputs.features - mean).square().sum(1).mean().sqrt().clamp(min=1e-12)
         trust, biases, weights = self._solve(outputs.logits, (outputs.features - mean) / spread, targets, classes)

@@ -4,17 +4,17 @@ from typing import Any
 
 import torch
 
-from stabletta.methods import table
 from stabletta.methods.adaptation.guard import Guard
 from stabletta.methods.adaptation.statistics import ADAPTS, InModes, unlearned
 from stabletta.methods.base import Step
+from stabletta.methods.table import register
 from stabletta.models.model import Model
 from stabletta.models.passes import Passes
 
 _WHO = {"joint": "both", "large-anchor": "large only", "small-anchor": "small only"}
 
 
-@table.register
+@register
 @dataclass(frozen=True)
 class BatchStats(InModes):
     name = "batch-stats"
@@ -32,8 +32,7 @@ class BatchStats(InModes):
         return BatchStats(next(mode for mode, adapts in ADAPTS.items() if adapts[:members] == on_batch))
 
     def record(self, members: int) -> dict[str, Any]:
-        as_tent = table.build("tent", {"mode": self.mode, "steps": 0, "guard": False}).settings
-        return {"mode": self.mode if members > 1 else None, "tent": as_tent}
+        return {"mode": self.mode if members > 1 else None}
 
     def details(self, members: int) -> dict[str, str]:
         return {"mode": _WHO[self.mode]} if members > 1 else {}

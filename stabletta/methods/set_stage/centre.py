@@ -7,7 +7,7 @@ from stabletta.core.errors import warn
 from stabletta.core.packing import pack
 from stabletta.methods.learned.offsets import Offsets
 from stabletta.methods.settings import setting
-from stabletta.methods.spanning import LIVE_HORIZON, Spanning
+from stabletta.methods.spanning import LIVE_HORIZON, Answer, Estimate, Spanning
 from stabletta.methods.table import register
 from stabletta.models.outputs import Outputs
 
@@ -46,13 +46,15 @@ class Centre(Spanning):
         offsets = self._offsets(batches)
         return (batch.logits + offsets for batch in batches)
 
-    def live(self, batches: Iterable[Outputs]) -> Iterator[torch.Tensor]:
-        """The mean of the earlier images, which starts at zero with the weight of a few."""
+    def running_estimate(self) -> Estimate:
+        """The mean of the other images so far starts at zero, with the weight of a few."""
         mean, count = torch.zeros(()), _FEWEST
-        for batch in batches:
-            centred = torch.empty_like(batch.logits)
-            for row, logits in enumerate(batch.logits):
-                centred[row] = logits - self.strength * mean
-                count = min(count + 1, LIVE_HORIZON)
-                mean = mean + (logits - mean) / count
-            yield centred
+
+        def take_in(logits: torch.Tensor, _: torch.Tensor) -> Answer:
+            nonlocal mean, count
+            count = min(count + 1, LIVE_HORIZON)
+            own_part = (logits - mean) / count
+            mean = mean + own_part
+            return lambda: logits - self.strength * (mean - own_part)
+
+        return take_in

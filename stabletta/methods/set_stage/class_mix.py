@@ -6,7 +6,7 @@ import torch
 from stabletta.core.packing import pack
 from stabletta.methods.learned.offsets import Offsets
 from stabletta.methods.settings import setting
-from stabletta.methods.spanning import LIVE_HORIZON, Spanning, in_blocks
+from stabletta.methods.spanning import LIVE_HORIZON, Answer, Estimate, Spanning, in_blocks
 from stabletta.methods.table import register
 from stabletta.models.outputs import Outputs
 
@@ -40,18 +40,24 @@ class ClassMix(Spanning):
         counts, _, is_open = self._estimate([outputs])
         return Offsets(self.name, pack(is_open * self.strength * _shares(counts).log()))
 
-    def live(self, batches: Iterable[Outputs]) -> Iterator[torch.Tensor]:
-        counts, gain = torch.zeros(()), 0.0
-        for batch in batches:
-            corrected = batch.logits.clone()
-            for row, logits in enumerate(batch.logits):
-                shares = _shares(counts.expand_as(logits))
-                if gain > self.gate:
-                    corrected[row] += self.strength * shares.log()
-                gain += (float(_gain(logits, shares)) - gain) / _GATE_HORIZON
-                # Half a count for every class, or the first classes to appear would absorb all later images.
-                counts = counts * (1 - 1 / LIVE_HORIZON) + _posterior(logits, counts + 0.5)
-            yield corrected
+    def running_estimate(self) -> Estimate:
+        counts, gain, kept = torch.zeros(()), 0.0, 1 - 1 / LIVE_HORIZON
+
+        def take_in(logits: torch.Tensor, _: torch.Tensor) -> Answer:
+            nonlocal counts, gain
+            own_gain = (float(_gain(logits, _shares(counts.expand_as(logits)))) - gain) / _GATE_HORIZON
+            # Half a count for every class, or the first classes to appear would absorb all later images.
+            own_counts = _posterior(logits, counts + 0.5)
+            counts, gain = counts * kept + own_counts, gain + own_gain
+
+            def answer() -> torch.Tensor:
+                if gain - own_gain <= self.gate:
+                    return logits
+                return logits + self.strength * _shares((counts - own_counts) / kept).log()
+
+            return answer
+
+        return take_in
 
     def _estimate(self, batches: Iterable[Outputs]) -> tuple[torch.Tensor, torch.Tensor, bool]:
         """Each class's count, the counts of the round before, and whether the gate is open."""

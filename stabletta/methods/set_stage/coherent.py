@@ -1,7 +1,6 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
-from types import MappingProxyType
 
 import torch
 
@@ -20,8 +19,6 @@ class Coherent(Spanning):
     summary = "The frames of a shot, or neighbours in a burst, pool their evidence. Unrelated photos are left alone"
     needs = ("order",)
     colour = "#2fa84f"
-    # There it is compared with StableTTA, which meets only its batch-mates.
-    eval_settings = MappingProxyType({"span": "batch"})
 
     @property
     def reach(self) -> str:
@@ -43,14 +40,14 @@ class Coherent(Spanning):
             yield from map(torch.from_numpy, within_batches if self.span == "batch" else smooth_long(pieces, gate.stay))
 
     def live(self, batches: Iterable[Outputs]) -> Iterator[torch.Tensor]:
-        lookahead, batches = int(self.span.partition(":")[2] or 0), iter(batches)
+        batches = iter(batches)
         if (first := next(batches, None)) is None:
             return
         batches = chain([first], batches)
         if "shot" in first.extras:
-            yield from _within_shots(batches, lookahead)
+            yield from _within_shots(batches, self.lookahead)
         else:
-            stream = CoherentStream(lookahead)
+            stream = CoherentStream(self.lookahead)
             yield from (stream.push(batch.logits) for batch in batches)
             yield stream.flush()
 

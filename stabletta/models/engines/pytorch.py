@@ -12,6 +12,8 @@ _DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _CPU_PIECE = 4
 # Above this many images the GPU is busy enough to hide the launches that a graph would save.
 _LARGEST_GRAPH = 128
+# A process may record only one graph at a time, and recording begins by waiting for the whole device.
+_RECORDING = threading.Lock()
 
 
 class EagerEngine:
@@ -71,6 +73,6 @@ class GraphEngine:
         self._engine(inputs)  # Libraries allocate and choose kernels on the first call, which cannot be recorded.
         graph = torch.cuda.CUDAGraph()
         # Thread-local, because a loader's thread may pin memory meanwhile.
-        with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+        with _RECORDING, torch.cuda.graph(graph, capture_error_mode="thread_local"):
             outputs = self._engine(inputs)
         return graph, inputs, outputs

@@ -14,6 +14,7 @@ from stabletta.imaging.framing import Batch, Framing
 from stabletta.imaging.images import ImageSource, load_image
 from stabletta.models.engines.base import Engine, probe_pixels, require_agreement
 from stabletta.models.engines.pytorch import EagerEngine, GraphEngine, TorchEngine
+from stabletta.models.engines.waiting import waits_for_device
 from stabletta.models.network import Network
 
 MAX_CALIBRATION_IMAGES = 256
@@ -70,22 +71,9 @@ def build_engine(
     except RuntimeError as error:
         warn(f"This model cannot be tuned ({first_line(error)}), so it runs as it is, in fp32.")
         return eager
-    if choice.device.type == "cuda" and _runs_without_waiting(tuned, probe):
+    if choice.device.type == "cuda" and not waits_for_device(tuned, probe):
         return GraphEngine(tuned)
     return tuned
-
-
-def _runs_without_waiting(engine: Engine, probe: torch.Tensor) -> bool:
-    """A model that reads values back from the GPU cannot be recorded as a graph."""
-    before = torch.cuda.get_sync_debug_mode()
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        engine(probe)
-    except RuntimeError:
-        return False
-    finally:
-        torch.cuda.set_sync_debug_mode(before)
-    return True
 
 
 def _calibration_crops(choice: EngineChoice, usual: Framing, size: tuple[int, int]) -> torch.Tensor:

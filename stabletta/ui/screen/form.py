@@ -4,16 +4,13 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 import gradio as gr
-import plotly
 
 from stabletta.ui.screen.choices import Reader, full_name
+from stabletta.ui.static_files import PLOTLY_JS
 
-PLOTLY_JS = Path(plotly.__file__).resolve().parent / "package_data" / "plotly.min.js"
 # Gradio resets the properties that it knows, such as `value`, a frame after a tab first opens. `drawn` is not one.
 _REGION = "${typeof drawn === 'string' ? drawn : ''}"
 _TYPING_MILLISECONDS = 700
@@ -39,7 +36,7 @@ class Form:
 
     def region(self, name: str, chart: bool = False) -> None:
         key = f"{self.tab}-{name}"
-        head = f'<script src="gradio_api/file={quote(PLOTLY_JS.as_posix())}"></script>' if chart else None
+        head = f'<script src="{PLOTLY_JS}"></script>' if chart else None
         mount = f"stabletta.mount({key!r}, element, props, {json.dumps(chart)});"
         html(html_template=_REGION, js_on_load=mount, head=head, elem_id=key, elem_classes="region")
 

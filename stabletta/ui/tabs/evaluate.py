@@ -30,7 +30,10 @@ from stabletta.ui.work.scene import Scene
 
 _ZIP = pickers.Picker("zip", "Drop a zip with one folder for each class", ".zip")
 _TASKS = {"tune": "Find a recipe", "compare": "Compare methods"}
-_SETTINGS = {"tune": ("budget", "max_error", "per_image"), "compare": ("methods", "order", "n", "mask")}
+_SETTINGS = {
+    "tune": ("budget", "max_error", "per_image", "only_labelled"),
+    "compare": ("methods", "order", "n", "mask"),
+}
 _ABOUT = {
     "tune": (
         "Find what makes the model better on your images",
@@ -61,6 +64,8 @@ def build(form: Form, host: Host) -> None:
                 form.slider("max_error", "Errors when sure, %", 1, 50, 100 * Goal.max_error, info=about)
                 about = "Leaves out methods that need a whole set, so that the recipe can be exported."
                 form.checkbox("per_image", "One photo at a time", info=about)
+                about = "The model's other classes never occur, so the recipe need not spare them."
+                form.checkbox("only_labelled", "Only the zip's classes occur", info=about)
                 orders = ("shuffled", "sorted", "bursts:5")
                 form.one_of("order", "Order", {name: name for name in orders}, visible=False)
                 form.slider("n", "Views (N)", 1, 32, 8, info="Mixed with batch-mates.", visible=False)
@@ -120,7 +125,8 @@ def draw(host: Host, choices: Choices, jobs: Jobs) -> Drawing:
 
 
 def _draw_recipe(choices: Choices, jobs: Jobs, archive: Path, subject: Subject, omission: str) -> Drawing:
-    search = recipes.Search(archive, subject, choices["budget"], choices["max_error"] / 100, choices["per_image"])
+    rules = choices["budget"], choices["max_error"] / 100, choices["per_image"], choices["only_labelled"]
+    search = recipes.Search(archive, subject, *rules)
     found = jobs.result(recipes.find_recipe, search).value
     headline, *lines = map(in_app_terms, found.verdict)
     yield "status", part("conclusion", headline, lines) + omission

@@ -7,13 +7,14 @@ from pathlib import Path
 from stabletta.core.errors import StablettaError
 from stabletta.core.text import listing
 from stabletta.data.conditions import Data
-from stabletta.data.stores import zip_members
+from stabletta.data.stores import member_name, zip_members
+from stabletta.imaging.images import is_clutter
 from stabletta.ui.host import Host
 from stabletta.ui.screen.jobs import Work
 
 MOST_IMAGES = 500
 _MOST_UNPACKED_MB = 300
-# A Mac adds a hidden file for each real one.
+# Some exports have a text file beside each image.
 _MOST_ENTRIES = 3 * MOST_IMAGES
 
 
@@ -33,7 +34,10 @@ class Contents:
 
 def contents_of(archive: Path) -> Contents:
     """From the zip's directory alone. Nothing is ever unpacked, and no entry can yield more than it declares."""
-    members = zip_members(archive)
+    # The name decides how a file is read. One that is parquet too could name pictures anywhere on the host.
+    if archive.suffix.lower() != ".zip":
+        raise StablettaError(f"{archive.name} is not a zip. Upload a zip with one folder for each class.")
+    members = [member for member in zip_members(archive) if not is_clutter(member_name(member))]
     if (size := sum(member.file_size for member in members) / 1e6) > _MOST_UNPACKED_MB:
         raise StablettaError(
             f"{archive.name} unpacks to {size:,.0f} MB, and the limit here is {_MOST_UNPACKED_MB} MB. Save the images "

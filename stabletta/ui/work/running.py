@@ -2,20 +2,22 @@
 
 import ctypes
 import functools
+import logging
 import pickle
 import platform
 import queue
+import threading
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import closing
-from pathlib import Path
 from typing import Any, TypeVar
 
 import gradio as gr
 
+from stabletta.core.devices import choose_device
 from stabletta.core.errors import StablettaError
 from stabletta.models.hub import fetch
-from stabletta.ui.host import ZERO_GPU, Host
+from stabletta.ui.host import ZERO_GPU, Host, HostError, is_local
 from stabletta.ui.screen.jobs import Failed, Progress, Work
 
 Value = TypeVar("Value")
@@ -23,6 +25,8 @@ Updates = Generator[Value | Progress, None, None]
 
 _SHORT_SECONDS = 20
 _FETCHED: set[str] = set()
+# MPS allows one thread at a time, and recording a CUDA graph fails if another thread waits for the device.
+_ACCELERATOR = ThreadPoolExecutor(1, "accelerator")
 
 
 def model_work(seconds: int, doing: str) -> Callable[[Callable[..., Updates[Value]]], Work[Value]]:
@@ -36,7 +40,11 @@ def model_work(seconds: int, doing: str) -> Callable[[Callable[..., Updates[Valu
                 yield from _download(host, name)
             yield Progress(doing)
             try:
-                yield from on_gpu(host, inputs, **more)
+                updates = on_gpu(host, inputs, **more)
+                yield from _in_turns(updates) if _takes_turns(host) else updates
+            except HostError as error:
+                logging.getLogger(__name__).error("%s", error)
+                raise Failed("The server could not load its model or its images, and its log has the cause.") from None
             finally:
                 if seconds > _SHORT_SECONDS:
                     _release_freed_memory()
@@ -46,23 +54,46 @@ def model_work(seconds: int, doing: str) -> Callable[[Callable[..., Updates[Valu
     return decorate
 
 
+def _takes_turns(host: Host) -> bool:
+    """On ZeroGPU, each call has a process of its own."""
+    return not ZERO_GPU and choose_device(host.loading.get("device", "auto")).type != "cpu"
+
+
+def _in_turns(updates: Updates[Value]) -> Updates[Value]:
+    """Each step waits in one line with all visitors' steps, so a photo never waits for a whole evaluation."""
+    try:
+        while (update := _ACCELERATOR.submit(next, updates, None).result()) is not None:
+            yield update
+    finally:
+        _ACCELERATOR.submit(updates.close).result()
+
+
 def reporting(call: Callable[[Callable[[Progress], None]], Value]) -> Generator[Progress, None, Value]:
-    """Yields what `call` reports to its argument, and returns its result. Closed, it stops at the next report."""
+    """Yield what `call` reports to its argument, and return its result.
+
+    Like a generator's own code, `call` stands still from each report until the next is asked for, or until this is
+    closed, which stops it.
+    """
     reports: queue.SimpleQueue[Progress | None] = queue.SimpleQueue()
-    is_wanted = True
+    may_go_on, is_wanted = threading.Semaphore(0), True
 
     def report(progress: Progress) -> None:
-        if not is_wanted:
-            raise CancelledError
         reports.put(progress)
+        may_go_on.acquire()
+        if not is_wanted:
+            may_go_on.release()  # A download reports from several threads.
+            raise CancelledError
 
     with ThreadPoolExecutor(1) as thread:
         result = thread.submit(call, report)
         result.add_done_callback(lambda _: reports.put(None))
         try:
-            yield from iter(reports.get, None)
+            for progress in iter(reports.get, None):
+                yield progress
+                may_go_on.release()
         finally:
             is_wanted = False
+            may_go_on.release()
         return result.result()
 
 
@@ -85,7 +116,7 @@ def with_progress(
 
 def _download(host: Host, name: str) -> Iterator[Progress]:
     """Ahead of the model work, so that a visitor sees progress and no GPU time is spent on it."""
-    if name in _FETCHED or name.startswith("torchvision/") or Path(name).expanduser().exists():
+    if name in _FETCHED or name.startswith("torchvision/") or is_local(host.place(name)):
         return
 
     def call(report: Callable[[Progress], None]) -> None:
@@ -113,7 +144,7 @@ def _on_zero_gpu(function: Callable[..., Updates[Value]], seconds: int) -> Calla
         try:
             yield from map(pickle.dumps, function(*arguments, **named))
         except StablettaError as error:
-            yield pickle.dumps(StablettaError(str(error)))
+            yield pickle.dumps(type(error)(str(error)))
 
     def call(*arguments: Any, **named: Any) -> Updates[Value]:
         try:

@@ -8,6 +8,7 @@ from stabletta.api.evaluation import evaluate
 from stabletta.imaging.conditions import Condition
 from stabletta.inference.loop import PLAIN
 from stabletta.methods.chain import Chain
+from stabletta.methods.random_views import RandomViews
 from stabletta.ui.host import Host, Subject
 from stabletta.ui.work.running import Updates, model_work, with_progress
 
@@ -25,10 +26,10 @@ class Comparison:
 
 @model_work(90, "Evaluating…")
 def compare_methods(host: Host, asked: Comparison) -> Updates[str]:
-    """The report's HTML. Photos are read as the other tabs read them: upright, and in sRGB."""
+    """Yield the report's HTML."""
     how: dict[str, Any] = {"corruption": asked.condition.corruption, "severity": asked.condition.severity}
-    how |= {"order": asked.order, "mask_classes": asked.mask, "exif": True, "srgb": True, "workers": 0}
-    if any(Chain.parse(name).takes("partner") for name in asked.methods):
+    how |= {"order": asked.order, "mask_classes": asked.mask, "workers": 0}
+    if any(isinstance(Chain.parse(name).view_stage, RandomViews) for name in asked.methods):
         how |= {"n": asked.n, "partner": "batch"}
     model, methods = host.model(asked.subject), asked.methods or PLAIN.name
     yield (yield from with_progress("Evaluating…", evaluate, asked.archive, model, methods, **how)).report()

@@ -11,12 +11,14 @@ from stabletta.core import seeds
 from stabletta.core.errors import StablettaError
 from stabletta.core.paths import example_photos
 from stabletta.data.conditions import Data
+from stabletta.data.dataset import Dataset
 from stabletta.data.loader import Loader, Request
 from stabletta.imaging.clips import pan_and_zoom
 from stabletta.imaging.conditions import CLEAN, Condition
 from stabletta.imaging.framing import Batch, Framing, in_batches
 from stabletta.imaging.preparation import prepare
 from stabletta.inference.loop import Pipeline, run_batch
+from stabletta.ui.host import HostError
 from stabletta.ui.work.scene import open_upload
 
 BATCH = 14
@@ -40,6 +42,15 @@ class Drawn:
     """Without labels: the unadapted model's answers on the clean images, if the batch is corrupted."""
 
 
+def _labelled_images(path: Path) -> Dataset:
+    """A visitor's zip has been looked into already, so what fails here is the host's folder."""
+    try:
+        data = Data(path)
+        return data.dataset(data.conditions()[0])
+    except StablettaError as error:
+        raise HostError(str(error)) from error
+
+
 class Stream:
     def __init__(self, source: Source, unadapted: Pipeline, framings: Sequence[Framing]) -> None:
         self._source, self._unadapted, self._framings = source, unadapted, framings
@@ -49,10 +60,9 @@ class Stream:
         """Why each unreadable file was left out."""
         self._loader, self._count = None, len(self._photos)
         if source.data is not None:
-            data = Data(source.data)
-            dataset = data.dataset(data.conditions()[0])
+            dataset = _labelled_images(source.data)
             self._targets = torch.from_numpy(dataset.targets(unadapted.model.labels))
-            self._loader, self._count = Loader(dataset, framings, upright=True, srgb=True), len(dataset)
+            self._loader, self._count = Loader(dataset, framings), len(dataset)
 
     def __getitem__(self, number: int) -> Drawn:
         """Each round goes through the images in a new order. A batch of unreadable files gives way to the next."""

@@ -8,9 +8,12 @@ import torch
 
 from stabletta.core.paths import REFERENCE_PARTNER
 from stabletta.imaging.framing import Batch
+from stabletta.imaging.images import load_image
 from stabletta.imaging.thumbnails import data_uri
+from stabletta.inference.job import photo_row
 from stabletta.inference.loop import PLAIN, Pipeline, run_batch
 from stabletta.inference.prediction import predict
+from stabletta.inference.recipe import Recipe
 from stabletta.methods.base import ViewMethod
 from stabletta.methods.chain import Chain
 from stabletta.methods.experts import Experts, Views
@@ -108,13 +111,16 @@ def gather(host: Host, question: Question, amount: int, known: ViewLogits | None
 class Call:
     """Of `/classify`."""
 
-    photo: Path
+    photo: Path | bytes
+    name: str
     subject: Subject
-    method: str
+    method: str | None
     settings: dict[str, Any]
+    recipe: Recipe | None = None
 
 
 @model_work(20, "Classifying…")
 def classify(host: Host, call: Call) -> Updates[dict[str, Any]]:
-    prediction = predict(open_upload(call.photo), host.classifier(call.subject), call.method, **call.settings)
-    yield {"file": call.photo.name, "frame": 0, "time": None} | prediction.as_dict()
+    picture = load_image(call.photo, name=call.name)
+    prediction = predict(picture, host.model(call.subject), call.method, recipe=call.recipe, **call.settings)
+    yield photo_row(call.name, 0, prediction)

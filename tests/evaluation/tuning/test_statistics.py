@@ -5,14 +5,18 @@ import pytest
 import torch
 from scipy import optimize, stats
 from scipy.special import log_softmax
+from sklearn.kernel_ridge import KernelRidge
 
 from stabletta import StablettaError
 from stabletta.evaluation.tuning.confidence import fit_familiar, fit_temperature, sure_threshold
-from stabletta.evaluation.tuning.folds import FOLDS, Split, near_duplicates
-from stabletta.evaluation.tuning.sample import Source
+from stabletta.evaluation.tuning.copies import near_duplicates
+from stabletta.evaluation.tuning.folds import FOLDS, Split
+from stabletta.evaluation.tuning.protection import Protection
+from stabletta.evaluation.tuning.sample import Source, choose_images
 from stabletta.evaluation.tuning.selection import Selection
 from stabletta.inference.loop import PLAIN
 from stabletta.methods.chain import Chain
+from stabletta.methods.learned.look_alikes import LookAlikes
 from stabletta.methods.learned.refit import Refit
 from stabletta.models.outputs import Outputs
 
@@ -21,11 +25,17 @@ def normal(*shape, seed=0):
     return torch.randn(*shape, generator=torch.Generator().manual_seed(seed))
 
 
-def selection_of(sources, targets, groups=None):
-    split = Split.of(np.arange(len(targets)) if groups is None else groups, targets.numpy(), 0)
-    selection = Selection(targets, split, 4, per_image=False)
+def selection_of(sources, targets, groups=None, split=None, max_loss=0.05):
+    split = split or Split.of(np.arange(len(targets)) if groups is None else groups, targets.numpy(), 0)
+    logits = sources[0].outputs.logits
+    protection = Protection.of(targets.numpy(), logits.argmax(1).numpy(), split, logits.shape[1], max_loss, False)
+    selection = Selection(protection, 4, per_image=False)
     selection.add(sources, sources[:1], lambda _: None)
     return selection
+
+
+def without_sketches(thumbnails, *more):
+    return near_duplicates(thumbnails, torch.zeros(len(thumbnails), 128, 128, dtype=torch.uint8), *more)
 
 
 def test_an_images_answer_does_not_depend_on_its_own_label():
@@ -33,9 +43,7 @@ def test_an_images_answer_does_not_depend_on_its_own_label():
     outputs = Outputs(normal(120, 4) + torch.eye(4)[targets], normal(120, 30, seed=1) + 1.5 * torch.eye(30)[targets])
     split, answers = Split.of(np.arange(120), targets.numpy(), 0), []
     for labels in (targets, torch.where(torch.from_numpy(split.parts == 2), 3 - targets, targets)):
-        selection = Selection(labels, split, 4, per_image=False)
-        selection.add([source := Source(PLAIN, outputs, 1)], [source], lambda _: None)
-        answers.append(selection.held_out_answers())
+        answers.append(selection_of([Source(PLAIN, outputs, 1)], labels, split=split).held_out_answers())
     assert (answers[0] == answers[1])[split.parts == 2].all() and (answers[0] != answers[1]).any()
 
 
@@ -45,9 +53,9 @@ def test_the_best_of_many_useless_chains_is_lucky_but_the_reported_score_is_not(
         targets = torch.arange(100) % 2
         noise = [Outputs(normal(100, 2, seed=100 * seed + at), torch.zeros(100, 0)) for at in range(12)]
         selection = selection_of(
-            [Source(Chain.parse(f"stable(seed={at})"), one, 1) for at, one in enumerate(noise)], targets
+            [Source(Chain.parse(f"stable(seed={at})"), one, 1) for at, one in enumerate(noise)], targets, max_loss=1
         )
-        best.append((selection.best().answers == targets.numpy()).mean())
+        best.append((selection.best(selection.restrained()).answers == targets.numpy()).mean())
         reported.append((selection.held_out_answers() == targets.numpy()).mean())
     assert np.mean(best) > 0.57 and np.mean(reported) == pytest.approx(0.5, abs=0.03)
 
@@ -60,15 +68,15 @@ def test_copies_cannot_teach_each_other_their_labels():
         (0.8 * pictures + 0.05 * normal(180, 3, 16, 16, seed=4), features[:, :0]),
         (normal(180, 3, 16, 16), source.outputs.features),
     ):
-        assert (near_duplicates(thumbnails, seen) == np.arange(180) % 60).all()
+        assert (without_sketches(thumbnails, seen) == np.arange(180) % 60).all()
     honest, leaky = (
-        selection_of([source], targets, groups).held_out_answers() for groups in (np.arange(180) % 60, None)
+        selection_of([source], targets, groups, max_loss=1).held_out_answers() for groups in (np.arange(180) % 60, None)
     )
     assert (honest == targets.numpy()).mean() < 0.5 and (leaky == targets.numpy()).mean() > 0.85
 
 
 def test_folds_are_balanced_and_keep_groups_and_named_bursts_whole():
-    groups = near_duplicates(normal(200, 3, 16, 16), torch.zeros(200, 0), [f"burst{at // 4}" for at in range(200)])
+    groups = without_sketches(normal(200, 3, 16, 16), torch.zeros(200, 0), [f"burst{at // 4}" for at in range(200)])
     split = Split.of(groups, targets := np.arange(200) // 40, 3)
     assert all(
         len({*zip(split.folds[groups == one], split.in_trial[groups == one], strict=True)}) == 1 for one in groups
@@ -114,11 +122,11 @@ def test_the_promise_about_sure_answers_holds_on_new_images():
     population = truth.rvs(100_000, random_state=random)
     for _ in range(200):
         confidence = truth.rvs(400, random_state=random)
-        threshold = sure_threshold(confidence, random.random(400) < confidence, 0.05)
+        threshold = sure_threshold(confidence, random.random(400) < confidence, np.zeros(400, int), 0.05)
         errors += [] if threshold is None else [1 - population[population >= threshold].mean()]
     assert len(errors) > 50 and np.mean(np.array(errors) > 0.05) < 0.1 and np.mean(errors) > 0.01
-    assert sure_threshold(np.ones(50), np.ones(50, bool), 0.05) is None
-    assert sure_threshold(np.ones(100), np.ones(100, bool), 0.05) == 1
+    assert sure_threshold(np.ones(50), np.ones(50, bool), np.zeros(50, int), 0.05) is None
+    assert sure_threshold(np.ones(100), np.ones(100, bool), np.zeros(100, int), 0.05) == 1
 
 
 def test_features_off_the_familiar_directions_are_unfamiliar():
@@ -128,3 +136,25 @@ def test_features_off_the_familiar_directions_are_unfamiliar():
     assert held_out.float().mean() == pytest.approx(0.98, abs=0.005)
     assert (stage.familiarity(new) >= stage.least).float().mean() > 0.95
     assert (stage.familiarity(normal(300, 64, seed=4)) < stage.least).all()
+
+
+def test_look_alikes_is_kernel_ridge_regression_on_the_models_errors():
+    targets = torch.arange(90) % 3
+    known, new = (
+        Outputs(normal(90, 3, seed=at), 5 + normal(90, 20, seed=at + 1) + torch.eye(20)[targets]) for at in (0, 2)
+    )
+    mean = known.features.mean(0)
+    directions = [torch.nn.functional.normalize(one.features - mean).numpy() for one in (known, new)]
+    # Between unit vectors, exp(-distance squared) is exp(2 (cosine - 1)).
+    regression = KernelRidge(alpha=0.05, kernel="rbf", gamma=1)
+    regression.fit(directions[0], (torch.eye(3)[targets] - 0.3 * known.logits.softmax(1)).numpy())
+    expected = regression.predict(directions[1]) + 0.3 * new.logits.softmax(1).numpy()
+    assert LookAlikes().fitted(known, targets).correct(new).numpy() / 10 == pytest.approx(expected, abs=0.02)
+
+
+def test_a_limit_keeps_enough_of_every_class():
+    targets = np.repeat([0, 1, 2], [20_000, 100, 2])
+    counts = np.bincount(targets[choose_images(targets, 2000, 0)])
+    assert counts.sum() == 2000 and 50 <= counts[1] < 65 and counts[2] == 2
+    targets = np.arange(5000) % 100
+    assert (np.bincount(targets[choose_images(targets, 400, 0)]) == 4).all()
