@@ -1,13 +1,21 @@
 PYTHON ?= python3
+NEWEST_PYTHON ?= python3.13
 BIN := .venv/bin
+NEWEST := .venv-newest
 
-.PHONY: run test lint chromium
+.PHONY: run test test-newest lint chromium
 
 run: .venv/installed
 	$(BIN)/stabletta serve --open $(ARGS)
 
 test: .venv/installed-dev chromium lint
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+# The quick tests against the latest release of every dependency. Some of those no longer support Python 3.11.
+test-newest:
+	$(NEWEST_PYTHON) -m venv $(NEWEST)
+	$(NEWEST)/bin/pip install --upgrade --upgrade-strategy eager -e '.[dev]'
+	$(NEWEST)/bin/pytest -n 2 --dist loadfile -m 'not real and not browser' $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

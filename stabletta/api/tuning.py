@@ -13,8 +13,9 @@ from stabletta.core.choices import DEFAULT_MODEL, MAX_VIEWS
 from stabletta.core.errors import StablettaError, require_range
 from stabletta.data.conditions import Data
 from stabletta.evaluation.evaluate import Progress
+from stabletta.evaluation.tuning.findings import Findings, Goal
 from stabletta.evaluation.tuning.folds import FEWEST_IMAGES
-from stabletta.evaluation.tuning.search import MOST_IMAGES, Findings, Goal, search
+from stabletta.evaluation.tuning.search import MOST_IMAGES, search
 from stabletta.inference.recipe import Recipe
 from stabletta.models.duo import load_duo, load_model
 from stabletta.models.model import Model

@@ -12,7 +12,7 @@ from stabletta.core.errors import StablettaError, require_choice, require_range,
 from stabletta.data.order import require_order
 from stabletta.inference import loop
 from stabletta.methods.adaptation.learning import Learning
-from stabletta.methods.chain import Chain, read_chain, require_taken, settings_of
+from stabletta.methods.chain import Chain, read_chain, require_effective, require_taken, settings_of
 from stabletta.methods.view_stage.duo import BothModels
 
 
@@ -181,6 +181,7 @@ def grid(
     """
     settings = {name: value for name, value in settings.items() if value is not None}
     require_taken(settings, chains)
+    require_effective(settings, [chain for text in chains for chain in _variants(text, settings)], 1 + duo)
     for reset in resets:
         require_choice("reset", reset, RESETS)
     runs, alone = [PLAIN, Run(PLAIN.name, PLAIN.chain, "small")] if duo else [PLAIN], []

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 import stabletta
-from stabletta.core.errors import StablettaError, first_line
+from stabletta.core.errors import StablettaError, first_line, warn
 from stabletta.core.paths import example_photos
 from stabletta.core.storage import write_bytes
 from stabletta.imaging.framing import Batch, Framing
@@ -20,6 +20,7 @@ from stabletta.imaging.images import load_image
 from stabletta.inference.loop import Pipeline
 from stabletta.inference.recipe import Recipe
 from stabletta.methods.learned.calibrated import Calibrated
+from stabletta.methods.learned.restraint import Restraint
 from stabletta.models.duo import load_duo
 from stabletta.models.loading import load
 from stabletta.models.model import Model
@@ -113,7 +114,11 @@ def _require_agreement(exported: bytes, pixels: torch.Tensor, expected: torch.Te
 
 def _metadata(recipe: Recipe) -> dict[str, Any]:
     calibrated = next((stage for stage in recipe.chain.methods if isinstance(stage, Calibrated)), Calibrated())
+    threshold = calibrated.threshold
+    if threshold is not None and any(isinstance(one, Restraint) and one.wary for one in recipe.chain.methods):
+        threshold = None
+        warn("Confidence alone cannot tell this recipe's sure answers, as classes lack labels, so it has no threshold.")
     # The normalisation is inside the graph.
     preprocessing = {**recipe.members[0].preprocessing, "mean": [0, 0, 0], "std": [1, 1, 1]}
-    found = {"class_names": recipe.class_names, "threshold": calibrated.threshold, "preprocessing": preprocessing}
+    found = {"class_names": recipe.class_names, "threshold": threshold, "preprocessing": preprocessing}
     return found | {"steps": recipe.steps}

@@ -20,7 +20,7 @@ from stabletta.imaging.images import ONE_IMAGE, ImageSource, load_image
 from stabletta.inference.loop import PLAIN, Pipeline, carried, finish, run_batch
 from stabletta.inference.recipe import Recipe
 from stabletta.methods.adaptation.state import AdaptationState
-from stabletta.methods.chain import Chain, require_taken
+from stabletta.methods.chain import Chain, require_effective, require_taken
 from stabletta.methods.spanning import Spanning, span_of
 from stabletta.methods.view_stage.auto import Auto
 from stabletta.models.model import Model, as_model
@@ -179,9 +179,11 @@ def choose_chain(
     method = method or (earlier or Auto).name
     if settings.get("partner_image") is not None:
         require_taken(["partner"], [method])
-    shared = {name: value for name, value in settings.items() if name != "partner_image"}
+    shared = {name: value for name, value in settings.items() if name != "partner_image" and value is not None}
     sequence = sequence or grouped or lookahead is not None
-    chain = Chain.parse(method, shared, earlier).resolve(members, sequence)
+    written = Chain.parse(method, shared, earlier)
+    require_effective(shared, [written], members)
+    chain = written.resolve(members, sequence)
     if grouped and not chain.needs("order"):
         raise StablettaError(f"Groups go with the method coherent, not {chain.name}.")
     if lookahead is None:

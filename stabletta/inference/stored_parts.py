@@ -134,7 +134,7 @@ def file_stamp(path: str | Path) -> tuple[Any, ...]:
     """It changes when the file is edited, replaced or made readable."""
     with suppress(OSError):
         status = Path(path).stat()
-        return str(path), status.st_size, status.st_mtime_ns, status.st_mode
+        return str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_mode
     return (str(path),)
 
 

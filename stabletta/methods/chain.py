@@ -149,6 +149,21 @@ def require_taken(names: Iterable[str], chains: Collection[str]) -> None:
         )
 
 
+def require_effective(names: Iterable[str], chains: Collection[Chain], members: int) -> None:
+    """Refuse a setting that its methods have but never use here, as K under the logit vote or a mode for one model."""
+
+    def is_dropped(method: Method, name: str) -> bool:
+        resolved, usual = method.resolve(members, False), replace(method, **{name: type(method)().settings[name]})
+        return resolved.settings.get(name) != method.settings[name] and resolved == usual.resolve(members, False)
+
+    for name in names:
+        takers = [method for chain in chains for method in chain.methods if name in method.settings]
+        if takers and all(is_dropped(method, name) for method in takers):
+            raise StablettaError(
+                f"{name} plays no part in {takers[0].name} with this model and its other settings. Leave it out."
+            )
+
+
 def read_chain(text: str) -> list[tuple[str, dict[str, Any]]]:
     """Each method's name, with the settings in its brackets."""
     stages = []

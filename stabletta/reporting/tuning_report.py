@@ -6,7 +6,7 @@ from typing import Any
 
 import plotly.graph_objects as go
 
-from stabletta.evaluation.tuning.search import ClassChange, Findings, Tried, chain_label
+from stabletta.evaluation.tuning.findings import ClassChange, Findings, Tried, chain_label
 from stabletta.reporting.charts import Chart
 from stabletta.reporting.figures.results import pooled_bins
 from stabletta.reporting.figures.style import GREY, colour_of, figure, line, text
@@ -42,6 +42,9 @@ def render_tuning(findings: Findings) -> str:
         "Method": "Five folds, near-duplicates in one. Each fold is scored by the chain that the others choose and "
         f"teach. The {found['images'] - found['held_out']:,} images on which losers were dropped early score nothing.",
     }
+    pictures = zip(recipe.class_names, findings.labels.pictures, strict=True)
+    if absent := [name for name, count in pictures if not count]:
+        facts["Classes without labels"] = ", ".join(absent)
     facts |= {f"Not tried: {name}": cause for name, cause in findings.skipped.items()}
     tables = {
         "tried": [_leaders(findings.tried), _dropped(findings)],

@@ -75,7 +75,7 @@ def test_a_plug_in_keeps_its_defaults_unless_a_flag_is_given(evaluate, monkeypat
 
 
 @pytest.mark.parametrize(
-    "options", ["-n 4", "--span causal", "--steps 2", "--early-stop", "--reset continual", "--members"]
+    "options", ["-n 4", "-k 2", "--span causal", "--steps 2", "--early-stop", "--reset continual", "--members"]
 )
 def test_a_setting_that_nothing_takes_is_refused(evaluate, options):
     error = evaluate("--method", "scales,batch-mean", *options.split(), status=1)

@@ -216,6 +216,8 @@ def test_a_duo(predict, tiny_vit_folder, class_folders):
         ("--model someone/absent", "check the name", 1),
         ("--save-state a", "--method tent", 1),
         ("-n 4", "Nothing in auto has the setting n. Leave it out, or choose a method that has it: stable, tta", 1),
+        ("--method scales -k 2", "k plays no part in scales", 1),
+        ("--method tent --mode small-anchor", "mode plays no part in tent", 1),
         ("--method centre --mode joint", "has the setting mode", 1),
         ("--method scales --partner-image a.png", "has the setting partner", 1),
         ("--method stable -n 5000", "1 to 1024", 1),

@@ -248,7 +248,8 @@ def test_every_view_stage_is_exported_with_the_recipes_answers(tiny_cnn, tiny_vi
     norms, stages = learned_stages(model, files)
     methods = (*[norms] * (view != "duo"), replace(Chain.parse(view).view_stage, portable=True), *stages)
     Recipe.of(Chain(methods), model, {}).save(tmp_path / "recipe.json")
-    stabletta.export(tmp_path / "recipe.json", tmp_path / "model.onnx")
+    with pytest.warns(stabletta.StablettaWarning, match="no threshold"):
+        stabletta.export(tmp_path / "recipe.json", tmp_path / "model.onnx")
     expected = [one.log_probabilities.exp() for one in stabletta.predict(files, recipe=tmp_path / "recipe.json")]
     pixels = np.stack([model.members[0].framing.cut(Image.open(file)) for file in files]) / np.float32(255)
     for count in (1, len(files)):

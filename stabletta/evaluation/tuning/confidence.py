@@ -2,6 +2,7 @@
 
 import math
 from itertools import takewhile
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,8 +11,12 @@ from scipy.special import betaincinv
 from scipy.stats import binom
 from torch.nn import functional
 
+from stabletta.evaluation.metrics import Scores, score
 from stabletta.evaluation.tuning.folds import FOLDS, Split
+from stabletta.methods.base import Method
+from stabletta.methods.learned.calibrated import Calibrated
 from stabletta.methods.learned.familiar import Familiar
+from stabletta.models.outputs import Outputs
 
 _TEMPERATURES = (0.05, 100.0)
 # The shares of sure answers that the search starts from, and its step.
@@ -22,6 +27,26 @@ _RISK = 0.1
 _MOST_OF_A_CLASS = 0.15
 # The share of familiar pictures that is taken for unfamiliar.
 _MISJUDGED = 0.02
+
+
+def calibrate(
+    held_out: Outputs, plain_logits: torch.Tensor, targets: torch.Tensor, split: Split, max_error: float
+) -> tuple[list[Method], dict[str, Any], dict[str, Any]]:
+    """Return the recipe's last stages, their figures, and the reliability bins before and after."""
+    temperature, _ = fit_temperature(held_out.logits, targets)
+    plain, own = (Scores.of(score(logits, targets)) for logits in (plain_logits, held_out.logits / temperature))
+    may_be_sure, familiar = held_out.extras["sure"], []
+    if held_out.features.shape[1]:
+        stage, is_familiar = fit_familiar(held_out.features, split)
+        may_be_sure, familiar = may_be_sure & is_familiar, [stage]
+    confidence, rows = own.confidence * may_be_sure.numpy(), split.representatives
+    threshold = sure_threshold(confidence[rows], own.correct[rows], targets.numpy()[rows], max_error)
+    sure = confidence >= (2 if threshold is None else threshold)
+    figures: dict[str, Any] = {"plain_ece": round(plain.metrics()["ece"], 4), "ece": round(own.metrics()["ece"], 4)}
+    figures |= {"max_error": max_error, "threshold": threshold, "sure_share": round(float(sure.mean()), 4)}
+    figures["sure_error"] = round(float((~own.correct[sure]).mean()), 4) if sure.any() else None
+    reliability = {"plain": plain.reliability(), "recipe": own.reliability()}
+    return [Calibrated(temperature, threshold), *familiar], figures, reliability
 
 
 def fit_temperature(logits: torch.Tensor, targets: torch.Tensor) -> tuple[float, float]:

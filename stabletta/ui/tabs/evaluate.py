@@ -8,7 +8,7 @@ import gradio as gr
 from stabletta.core.paths import ASSETS
 from stabletta.core.storage import read_json
 from stabletta.evaluation.folder import SUMMARY_FORMAT
-from stabletta.evaluation.tuning.search import Goal
+from stabletta.evaluation.tuning.findings import Goal
 from stabletta.methods.set_stage.coherent import Coherent
 from stabletta.methods.table import table
 from stabletta.methods.view_stage.auto import Auto

@@ -1,16 +1,14 @@
 """No class pays for the others' gain. Recipes are tuned on made-up outputs, and scored on many fresh ones."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 import torch
 
+from stabletta.evaluation.tuning.confidence import calibrate
 from stabletta.evaluation.tuning.folds import Split
 from stabletta.evaluation.tuning.judging import judge
 from stabletta.evaluation.tuning.protection import Protection
 from stabletta.evaluation.tuning.sample import Source
-from stabletta.evaluation.tuning.search import _calibrate
 from stabletta.evaluation.tuning.selection import Selection
 from stabletta.inference.loop import PLAIN, corrected_by
 from stabletta.models.outputs import Outputs
@@ -35,8 +33,8 @@ def tuned_and_scored(counts, seed, signal, own_signal, max_loss=0.05, only_label
     plain = outputs.logits.argmax(1).numpy()
     selection = Selection(Protection.of(targets.numpy(), plain, split, len(counts), max_loss, only_labelled), 4, True)
     selection.add([source], [source], lambda _: None)
-    best, sample = selection.best(selection.restrained()), SimpleNamespace(targets=targets, plain=source)
-    last = _calibrate(selection.held_out_outputs(best), sample, split, 0.05)[0]
+    best = selection.best(selection.restrained())
+    last = calibrate(selection.held_out_outputs(best), outputs.logits, targets, split, 0.05)[0]
     fresh, truth = drawn([2000] * len(counts), 100 + seed, signal, own_signal)
     for stage in (*selection.learned(best).set_stages, *last):
         fresh = corrected_by(stage, fresh)
