@@ -177,7 +177,8 @@ def _open_video(path: Path, name: str) -> Iterator[tuple[Any, Any]]:
             if not file.streams.video:
                 raise StablettaError(f"{name}: it has no picture track")
             stream = file.streams.video[0]
-            if stream.codec_context is None or stream.width * stream.height > MAX_PIXELS:
+            codec = stream.codec_context
+            if codec is None or codec.width * codec.height > MAX_PIXELS:
                 raise StablettaError(
                     f"{name}: its codec is unknown, or its frames are over {MAX_PIXELS // 10**6} megapixels"
                 )

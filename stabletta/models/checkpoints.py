@@ -62,15 +62,29 @@ def _unpickled(path: Path) -> object:
         try:
             if zipfile.is_zipfile(path):
                 foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path)
-            stand_ins: list[Any] = [(_PlainDict if _DICTIONARY.search(name) else _Ignored, name) for name in foreign]
+            stand_ins: list[Any] = [(_stand_in(name), name) for name in foreign]
             with torch.serialization.safe_globals(stand_ins):
                 return torch.load(file, map_location="cpu", weights_only=True)
         except Exception as error:  # A damaged pickle can fail in any way.
+            if "not in the zipfile format" in str(error) and _has_old_format(path):
+                raise StablettaError(
+                    f"{path} has the format from before PyTorch 1.6, which this PyTorch reads only by running its code. "
+                    "With torch 2.14 or older, load it and save it again."
+                ) from error
             if re.search("(?i:torchscript)|GLOBAL|unrecognized function", str(error)):
                 raise _not_a_state_dict(path) from error
             raise StablettaError(
                 f"Cannot read {path} as tensors alone: it is damaged, or torch.save did not write it with its defaults."
             ) from error
+
+
+def _has_old_format(path: Path) -> bool:
+    with path.open("rb") as file:
+        return torch.serialization.MAGIC_NUMBER.to_bytes(10, "little") in file.read(32)
+
+
+def _stand_in(name: str) -> type:
+    return _PlainDict if _DICTIONARY.search(name) else _PlainList if name == "collections.deque" else _Ignored
 
 
 class _Ignored(list[object]):
@@ -86,6 +100,13 @@ class _PlainDict:
 
     def __new__(cls, *_arguments: object) -> Any:
         return OrderedDict()
+
+
+class _PlainList:
+    """PyTorch 2.16 appends items to real lists only."""
+
+    def __new__(cls, *_arguments: object) -> Any:
+        return []
 
 
 def _tensors_in(content: object, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], torch.Tensor]]:

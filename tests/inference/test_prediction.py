@@ -48,7 +48,7 @@ def test_the_answer_names_what_ran(tiny_cnn, pictures, settings, method):
 
 @pytest.mark.parametrize("policy", POLICIES)
 def test_with_the_reference_partner_batch_mates_play_no_part(tiny_cnn, pictures, policy):
-    settings = {"views": policy, "n": 6, "partner": "reference"}
+    settings = {"views": policy, "n": None if policy == "ten-crop" else 6, "partner": "reference"}
     together = predict(pictures, tiny_cnn, "tta", **settings)
     apart = predict(pictures[::-1], tiny_cnn, "tta", batch_size=3, **settings)[::-1]
     assert_close(stacked(together), stacked(apart), atol=1e-4, rtol=0)

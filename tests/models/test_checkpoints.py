@@ -95,7 +95,12 @@ def test_a_file_from_an_old_pytorch_names_its_own_architecture_and_classes(tmp_p
     module = timm.create_model("test_resnet", num_classes=2)
     content = {"arch": "test_resnet", "class_to_idx": {"dog": 1, "cat": 0}, "state_dict": module.state_dict()}
     content |= {"args": argparse.Namespace(lr=0.1), "best": np.float32(0.5)}
-    model = load(saved(content, tmp_path, _use_new_zipfile_serialization=False))
+    path = saved(content, tmp_path, _use_new_zipfile_serialization=False)
+    if torch.__version__ >= "2.16":
+        with pytest.raises(StablettaError, match=r"from before PyTorch 1\.6.*save it again"):
+            load(path)
+        saved(content, tmp_path)
+    model = load(path)
     assert model.fingerprint == load(module).fingerprint and model.labels.names == ("cat", "dog")
 
 
@@ -117,6 +122,8 @@ def test_nothing_in_a_checkpoint_is_run(tmp_path):
 @pytest.mark.parametrize("kind", ["whole", "inside", "old", "script"])
 def test_a_whole_model_is_refused_with_the_line_that_saves_its_weights(tmp_path, kind):
     module, path = nn.Sequential(nn.Conv2d(3, 2, 1)), tmp_path / "model.pt"
+    if kind in ("old", "script") and torch.__version__ >= "2.16":
+        pytest.skip("this PyTorch cannot write TorchScript, nor look into the old format")
     if kind == "script":
         torch.jit.trace(module, torch.zeros(1, 3, 4, 4)).save(path)
     else:

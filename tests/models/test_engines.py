@@ -65,7 +65,7 @@ def test_an_unwritable_cache_is_only_a_notice(tiny_cnn_folder, conversions, tmp_
 def test_a_model_that_traces_wrongly_falls_back_with_a_notice(pixels):
     class Dynamic(nn.Module):
         def forward(self, pixels):
-            return torch.tensor(pixels.mean((2, 3)).tolist())
+            return torch.from_numpy(pixels.mean((2, 3)).numpy().copy())
 
     model = stabletta.load(Dynamic(), preprocessing=Preprocessing(32), device="cpu")
     with pytest.warns(StablettaWarning, match="OpenVINO cannot run this model"):
@@ -168,7 +168,10 @@ def test_preparing_one_model_does_not_disturb_another_thread(tiny_cnn_folder, ti
     model, started = stabletta.load(tiny_cnn_folder, device="cpu", backend=backend), []
     model.network.model.act1.forward = lambda maps: interrupt() or maps.relu()
     assert model.engine().name.startswith(backend) and model.gflops > 0
-    assert len(answers) == len(started) > 2 and all(answer.equal(expected) for answer in answers)
+    assert len(answers) == len(started) > 2
+    # torch.export turns oneDNN off for the whole process while it traces, which changes last digits.
+    rounding = 0 if hasattr(torch.jit, "trace") else 1e-5
+    assert_close(answers, [expected] * len(answers), atol=rounding, rtol=0)
 
 
 @pytest.mark.parametrize(

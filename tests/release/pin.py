@@ -33,7 +33,8 @@ PREDICTIONS = [
         for model in (MODEL, DUO)
         for method in RELEASED.split(",")
     ),
-    *(f"{MODEL} --method tta -n 3 --views {views}" for views in ("mixup+cutmix", "affine", "erasing", "ten-crop")),
+    *(f"{MODEL} --method tta -n 3 --views {views}" for views in ("mixup+cutmix", "affine", "erasing")),
+    f"{MODEL} --method tta --views ten-crop",
     *(
         f"{MODEL} {option}"
         for option in ("--sequence", "--lookahead 2", "--groups folder", "--state state.safetensors")

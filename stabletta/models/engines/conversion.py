@@ -36,7 +36,11 @@ def convert(network: Network, example: torch.Tensor, samples: torch.Tensor | Non
     if is_transformer:
         rewrite_linear_layers(copy, example, as_convolutions=samples is not None)
     with _BUILD_LOCK, warnings.catch_warnings(action="ignore"), torch.no_grad():
-        traced = torch.jit.trace(WithFeatures(copy), example, check_trace=False)
+        # PyTorch 2.16 has no TorchScript tracer. Where there is one, it is quicker and takes more kinds of model.
+        if hasattr(torch.jit, "trace"):
+            traced = torch.jit.trace(WithFeatures(copy), example, check_trace=False)
+        else:
+            traced = torch.export.export(WithFeatures(copy), (example,))
         model = ov.convert_model(traced, example_input=example, input=[list(example.shape)])
         return model if samples is None else _quantise(model, samples, is_transformer)
 
