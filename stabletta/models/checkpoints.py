@@ -68,7 +68,7 @@ def _unpickled(path: Path) -> object:
         except Exception as error:  # A damaged pickle can fail in any way.
             if "not in the zipfile format" in str(error) and _has_old_format(path):
                 raise StablettaError(
-                    f"{path} has the format from before PyTorch 1.6, which this PyTorch reads only by running its code. "
+                    f"{path} has the format from before PyTorch 1.6, which this PyTorch cannot read safely. "
                     "With torch 2.14 or older, load it and save it again."
                 ) from error
             if re.search("(?i:torchscript)|GLOBAL|unrecognized function", str(error)):

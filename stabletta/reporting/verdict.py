@@ -81,8 +81,8 @@ def _unlabelled_classes(findings: Findings) -> Iterator[str]:
         care = "The figures here do not hold for those classes."
         if findings.recipe.chain.needs("plain answer"):
             care += (
-                " To spare them, the recipe keeps the plain answer where that is one of them, and is not sure, "
-                "unless the picture is very like a labelled one."
+                " To spare them, the recipe overrules such an answer, or is sure of any, only for a picture that is "
+                "very like a labelled one."
             )
         if absent:
             gain = findings.gains_without["unlabelled"]
@@ -97,7 +97,7 @@ def _confidence(findings: Findings) -> Iterator[str]:
     promise = f"at most {100 * found['max_error']:g}% of sure answers are wrong"
     if found["sure_error"] is None:
         yield (
-            f"These images cannot show that {promise} and that no class bears them all, so nothing is marked sure. "
+            f"These images are too few, or too hard, to promise that {promise}, so nothing is marked sure. "
             "Give more different pictures, or allow more error."
         )
     else:
