@@ -70,7 +70,7 @@ def test_tune_predict_eval_and_export(cli, tiny, tiny_cnn, tinted, tmp_path):
     # The interval is for the true gain, which 180 other images give only to about 0.035.
     assert low > 0 and low - 0.035 < run["top1"] - plain["top1"] < high + 0.035
     sure = np.array([record["sure"] for record in records])
-    assert sure.mean() > 0.3 and 1 - right[sure].mean() <= 0.4 and run["ece"] < plain["ece"]
+    assert sure.mean() > 0.3 and 1 - right[sure].mean() <= 0.4 and run["nll"] < plain["nll"]
 
     assert "must end in .onnx" in cli("export", "--recipe", recipe, "--out", tmp_path / "m.pth", status=1).error
     cli("export", "--recipe", recipe, "--out", graph)

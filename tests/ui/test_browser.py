@@ -40,7 +40,7 @@ def test_upload_move_both_sliders_and_read_the_result(serve, visit, resnet18):
     visitor.upload("photo", photo).slide("n", 12).slide("k", 700).settle()
     expect(visitor["status"].locator(".winner").first).to_contain_text("espresso")
     expect(visitor["votes"].locator(".first").last).to_have_text(
-        shown(stabletta.predict(photo, resnet18, n=12, k=700)).replace(" ", "")
+        shown(stabletta.predict(photo, resnet18, "stable", n=12, k=700)).replace(" ", "")
     )
     assert "data:image" in visitor.page.locator(".view div").last.evaluate(
         "view => getComputedStyle(view).backgroundImage"

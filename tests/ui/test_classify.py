@@ -30,7 +30,8 @@ def test_it_leads_with_auto_beside_plain_and_votes_as_the_library_does(app, phot
     auto, plain = (shown(stabletta.predict(photo, tiny_cnn, method)) for method in ("auto", Plain.name))
     assert re.search(rf"\(auto\) four-views, 4 passes {auto} .* Plain .* {plain}", visitor.text("status"))
     for rule, title in (("soft", "mean probability"), ("logit", "mean logit"), ("nss", "top-K logits")):
-        assert f"{title} {shown(stabletta.predict(photo, tiny_cnn, 'stable', n=12, k=3, vote=rule))}" in visitor.text()
+        expected = stabletta.predict(photo, tiny_cnn, "stable", n=12, k=3 if rule == "nss" else None, vote=rule)
+        assert f"{title} {shown(expected)}" in visitor.text()
 
 
 def test_sliders_compute_only_new_views(app, photo, passes):
