@@ -1,6 +1,5 @@
 """The `stabletta` command. Its modules import torch only once a command runs, so that `--help` is quick."""
 
-import atexit
 import gc
 import io
 import sys
@@ -49,7 +48,6 @@ def _options(_: bool = typer.Option(False, "--version", callback=_print_version,
 def _spare_the_collector() -> None:
     """Importing torch makes a million lasting objects. Searching them for garbage took a fifth of a short command."""
     gc.set_threshold(100_000, 10, 10)
-    atexit.register(gc.freeze)
 
 
 def main(arguments: list[str] | None = None) -> None:
