@@ -1,6 +1,7 @@
 """Parquet shards as Hugging Face datasets stores them, read in place."""
 
 import json
+import math
 import os
 import threading
 from collections import OrderedDict
@@ -81,8 +82,7 @@ class ParquetStore:
             self.names.append(f"{shard}/{row}" + (f"/{original}" if original else ""))
             if linked and original:
                 self._linked[len(self.names) - 1] = _find(path, original)
-            # A test split marks its hidden labels with -1, and pandas its missing numbers with NaN.
-            if str(value).strip() not in ("None", "", "-1", "nan"):
+            if _is_a_label(value):
                 self.labels[self.names[-1]] = classes.get(value, str(value))
         for group in range(file.num_row_groups):
             key = (path, image.name, group)
@@ -97,6 +97,13 @@ class ParquetStore:
                 self._cache[key] = file.read_row_group(group, [column], use_threads=False)[column]
         self._cache.move_to_end(key)
         return self._cache[key]
+
+
+def _is_a_label(value: object) -> bool:
+    """A test split marks its hidden labels with -1, and pandas its missing numbers with NaN."""
+    if isinstance(value, str):
+        return bool(value.strip())
+    return value is not None and value != -1 and not (isinstance(value, float) and math.isnan(value))
 
 
 def _holds_bytes(kind: pa.DataType) -> bool:

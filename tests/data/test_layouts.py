@@ -408,3 +408,7 @@ def test_a_zip_without_the_utf8_flag_has_its_names_as_typed(tmp_path, encoding, 
 def test_blank_labels_in_parquet_are_no_labels(tmp_path):
     with pytest.warns(StablettaWarning, match="2 images have no label"):
         assert classes(parquet(tmp_path / "a.parquet", [0, 1, 2], ["tench", "", None])) == [0]
+
+
+def test_a_parquet_class_may_be_called_none(tmp_path):
+    assert Data(parquet(tmp_path / "a.parquet", [0, 1], ["None", "nan"])).dataset().classes == ["None", "nan"]

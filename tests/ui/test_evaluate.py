@@ -75,3 +75,8 @@ def test_a_deflate64_zip_is_named_as_that(app, tmp_path):
     (tmp_path / "a.zip").write_bytes(content)
     status = Visitor(app, "evaluate").upload("zip", tmp_path / "a.zip").settle().text("status")
     assert "compressed with Deflate64" in status and "Zip it again" in status and "folder" not in status
+
+
+def test_views_that_mix_with_no_partner_can_be_compared_alone(app, archive):
+    visitor = Visitor(app, "evaluate", task="compare", methods=["tta"], n=2).upload("zip", archive)
+    assert "tta, flip+crop" in visitor.press("Start").settle().report()

@@ -9,6 +9,7 @@ from stabletta.imaging.conditions import Condition
 from stabletta.inference.loop import PLAIN
 from stabletta.methods.chain import Chain
 from stabletta.methods.random_views import RandomViews
+from stabletta.methods.view_stage.stable import Stable
 from stabletta.ui.host import Host, Subject
 from stabletta.ui.work.running import Updates, model_work, with_progress
 
@@ -29,7 +30,10 @@ def compare_methods(host: Host, asked: Comparison) -> Updates[str]:
     """Yield the report's HTML."""
     how: dict[str, Any] = {"corruption": asked.condition.corruption, "severity": asked.condition.severity}
     how |= {"order": asked.order, "mask_classes": asked.mask, "workers": 0}
-    if any(isinstance(Chain.parse(name).view_stage, RandomViews) for name in asked.methods):
-        how |= {"n": asked.n, "partner": "batch"}
+    views = [Chain.parse(name).view_stage for name in asked.methods]
+    if any(isinstance(view, RandomViews) for view in views):
+        how["n"] = asked.n
+    if any(isinstance(view, Stable) for view in views):
+        how["partner"] = "batch"
     model, methods = host.model(asked.subject), asked.methods or PLAIN.name
     yield (yield from with_progress("Evaluating…", evaluate, asked.archive, model, methods, **how)).report()
