@@ -119,7 +119,7 @@ class Selection:
         logits, sure = outputs.logits.clone(), torch.ones(len(outputs), dtype=torch.bool)
         for part in np.unique(self._split.parts).tolist():
             held = torch.from_numpy(self._split.parts == part)
-            restrained = _applied(self._protection.stage(chosen.leads, candidate.resemblance, part), outputs[held])
+            restrained = corrected_by(self._protection.stage(chosen.leads, candidate.resemblance, part), outputs[held])
             logits[held], sure[held] = restrained.logits, restrained.extras.get("sure", sure[held])
         return outputs.with_logits(logits).with_extras(sure=sure)
 
@@ -170,7 +170,7 @@ class Selection:
                 yield candidate((stage,), logits)
                 starts.append(((stage,), outputs.with_logits(logits)))
         for (start, corrected), stage in itertools.product(starts, () if self._per_image else waiting):
-            yield replace(candidate((*start, stage), _applied(stage, corrected).logits), waits=True)
+            yield replace(candidate((*start, stage), _applied(stage, corrected)), waits=True)
 
     def _cross_fitted(self, stage: SetMethod, outputs: Outputs) -> torch.Tensor | None:
         logits = torch.empty_like(outputs.logits)
@@ -179,7 +179,7 @@ class Selection:
             if (fitted := self._fitted(stage, outputs, held)) is None:
                 return None
             if fitted.reach != "image":
-                return _applied(fitted, outputs).logits
+                return _applied(fitted, outputs)
             logits[held] = fitted.correct(outputs[torch.from_numpy(held)])
         return logits
 
@@ -199,6 +199,5 @@ class Selection:
         return stage.fitted(outputs[rows], self._targets[rows] if stage.uses_labels else None)
 
 
-def _applied(stage: SetMethod, outputs: Outputs) -> Outputs:
-    chain = Chain((stage,))
-    return next(finish(chain, [outputs])) if chain.deferred else corrected_by(stage, outputs)
+def _applied(stage: SetMethod, outputs: Outputs) -> torch.Tensor:
+    return next(finish(Chain((stage,)), [outputs])).logits

@@ -36,7 +36,7 @@ def convert(network: Network, example: torch.Tensor, samples: torch.Tensor | Non
     if is_transformer:
         rewrite_linear_layers(copy, example, as_convolutions=samples is not None)
     with _BUILD_LOCK, warnings.catch_warnings(action="ignore"), torch.no_grad():
-        # PyTorch 2.16 has no TorchScript tracer. Where there is one, it is quicker and takes more kinds of model.
+        # PyTorch 2.16 has no TorchScript tracer. Where there is one it is kept, as int8 was measured with it.
         if hasattr(torch.jit, "trace"):
             traced = torch.jit.trace(WithFeatures(copy), example, check_trace=False)
         else:
