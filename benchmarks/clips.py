@@ -19,9 +19,9 @@ from stabletta.core.choices import RESNET18
 from stabletta.core.tensor_files import read_tensors, write_tensors
 from stabletta.data.conditions import Data
 from stabletta.evaluation.metrics import Scores, score
-from stabletta.imaging.clips import make_clip
 from stabletta.imaging.corruptions.catalogue import TEST
 from stabletta.reporting.tables import TextTable, percent
+from stabletta.ui.work.example_clips import make_clip
 
 SHOTS, SHOT_FRAMES, BURST = 5, 20, 5
 

@@ -19,8 +19,8 @@ from stabletta.cli.model_flags import ModelFlags
 from stabletta.core import seeds
 from stabletta.core.choices import RESNET18
 from stabletta.data.conditions import Data
-from stabletta.imaging.video import read_frames
 from stabletta.models.classifier import Classifier
+from stabletta.video.reading import read_frames
 
 
 def remember_passes(model: Classifier) -> None:

@@ -13,22 +13,22 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import av
+import made_clips
 import numpy as np
 import torch
 
 import stabletta
 from stabletta.cli.terminal import print_tables
 from stabletta.core.choices import RESNET18
-from stabletta.imaging import clips as made
-from stabletta.imaging.video import Frame, read_frames
-from stabletta.inference.clips import FrameAnswer, Shots, classify_frames, for_clips
 from stabletta.inference.job import Job
-from stabletta.inference.loop import Pipeline
+from stabletta.inference.pipeline import Pipeline
 from stabletta.inference.prediction import Predictor
 from stabletta.inference.sources import Source
 from stabletta.methods.chain import Chain
 from stabletta.models.model import Model
 from stabletta.reporting.tables import TextTable, percent
+from stabletta.video.clips import FrameAnswer, Shots, classify_frames, for_clips
+from stabletta.video.reading import Frame, read_frames
 
 RATE, WINDOWS, BINS = 24, (9, 25, 49, 75, 101), 15
 
@@ -116,9 +116,9 @@ def change_table(model: Model, accepted: dict[Path, list[int]], seconds: int = 2
     subjects = [[frame.image for frame in read_frames(clip)][: seconds * RATE] for clip in accepted]
     right, ground = list(accepted.values()), subjects[0][0].crop((0, 0, 160, 120))
     films = {
-        "conveyor": made.conveyor(subjects),
-        "dissolve": made.dissolve(subjects, RATE // 4),
-        "feeder": made.feeder(subjects, ground, RATE // 2, 3 * RATE),
+        "conveyor": made_clips.conveyor(subjects),
+        "dissolve": made_clips.dissolve(subjects, RATE // 4),
+        "feeder": made_clips.feeder(subjects, ground, RATE // 2, 3 * RATE),
     }
     rows = []
     for name, film in films.items():

@@ -4,24 +4,24 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from stabletta.api.evaluation import Evaluation, evaluate
-    from stabletta.api.tuning import tune
+    from stabletta.api import Evaluation, evaluate
     from stabletta.core.errors import StablettaError, StablettaWarning
     from stabletta.imaging.corruptions import corrupt
     from stabletta.imaging.images import load_image
-    from stabletta.inference.export import export
     from stabletta.inference.prediction import Prediction, predict
     from stabletta.inference.recipe import Recipe
     from stabletta.inference.tent import Tent
     from stabletta.methods.adaptation.state import AdaptationState
     from stabletta.methods.base import ModelMethod, SetMethod, ViewMethod
-    from stabletta.methods.smoothing.markov import CoherentStream, coherent
     from stabletta.methods.table import register
     from stabletta.methods.votes import vote
     from stabletta.models.duo import load_duo
     from stabletta.models.loading import load
     from stabletta.models.network import Preprocessing
     from stabletta.models.outputs import Outputs
+    from stabletta.tuning.export import export
+    from stabletta.tuning.tune import tune
+    from stabletta.video.markov import CoherentStream, coherent
 
 __version__ = "0.1.0"
 __all__ = [
@@ -54,8 +54,8 @@ __all__ = [
 # Imported on first use, since torch takes seconds and `stabletta --help` needs none of it.
 _HOMES = {
     "AdaptationState": "methods.adaptation.state",
-    "CoherentStream": "methods.smoothing.markov",
-    "Evaluation": "api.evaluation",
+    "CoherentStream": "video.markov",
+    "Evaluation": "api",
     "ModelMethod": "methods.base",
     "Outputs": "models.outputs",
     "Prediction": "inference.prediction",
@@ -66,16 +66,16 @@ _HOMES = {
     "StablettaWarning": "core.errors",
     "Tent": "inference.tent",
     "ViewMethod": "methods.base",
-    "coherent": "methods.smoothing.markov",
+    "coherent": "video.markov",
     "corrupt": "imaging.corruptions",
-    "evaluate": "api.evaluation",
-    "export": "inference.export",
+    "evaluate": "api",
+    "export": "tuning.export",
     "load": "models.loading",
     "load_duo": "models.duo",
     "load_image": "imaging.images",
     "predict": "inference.prediction",
     "register": "methods.table",
-    "tune": "api.tuning",
+    "tune": "tuning.tune",
     "vote": "methods.votes",
 }
 

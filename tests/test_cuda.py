@@ -11,7 +11,7 @@ from stabletta.cli import main
 from stabletta.core import choices
 from stabletta.core.paths import example_photos
 from stabletta.imaging.framing import Batch
-from stabletta.inference.loop import Pipeline
+from stabletta.inference.pipeline import Pipeline
 from stabletta.methods.chain import Chain
 from stabletta.methods.experts import Experts, Views
 from stabletta.methods.table import table

@@ -24,7 +24,7 @@ def audit(
     flags: ModelFlags,
 ) -> None:
     """Show how much of StableTTA's gain comes from the order of the data."""
-    from stabletta.api.evaluation import run_plan
+    from stabletta.api import run_plan
     from stabletta.cli.running import evaluating, report
     from stabletta.core import seeds
     from stabletta.core.paths import cache_folder

@@ -38,10 +38,10 @@ def calibrate(
     from stabletta.cli.pairs import run_pair
     from stabletta.data.conditions import Data
     from stabletta.evaluation.evaluate import versions
-    from stabletta.evaluation.temperatures import fitting
     from stabletta.imaging.conditions import conditions
     from stabletta.models.calibration import ModelStamp
     from stabletta.reporting.duo_tables import calibration_tables
+    from stabletta.tuning.temperatures import fitting
 
     fits, severities = listed(fit) or ["mixed" if corruption else "clean"], options.integers(severity)
     seen = listed(corruption) or ([] if fits == ["clean"] else ["held-out"])

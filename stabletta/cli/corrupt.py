@@ -24,7 +24,7 @@ def corrupt(
 ) -> None:
     """Write corrupted copies of images in the layout of ImageNet-C."""
     from stabletta.core.devices import choose_device
-    from stabletta.data.export import Export, destinations
+    from stabletta.data.corrupted_copies import Export, destinations
     from stabletta.imaging.conditions import conditions
 
     wanted = conditions(options.listed(corruption), options.integers(severity))

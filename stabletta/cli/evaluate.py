@@ -85,7 +85,7 @@ def evaluate(
 
     Most options take several values with commas between, and every combination runs.
     """
-    from stabletta.api import evaluation
+    from stabletta import api
     from stabletta.cli.running import evaluating, report
 
     def switches(text: str | None) -> list[bool]:
@@ -113,7 +113,7 @@ def evaluate(
         "frozen_statistics": listed(frozen_statistics),
     }
     with evaluating() as progress:
-        result = evaluation.evaluate(
+        result = api.evaluate(
             data,
             listed(model) or None,
             method,

@@ -17,8 +17,8 @@ def export(
     flags: ModelFlags,
 ) -> None:
     """Write a recipe as one ONNX graph, which runs without stabletta."""
-    from stabletta.inference import export as exporting
     from stabletta.inference.recipe import Recipe
+    from stabletta.tuning import export as exporting
 
     exporting.require_exportable(loaded := Recipe.load(recipe), out)
     exporting.export(loaded, out, loaded.model(model, small, **flags.arguments()))

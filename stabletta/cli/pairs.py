@@ -6,10 +6,10 @@ from typing import Any
 
 from stabletta.cli.terminal import progress_bar
 from stabletta.data.conditions import Data
-from stabletta.evaluation.temperatures.split import Photos
 from stabletta.imaging.conditions import Condition
 from stabletta.models.classifier import Classifier
 from stabletta.models.duo import load_model
+from stabletta.tuning.temperatures.split import Photos
 
 
 def run_pair(

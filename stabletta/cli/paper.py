@@ -38,7 +38,7 @@ def paper(
     published scores, EXIF orientations and colour profiles are ignored.
     """
     require_choice("experiment", experiment, _EXPERIMENTS)
-    from stabletta.api.evaluation import evaluate, run_plan
+    from stabletta.api import evaluate, run_plan
     from stabletta.cli.running import evaluating, report
     from stabletta.evaluation.plan import PLAIN, Plan
     from stabletta.reporting.paper_tables import experiment_tables, spread_tables

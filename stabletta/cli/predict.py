@@ -91,7 +91,7 @@ def predict(
     from stabletta.imaging.images import load_image
     from stabletta.inference.arranging import Arrangement
     from stabletta.inference.job import Job
-    from stabletta.inference.loop import Pipeline
+    from stabletta.inference.pipeline import Pipeline
     from stabletta.inference.prediction import Predictor, choose_chain
     from stabletta.inference.recipe import Recipe
     from stabletta.inference.stored_parts import StoredParts, file_stamp
@@ -120,7 +120,7 @@ def predict(
         earlier = None if state is None else AdaptationState.load(state)
         settings: dict[str, Any] = {"n": n, "k": k, "views": views, "vote": vote, "partner": partner, "seed": seed}
         settings |= {"mode": mode, "early_stop": early_stop or None, "partner_image": partner_image}
-        chain_for = partial(choose_chain, method, 1 + bool(small), settings, state=earlier, recipe=tuned)
+        chain_for = partial(choose_chain, method, bool(small), settings, state=earlier, recipe=tuned)
         clip_chain = arrangement.clip_chain(chain_for)
         if (state or save_state) and not clip_chain.learns:
             raise StablettaError(

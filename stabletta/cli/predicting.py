@@ -14,9 +14,9 @@ from stabletta.core.errors import StablettaError
 from stabletta.core.processes import Processes
 from stabletta.core.records import Record, write_records
 from stabletta.core.text import printable
-from stabletta.inference import summaries
 from stabletta.inference.stored_parts import StoredParts
 from stabletta.methods.view_stage.plain import Plain
+from stabletta.video import summaries
 
 
 def complete(stored: StoredParts, processes: Processes, files: int) -> None:

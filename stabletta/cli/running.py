@@ -8,7 +8,7 @@ from typing import Any
 
 import typer
 
-from stabletta.api.evaluation import Evaluation
+from stabletta.api import Evaluation
 from stabletta.cli.terminal import print_tables, progress_bar, say
 from stabletta.evaluation.evaluate import Progress
 from stabletta.reporting.result_tables import results_tables

@@ -33,12 +33,12 @@ def pairs(
     """Rank every pair of M models, from M passes over the data."""
     from stabletta import load
     from stabletta.data.conditions import Data
-    from stabletta.evaluation.temperatures.split import Photos
     from stabletta.imaging.conditions import CLEAN
     from stabletta.models.duo import require_compatible
     from stabletta.reporting.duo_tables import pairs_table
     from stabletta.reporting.report import write_study
     from stabletta.studies.sweeps import Candidate, rank_pairs
+    from stabletta.tuning.temperatures.split import Photos
 
     if len(names := listed(model)) < 2:
         raise StablettaError("A pair sweep needs at least two models.")

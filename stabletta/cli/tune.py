@@ -54,8 +54,8 @@ def tune(
     flags: ModelFlags,
 ) -> None:
     """Find what makes a model better on your labelled images, and save it as a recipe."""
-    from stabletta.api.tuning import run_tuning
     from stabletta.cli.running import evaluating
+    from stabletta.tuning.tune import run_tuning
 
     with evaluating("Tuning") as progress:
         tuning = run_tuning(

@@ -27,7 +27,7 @@ class Data:
         self._location = None if self._folders else locate(path, table is not None)
         self._table = self._location.table(table) if self._location else table or usual_table(path)
         self._below = self._location.below if self._location else ""
-        names = self._location.store.names if self._location else ()
+        names = self._location.container.names if self._location else ()
         found = (_TREE.search(name) for name in names if name.startswith(self._below))
         self._prefixes = {Condition(at[1], int(at[2])): at.string[: at.end()] for at in found if at}
 
@@ -62,10 +62,10 @@ class Data:
                 raise StablettaError(f"The ImageNet-C tree {self.path} has no files for {condition}.")
             location = self._location or locate(self._folders[condition], self._table is not None)
             below = self._prefixes.get(condition, self._below)
-            self._latest = key, label(location.store, self._table, below, self.is_tree, location.root)
+            self._latest = key, label(location.container, self._table, below, self.is_tree, location.root)
             taken = set(self._latest[1].rows)
             left = (
-                name for row, name in enumerate(location.store.names) if row not in taken and name.startswith(below)
+                name for row, name in enumerate(location.container.names) if row not in taken and name.startswith(below)
             )
             self.unlabelled |= dict.fromkeys(name.removeprefix(below) for name in left)
         return self._latest[1]

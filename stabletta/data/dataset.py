@@ -15,8 +15,8 @@ from PIL import Image
 from stabletta.core.errors import StablettaError, warn
 from stabletta.core.labels import Labels
 from stabletta.core.text import listing
+from stabletta.data.containers import Container, checksum
 from stabletta.data.splits import require_one_split
-from stabletta.data.stores import Store, checksum
 from stabletta.data.table_files import TableFile
 from stabletta.data.tables import Table, labels_by_line
 from stabletta.imaging.images import load_image, natural_order
@@ -30,9 +30,9 @@ _READ_AT_ONCE = 256
 
 @dataclass(frozen=True)
 class Dataset:
-    store: Store
+    container: Container
     rows: Sequence[int]
-    """Each image's place in the store."""
+    """Each image's place in the container."""
     names: Sequence[str]
     classes: Sequence[str]
     """Each image's label as it is written; `targets` reads it for a model."""
@@ -52,7 +52,7 @@ class Dataset:
         """Return a checksum of each of these images' files, since `digest` does not notice other pictures."""
         starts = range(0, len(indices), _READ_AT_ONCE)
         pieces = ([self.rows[index] for index in indices[start : start + _READ_AT_ONCE]] for start in starts)
-        return [checksum(content) for rows in pieces for content in self.store.read(rows)]
+        return [checksum(content) for rows in pieces for content in self.container.read(rows)]
 
     @property
     def class_names(self) -> list[str]:
@@ -82,7 +82,7 @@ class Pictures:
 
     def __init__(self, dataset: Dataset, indices: Sequence[int], load: Callable[..., Image.Image]) -> None:
         self._dataset, self._load = dataset, load
-        self._pending = zip(indices, dataset.store.read([dataset.rows[index] for index in indices]), strict=True)
+        self._pending = zip(indices, dataset.container.read([dataset.rows[index] for index in indices]), strict=True)
         self.read: list[int] = []
         self.checksums: list[int] = []
         """Of the files that were read."""
@@ -110,15 +110,15 @@ class Pictures:
 
 
 def label(
-    store: Store, table: TableFile | None, below: str = "", cropped: bool = False, root: Path = Path()
+    container: Container, table: TableFile | None, below: str = "", cropped: bool = False, root: Path = Path()
 ) -> Dataset:
-    """Label the images whose names start with `below`: by the table, by the store's own labels, or by folder."""
-    rows = {name.removeprefix(below): row for row, name in enumerate(store.names) if name.startswith(below)}
+    """Label the images whose names start with `below`: by the table, by the container's own labels, or by folder."""
+    rows = {name.removeprefix(below): row for row, name in enumerate(container.names) if name.startswith(below)}
     names = natural_order(list(rows))
     groups = None
-    if table is None and store.labels:
-        classes = {name.removeprefix(below): text for name, text in store.labels.items() if name.startswith(below)}
-        layout = f"the labels inside the {store.kind} files"
+    if table is None and container.labels:
+        classes = {name.removeprefix(below): text for name, text in container.labels.items() if name.startswith(below)}
+        layout = f"the labels inside the {container.kind} files"
     elif table is None:
         (classes, groups), layout = _by_folder(names), "the names of class folders"
     elif (by_line := labels_by_line(table, names)) is not None:
@@ -133,20 +133,20 @@ def label(
         groups = parsed.groups() if parsed.has_groups else folders if len(set(folders.values())) > 1 else None
     unlabelled = [name for name in names if name not in classes]
     if not (names := [name for name in names if name in classes]):
-        found = f", such as {root / store.tables[0]}" if len(store.tables) == 1 else ""
+        found = f", such as {root / container.tables[0]}" if len(container.tables) == 1 else ""
         raise StablettaError(
             "The images have no labels. Put them in one folder per class or beside a labels.csv, "
             f"or on the command line give --labels FILE{found}."
         )
     # Parquet's names hold the paths that its images once had.
-    if store.kind != "parquet":
+    if container.kind != "parquet":
         require_one_split(root / below, names)
     if unlabelled:
         warn(f"{len(unlabelled)} images have no label in {layout} and are left out: {listing(unlabelled)}.")
     bursts = [groups.get(name) or name for name in names] if groups and any(groups.values()) else None
     # macOS stores an accent apart from its letter, which an image-text model may read as another word.
     written = [unicodedata.normalize("NFC", classes[name]) for name in names]
-    return Dataset(store, [rows[name] for name in names], names, written, bursts, layout, cropped)
+    return Dataset(container, [rows[name] for name in names], names, written, bursts, layout, cropped)
 
 
 def _explain(unknown: Mapping[str, str]) -> str:

@@ -7,10 +7,10 @@ from pathlib import Path, PurePosixPath
 
 from stabletta.core.errors import StablettaError, warn
 from stabletta.core.text import listing
+from stabletta.data.containers import Archive, Container, FolderContainer, ZipContainer, is_shard
 from stabletta.data.splits import SeveralSplits, one_split, shards_by_split
-from stabletta.data.stores import Archive, FolderStore, Store, ZipStore, is_shard
 from stabletta.data.table_files import Packed, TableFile
-from stabletta.data.tars import TarStore
+from stabletta.data.tars import TarContainer
 
 _USUAL_TABLES = (
     *("labels.csv", "labels.tsv", "metadata.csv", "loc_val_solution.csv"),
@@ -22,9 +22,9 @@ _MOST_STRAYS = 20
 
 @dataclass(frozen=True)
 class Location:
-    store: Store
+    container: Container
     root: Path
-    """The folder or archive that the store's names start from."""
+    """The folder or archive that the container's names start from."""
     below: str = ""
     """The folder inside an archive that was asked for, with its final slash."""
 
@@ -32,17 +32,17 @@ class Location:
         """The given table, which may lie inside the archive, or one with a usual name in a folder around all images."""
         if given is not None:
             inside = given.relative_to(self.root).as_posix() if given.is_relative_to(self.root) else None
-            return self._open(inside) if inside in self.store.tables else given
-        names = [name for name in self.store.names if name.startswith(self.below)]
+            return self._open(inside) if inside in self.container.tables else given
+        names = [name for name in self.container.names if name.startswith(self.below)]
         around = PurePosixPath(os.path.commonprefix(names).rpartition("/")[0])  # noqa: RUF071
-        tables = {name.lower(): name for name in self.store.tables}
+        tables = {name.lower(): name for name in self.container.tables}
         folders = [folder for folder in (*reversed(around.parents), around) if f"{folder}/".startswith(self.below)]
         usual = (str(folder / name).lower() for folder in folders for name in _USUAL_TABLES)
         return next((self._open(tables[name]) for name in usual if name in tables), None)
 
     def _open(self, name: str) -> TableFile:
         path = self.root / name
-        return Packed(path, self.store.read_table(name)) if isinstance(self.store, Archive) else path
+        return Packed(path, self.container.read_table(name)) if isinstance(self.container, Archive) else path
 
 
 def locate(path: Path, has_table: bool = False) -> Location:
@@ -52,9 +52,9 @@ def locate(path: Path, has_table: bool = False) -> Location:
     if path.exists():
         return Location(_open_file(path), path)
     if archive := next((parent for parent in path.parents if parent.is_file()), None):
-        store, below = _open_file(archive), f"{path.relative_to(archive).as_posix()}/"
-        if any(name.startswith(below) for name in store.names):
-            return Location(store, archive, below)
+        container, below = _open_file(archive), f"{path.relative_to(archive).as_posix()}/"
+        if any(name.startswith(below) for name in container.names):
+            return Location(container, archive, below)
     else:
         shards = sorted(file for file in path.parent.glob("[!.]*") if is_shard(file.name))
         if split := shards_by_split(path.parent, shards).get(path.name):
@@ -67,17 +67,17 @@ def usual_table(folder: Path) -> Path | None:
     return next((files[name] for name in _USUAL_TABLES if name in files), None)
 
 
-def _open_file(path: Path) -> Store:
+def _open_file(path: Path) -> Container:
     if path.suffix.lower() == ".zip":
-        return _checked(ZipStore(path), path)
+        return _checked(ZipContainer(path), path)
     if is_shard(path.name):
         return _open_shards([path], path)
     raise _no_data(path)
 
 
-def _open_folder(path: Path, has_table: bool) -> Store:
+def _open_folder(path: Path, has_table: bool) -> Container:
     """Shards may have a preview beside them, and images the archive that they came in."""
-    folder = FolderStore(path)
+    folder = FolderContainer(path)
     parquet = [shard for shard in folder.shards if shard.suffix.lower() == ".parquet"]
     labelled = bool(folder.names) and (
         has_table or usual_table(path) is not None or len({name.rpartition("/")[0] for name in folder.names}) > 1
@@ -87,36 +87,36 @@ def _open_folder(path: Path, has_table: bool) -> Store:
             raise _no_data(path)
         return folder
     try:
-        store = _open_shards(one_split(path, shards), path)
+        container = _open_shards(one_split(path, shards), path)
     except StablettaError as error:
         if not labelled or isinstance(error, SeveralSplits):
             raise
         warn(f"Only the image files in {path} are read. {error}")
         return folder
-    used = set(map(os.path.abspath, store.files()))
+    used = set(map(os.path.abspath, container.files()))
     strays = [name for name in folder.names if os.path.abspath(path / name) not in used]  # noqa: PTH100
-    if labelled and len(strays) == len(folder.names) >= len(store.names):
+    if labelled and len(strays) == len(folder.names) >= len(container.names):
         return folder
     if strays:
         warn(f"{len(strays)} images beside the shards are left out: {listing(strays)}.")
-    return store
+    return container
 
 
-def _open_shards(shards: list[Path], path: Path) -> Store:
+def _open_shards(shards: list[Path], path: Path) -> Container:
     if shards[0].suffix.lower() != ".parquet":
-        return _checked(TarStore(shards), path)
-    from stabletta.data.parquet import ParquetStore
+        return _checked(TarContainer(shards), path)
+    from stabletta.data.parquet import ParquetContainer
 
-    return _checked(ParquetStore(shards), path)
+    return _checked(ParquetContainer(shards), path)
 
 
-def _checked(store: Store, path: Path) -> Store:
-    if not store.names:
+def _checked(container: Container, path: Path) -> Container:
+    if not container.names:
         raise StablettaError(f"{path.name} holds no images.")
-    name, copies = Counter(store.names).most_common(1)[0]
+    name, copies = Counter(container.names).most_common(1)[0]
     if copies > 1:
         raise StablettaError(f"{path} holds {copies} images called {name}. Give each its own name.")
-    return store
+    return container
 
 
 def _no_data(path: Path) -> StablettaError:

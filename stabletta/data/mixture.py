@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from stabletta.data.containers import Container, Content
 from stabletta.data.dataset import Dataset
-from stabletta.data.stores import Content, Store
 from stabletta.imaging.conditions import Condition
 
 MIXED = "mixed"
@@ -25,13 +25,13 @@ class Mixture(Dataset):
 
     @classmethod
     def of(cls, parts: Sequence[Dataset], conditions: Sequence[Condition]) -> "Mixture":
-        stores = list({id(part.store): part.store for part in parts}.values())
-        store = _JoinedStore(stores)
-        offsets = {id(one): start for one, start in zip(stores, store.starts, strict=False)}
+        containers = list({id(part.container): part.container for part in parts}.values())
+        container = _JoinedContainer(containers)
+        offsets = {id(one): start for one, start in zip(containers, container.starts, strict=False)}
         grouped = all(part.groups is not None for part in parts)
         return cls(
-            store,
-            [offsets[id(part.store)] + row for part in parts for row in part.rows],
+            container,
+            [offsets[id(part.container)] + row for part in parts for row in part.rows],
             list(chain.from_iterable(part.names for part in parts)),
             list(chain.from_iterable(part.classes for part in parts)),
             [f"{at}/{group}" for at, part in enumerate(parts) for group in part.groups or ()] if grouped else None,
@@ -52,24 +52,26 @@ class Mixture(Dataset):
         return self.conditions[int(self.part_of(index))]
 
 
-class _JoinedStore:
-    def __init__(self, stores: Sequence[Store]) -> None:
-        self._stores, self.kind = stores, stores[0].kind
-        self.starts = [0, *accumulate(len(store.names) for store in stores)]
-        self.names = [name for store in stores for name in store.names]
+class _JoinedContainer:
+    def __init__(self, containers: Sequence[Container]) -> None:
+        self._containers, self.kind = containers, containers[0].kind
+        self.starts = [0, *accumulate(len(container.names) for container in containers)]
+        self.names = [name for container in containers for name in container.names]
         self.labels: dict[str, str] = {}
         self.tables: list[str] = []
 
     def read(self, rows: Sequence[int]) -> Iterator[Content]:
         owners = (np.searchsorted(self.starts, rows, side="right") - 1).tolist()
-        # Each store gets its rows at once, since a shard is read in groups of them.
+        # Each container gets its rows at once, since a shard is read in groups of them.
         contents = {
             at: iter(
-                self._stores[at].read([row - self.starts[at] for row, of in zip(rows, owners, strict=True) if of == at])
+                self._containers[at].read(
+                    [row - self.starts[at] for row, of in zip(rows, owners, strict=True) if of == at]
+                )
             )
             for at in set(owners)
         }
         return (next(contents[at]) for at in owners)
 
     def files(self) -> Sequence[Path]:
-        return [file for store in self._stores for file in store.files()]
+        return [file for container in self._containers for file in container.files()]

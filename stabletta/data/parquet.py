@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 
 from stabletta.core.errors import StablettaError, first_line
 from stabletta.data.class_lists import numbered_classes
+from stabletta.data.containers import Content
 from stabletta.data.splits import SPLIT_HEADINGS, require_one_split_in_column
-from stabletta.data.stores import Content
 from stabletta.data.tables import FILE_HEADINGS, label_headings, plain_heading
 from stabletta.imaging.images import is_image_name
 
@@ -22,7 +22,7 @@ from stabletta.imaging.images import is_image_name
 _CACHE_BYTES = 128 * 2**20
 
 
-class ParquetStore:
+class ParquetContainer:
     kind = "parquet"
 
     def __init__(self, paths: Sequence[Path]) -> None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stabletta.core.errors import StablettaError, first_line
-from stabletta.data.stores import MAX_MEMBER_BYTES
+from stabletta.data.containers import MAX_MEMBER_BYTES
 
 Row = tuple[int, list[str]]
 """A line number and its cells."""

@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 from stabletta.core.errors import StablettaError, first_line
 from stabletta.data.class_lists import numbered_classes
+from stabletta.data.containers import MAX_MEMBER_BYTES, Content, is_table_name, too_large
 from stabletta.data.splits import split_kind
-from stabletta.data.stores import MAX_MEMBER_BYTES, Content, is_table_name, too_large
 from stabletta.data.table_files import Packed, TableFile, read_text
 from stabletta.imaging.images import is_clutter, is_image_name
 
@@ -30,7 +30,7 @@ class _Place(NamedTuple):
     size: int
 
 
-class TarStore:
+class TarContainer:
     """A plain tar is read in place. A compressed one cannot be read out of order, so it fills one temporary file."""
 
     kind = "tar"
@@ -137,6 +137,6 @@ def _read(name: str, place: _Place) -> bytes | StablettaError:
 
 
 def _remove(path: Path, owner: int) -> None:
-    # A forked worker has a copy of the store.
+    # A forked worker has a copy of the container.
     if os.getpid() == owner:
         path.unlink(missing_ok=True)

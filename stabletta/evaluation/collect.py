@@ -19,10 +19,10 @@ from stabletta.evaluation.folder import ResultFolder
 from stabletta.evaluation.metrics import Scores, compare, score
 from stabletta.evaluation.migrations import waiting_logits
 from stabletta.evaluation.plan import Run
-from stabletta.evaluation.run_details import brief, details_of
+from stabletta.evaluation.run_details import brief, details_of, recorded
 from stabletta.evaluation.streams import Stream
 from stabletta.evaluation.subject import Subject
-from stabletta.inference.loop import finish
+from stabletta.inference.pipeline import finish
 from stabletta.methods.spanning import Spanning
 from stabletta.models.outputs import Outputs
 from stabletta.models.passes import join_engines
@@ -94,15 +94,15 @@ class Outcome:
             "engine": self._engines[number],
             "batch_size": stream.batch_size,
             "reset": run.reset,
-            "subject": self._subject.model.members[0].name,
+            "subject": self._subject.model.lead.name,
             "masked": self._subject.masked,
         }
         entry["generated"] = bool(stream.condition.severity and not stream.dataset.cropped)
-        entry["parameters"] = sum(member.parameter_count for member in model.members)
-        entry |= {"gflops": sum(member.gflops for member in model.members), "on": run.on, **model.details}
+        entry["parameters"] = model.parameter_count
+        entry |= {"gflops": model.gflops, "on": run.on, **model.details}
         entry |= {"adapts": chain.model_stage is not None, "details": self._details[number]}
         for method in chain.methods:
-            entry |= {key: brief(value) for key, value in method.record(run.members).items() if key not in entry}
+            entry |= {key: brief(value) for key, value in recorded(method, run.on_pair).items() if key not in entry}
         if self._by_groups(run):
             entry["span"] = "groups"
         if chain.model_stage:

@@ -7,6 +7,7 @@ import numpy as np
 
 from stabletta.data.dataset import Indices
 from stabletta.methods.chain import Chain
+from stabletta.methods.random_views import RandomViews
 
 
 def meetings(chain: Chain, identities: Sequence[int], targets: Indices) -> dict[str, int]:
@@ -14,7 +15,7 @@ def meetings(chain: Chain, identities: Sequence[int], targets: Indices) -> dict[
     method = next((method for method in chain.methods if method.order_matters), None)
     if len(targets) < 2 or method is None:
         return {}
-    partners = method.partners(identities)
+    partners = method.partners(identities) if isinstance(method, RandomViews) else None
     same, met = _pairs(targets) if partners is None else (int((targets[partners] == targets).sum()), partners.size)
     return {"same": same, "met": met}
 

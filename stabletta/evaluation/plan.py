@@ -10,7 +10,7 @@ from typing import Any
 from stabletta.core.choices import DEFAULT_MODEL, RESETS
 from stabletta.core.errors import StablettaError, require_choice, require_range, warn
 from stabletta.data.order import require_order
-from stabletta.inference import loop
+from stabletta.inference import pipeline
 from stabletta.methods.adaptation.learning import Learning
 from stabletta.methods.chain import Chain, read_chain, require_effective, require_taken, settings_of
 from stabletta.methods.view_stage.duo import BothModels
@@ -57,22 +57,21 @@ class Run:
         return self.chain.changing(lambda one: "seed" in one.settings and one.name not in self.own_seeds, seed=seed)
 
     @property
-    def members(self) -> int:
-        return 2 if self.on == "duo" else 1
+    def on_pair(self) -> bool:
+        return self.on == "duo"
 
     @property
     def unadapted(self) -> "Run | None":
         """The baseline of a run on both models."""
-        return Run(BothModels.name, Chain((BothModels(),)), self.on, self.fit) if self.members > 1 else None
+        return Run(BothModels.name, Chain((BothModels(),)), self.on, self.fit) if self.on_pair else None
 
     @property
     def controls(self) -> dict[str, "Run"]:
         """The same chain with each control in the place of its method, by the control's name."""
-        controls = {}
-        for method in self.chain.methods:
-            for control in method.controls():
-                chain = Chain(tuple(control if one is method else one for one in self.chain.methods))
-                controls[control.name] = replace(self, name=chain.name, chain=chain.resolve(self.members))
+        controls, stage = {}, self.chain.model_stage
+        for control in stage.controls() if stage else ():
+            chain = Chain((control, *self.chain.methods[1:]))
+            controls[control.name] = replace(self, name=chain.name, chain=chain.resolve(self.on_pair))
         return controls
 
     @property
@@ -88,11 +87,11 @@ class Run:
 
     @classmethod
     def read(cls, stored: Mapping[str, Any]) -> "Run":
-        chain = Chain.read(stored["chain"]).resolve(2 if stored["on"] == "duo" else 1)
+        chain = Chain.read(stored["chain"]).resolve(stored["on"] == "duo")
         return cls(stored["name"], chain, stored["on"], stored["fit"], stored["continual"], tuple(stored["own_seeds"]))
 
 
-PLAIN = Run(loop.PLAIN.name, loop.PLAIN)
+PLAIN = Run(pipeline.PLAIN.name, pipeline.PLAIN)
 
 
 @dataclass(frozen=True)
@@ -181,20 +180,20 @@ def grid(
     """
     settings = {name: value for name, value in settings.items() if value is not None}
     require_taken(settings, chains)
-    require_effective(settings, [chain for text in chains for chain in _variants(text, settings)], 1 + duo)
+    require_effective(settings, [chain for text in chains for chain in _variants(text, settings)], duo)
     for reset in resets:
         require_choice("reset", reset, RESETS)
     runs, alone = [PLAIN, Run(PLAIN.name, PLAIN.chain, "small")] if duo else [PLAIN], []
     for text in chains:
         variants = [
-            (chain.resolve(1 + duo), reset == "continual")
+            (chain.resolve(duo), reset == "continual")
             for reset in resets or ["corruption"]
             for chain in _variants(text, {"episodic": reset == "episodic" or None, **settings})
         ]
         if "episodic" in resets and variants[0][0].learns and not variants[0][0].takes("episodic"):
             warn(f"{text} has no episodic form, so it starts afresh for each corruption instead.")
         own_seeds = _own_seeds(text, variants[0][0], seeded)
-        together = duo and variants[0][0].joins_members
+        together = duo and variants[0][0].takes_both
         for fit in fits if together else [None]:
             on = "duo" if together else "model"
             own = [Run(text, chain, on, fit, continual, own_seeds) for chain, continual in variants]
@@ -203,7 +202,7 @@ def grid(
             variants if duo and members else (), enumerate(("model", "small"))
         ):
             if isinstance(stage := chain.model_stage, Learning):
-                single = Chain((stage.alone(at), *chain.methods[1:])).resolve(1)
+                single = Chain((stage.alone(at), *chain.methods[1:])).resolve(pair=False)
                 run = Run(text, single, on, None, continual, own_seeds)
                 alone += [*run.controls.values(), run]
     if set(resets) - {"corruption"} and not any(run.chain.learns for run in runs):

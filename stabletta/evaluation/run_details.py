@@ -6,6 +6,12 @@ from typing import Any
 
 from stabletta.evaluation.entries import bare_name
 from stabletta.evaluation.plan import Run
+from stabletta.methods.adaptation.statistics import InModes
+from stabletta.methods.base import Method
+from stabletta.methods.random_views import RandomViews
+from stabletta.methods.settings import settings_in_effect
+from stabletta.methods.voting import Voting
+from stabletta.methods.wording import setting_words
 
 _LONGEST_TEXT = 80
 _MOST_VALUES = 8
@@ -28,6 +34,16 @@ def details_of(runs: Sequence[Run], more: Sequence[Mapping[str, str]]) -> list[d
     return [{key: _shortened(text) for key, text in words.items()} for words in found]
 
 
+def recorded(method: Method, pair: bool) -> dict[str, Any]:
+    """Return the keys that a method adds to a run of summary.json."""
+    settings = settings_in_effect(method, pair)
+    if isinstance(method, InModes):
+        return {"mode": settings.get("mode")} | ({method.name: method.settings} if method.learns else {})
+    if isinstance(method, RandomViews):
+        settings["views"] = method.policy
+    return {name: value for name, value in settings.items() if value or not isinstance(method, Voting)}
+
+
 def brief(value: Any) -> Any:
     """For summary.json: what a method has learned can fill megabytes, and stays in settings.json."""
     if isinstance(value, Mapping):
@@ -41,7 +57,7 @@ def _own(run: Run) -> dict[str, str]:
     """A chain that only stands for others, as `auto` and a recipe do, names them and not their settings."""
     if not _is_spelled_out(run):
         return {"chain": run.chain.name}
-    each = (method.details(run.members).items() for method in run.chain.methods)
+    each = (setting_words(method, run.on_pair).items() for method in run.chain.methods)
     return {f"{at}.{key}": text for at, words in enumerate(each) for key, text in words}
 
 

@@ -21,7 +21,7 @@ from stabletta.evaluation.metrics import score
 from stabletta.evaluation.streams import Stream, loader_for
 from stabletta.evaluation.subject import Subject
 from stabletta.imaging.images import load_image
-from stabletta.inference.loop import Pipeline, Result, carried, run_batch
+from stabletta.inference.pipeline import Pipeline, Result, carried, run_batch
 from stabletta.methods.adaptation.state import AdaptationState
 from stabletta.models.outputs import Outputs
 from stabletta.models.passes import Cost, join_engines

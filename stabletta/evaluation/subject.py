@@ -12,7 +12,7 @@ from stabletta.data.dataset import Dataset, Indices
 from stabletta.evaluation.plan import Plan, Run
 from stabletta.imaging.conditions import Condition
 from stabletta.imaging.framing import Batch, Framing
-from stabletta.inference.loop import PLAIN, Pipeline, run_batch
+from stabletta.inference.pipeline import Pipeline, run_batch, unadapted
 from stabletta.methods.random_views import RandomViews
 from stabletta.models.duo import load_model
 from stabletta.models.model import Model
@@ -57,7 +57,7 @@ class Subject:
         return targets
 
     def model_for(self, run: Run, corruption: str) -> Model:
-        return self.model.fitted(run.fit, corruption) if run.members > 1 else self.model.members[run.on == "small"]
+        return self.model.fitted(run.fit, corruption) if run.on_pair else self.model.members[run.on == "small"]
 
     def framings(self, runs: Sequence[Run]) -> list[Framing]:
         return list(dict.fromkeys(one for run in runs for one in run.chain.framings(self.model_for(run, "clean"))))
@@ -70,7 +70,7 @@ class Subject:
             brief = run.chain.changing(lambda one: isinstance(one, RandomViews), n=1)
             pipeline = Pipeline(models[0], run.chain if on_gpu else brief)
             # A model stage runs on PyTorch, and would only warn of this batch.
-            pipelines += [Pipeline(one, PLAIN) for one in pipeline.model.members] if pipeline.adapter else [pipeline]
+            pipelines += [Pipeline(pipeline.model, unadapted(pipeline.model)) if pipeline.adapter else pipeline]
             for model in models:
                 model.details  # noqa: B018  An oracle may lack this corruption.
         for size in batch_sizes if on_gpu else [1]:

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stabletta.core.errors import StablettaError, require_choice, require_range
-from stabletta.inference import bursts, sources
-from stabletta.inference.clips import for_clips
+from stabletta.inference import sources
 from stabletta.inference.sources import Report, Source
 from stabletta.methods.chain import Chain
+from stabletta.video import bursts
+from stabletta.video.clips import for_clips
 
 ChainFor = Callable[..., Chain]
 """`choose_chain`, lacking only what is known of the files: `sequence`, `lookahead` and `grouped`."""

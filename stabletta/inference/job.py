@@ -10,11 +10,11 @@ from typing import Any
 from stabletta.core.errors import StablettaError
 from stabletta.core.records import Record
 from stabletta.imaging.images import load_image
-from stabletta.imaging.video import Frame, read_frames
-from stabletta.inference.clips import Shots, classify_frames
 from stabletta.inference.prediction import Marked, Prediction, Predictor
 from stabletta.inference.sources import Report, Source
 from stabletta.models.outputs import Outputs
+from stabletta.video.clips import Shots, classify_frames
+from stabletta.video.reading import Frame, read_frames
 
 _PART_PHOTOS = 128
 

@@ -17,7 +17,7 @@ from stabletta.core.errors import StablettaError, require_range, warn
 from stabletta.core.labels import Labels
 from stabletta.imaging.framing import Batch, in_batches
 from stabletta.imaging.images import ONE_IMAGE, ImageSource, load_image
-from stabletta.inference.loop import PLAIN, Pipeline, carried, finish, run_batch
+from stabletta.inference.pipeline import PLAIN, Pipeline, carried, finish, run_batch
 from stabletta.inference.recipe import Recipe
 from stabletta.methods.adaptation.state import AdaptationState
 from stabletta.methods.chain import Chain, require_effective, require_taken
@@ -160,7 +160,7 @@ def _grouped(pictures: Iterable[Image.Image], groups: Sequence[Hashable]) -> Ite
 
 def choose_chain(
     method: str | None,
-    members: int,
+    pair: bool,
     settings: Mapping[str, Any],
     *,
     sequence: bool = False,
@@ -182,8 +182,8 @@ def choose_chain(
     shared = {name: value for name, value in settings.items() if name != "partner_image" and value is not None}
     sequence = sequence or grouped or lookahead is not None
     written = Chain.parse(method, shared, earlier)
-    require_effective(shared, [written], members)
-    chain = written.resolve(members, sequence)
+    require_effective(shared, [written], pair)
+    chain = written.resolve(pair, sequence)
     if grouped and not chain.needs("order"):
         raise StablettaError(f"Groups go with the method coherent, not {chain.name}.")
     if lookahead is None:
@@ -229,7 +229,7 @@ def predict(
     settings = options | {"partner_image": partner_image}
     chain = choose_chain(
         method,
-        len(loaded.members),
+        loaded.is_pair,
         settings,
         state=stored,
         lookahead=lookahead,

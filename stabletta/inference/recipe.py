@@ -14,6 +14,7 @@ from torch import nn
 from stabletta.core.errors import StablettaError, first_line
 from stabletta.core.storage import read_json, write_json
 from stabletta.methods.chain import Chain
+from stabletta.methods.wording import as_step
 from stabletta.models.classifier import Classifier
 from stabletta.models.duo import load_duo
 from stabletta.models.hub import cached_revisions
@@ -109,7 +110,7 @@ class Recipe:
     @property
     def steps(self) -> list[str]:
         """In plain words."""
-        return [f"{method.name}: {method.in_words}." for method in self.chain.methods]
+        return [f"{method.name}: {as_step(method)}." for method in self.chain.methods]
 
     def model(
         self, name: str | os.PathLike[str] | nn.Module | None = None, small: str | None = None, **arguments: Any

@@ -8,7 +8,7 @@ from typing import Any
 
 from stabletta.core.errors import StablettaError, warn
 from stabletta.imaging.images import list_files, list_images
-from stabletta.imaging.video import VIDEO_SUFFIXES, is_animated, is_video
+from stabletta.video.reading import VIDEO_SUFFIXES, is_animated, is_video
 
 Report = Callable[[StablettaError], None]
 

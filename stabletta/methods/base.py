@@ -1,15 +1,13 @@
 """What a method is: a frozen dataclass of settings, in one of three stages. docs/extending.md has an example."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from stabletta.imaging.framing import Framing
-from stabletta.methods.settings import check_settings
+from stabletta.methods.settings import check_settings, setting_names
 from stabletta.models.classifier import Classifier
 from stabletta.models.model import Model
 from stabletta.models.outputs import Outputs
@@ -20,97 +18,98 @@ STAGES = ("model", "view", "set")
 
 @dataclass(frozen=True)
 class Method:
+    """What the three stages have in common. The fields of a subclass are its settings."""
+
     name: ClassVar[str]
     summary: ClassVar[str]
     """One line, for the help, the app and the manual."""
     stage: ClassVar[str]
     needs: ClassVar[tuple[str, ...]] = ()
-    """Of the model: `features`, `layers`, `normalisation`, `gradients`, a `pair`, or its `plain answer` among the
-    outputs' extras. Of the images: `order`."""
-    colour: ClassVar[str | None] = None
-    learned: ClassVar[bool] = False
-    """Whether `tune` sets its settings, so that it occurs only in recipes."""
+    """What the model must offer: `features`, `layers`, `normalisation`, `gradients`, a `pair`, `one model` of a pair,
+    or its `plain answer` among the outputs' extras. `order` says that neighbouring images must belong together."""
 
     def __post_init__(self) -> None:
         check_settings(self)
 
     @classmethod
-    def setting_names(cls) -> list[str]:
-        return [field.name for field in fields(cls)]
-
-    @classmethod
     def candidates(cls, budget: int) -> Sequence["Method"]:
-        """The variants that `tune` tries. It drops those that take more than `budget` passes."""
-        return [] if cls.learned else [cls()]
-
-    @property
-    def in_words(self) -> str:
-        """What it does in a recipe."""
-        return self.summary.partition(". ")[0]
+        """Return the variants that `tune` tries. It drops those that take more than `budget` passes."""
+        return [cls()]
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.setting_names()}
-
-    def resolve(self, members: int, sequence: bool) -> "Method":
-        """What runs on a model of so many members. Settings that play no part go back to their defaults."""
-        return self
-
-    def controls(self) -> Sequence["Method"]:
-        """What an evaluation must show beside it."""
-        return ()
-
-    def record(self, members: int) -> dict[str, Any]:
-        """Its keys in a run of summary.json."""
-        return self.settings
-
-    def details(self, members: int) -> dict[str, str]:
-        """The words that tell it from its variants in a table, by setting."""
-        usual = type(self)().settings
-        return {name: f"{name}={value}" for name, value in self.settings.items() if value != usual[name]}
+        """The value of each setting, by its name."""
+        return {name: getattr(self, name) for name in setting_names(type(self))}
 
     @property
     def order_matters(self) -> bool:
         """Whether an image's result depends on which images come near it."""
         return False
 
-    @property
-    def joins_members(self) -> bool:
-        """Whether it works on both models of a duo, or on the large one alone."""
-        return True
-
-    def partners(self, identities: Sequence[int]) -> NDArray[np.int64] | None:
-        """`[views, B]`: the batch-mates that it mixes each image with. None if it meets all of them alike."""
-        return None
-
 
 @dataclass(frozen=True)
 class ViewMethod(Method):
-    """From one picture to one output, in one or more passes."""
+    """The base of a method that turns one picture into one output, in one or more forward passes.
+
+    Subclass it as a frozen dataclass, give it a `name` and a `summary`, and define `outputs`.
+
+    Args:
+        portable: Make every view from the usual crop, and in the same way for each image, as an exported graph must.
+
+    Raises:
+        StablettaError: A setting does not fit the type of its field.
+
+    Example:
+        >>> from dataclasses import dataclass
+        >>> @stabletta.register
+        ... @dataclass(frozen=True)
+        ... class UpsideDown(stabletta.ViewMethod):
+        ...     name = "upside-down"
+        ...     summary = "Looks at the picture upside down"
+        ...
+        ...     def outputs(self, classifier, passes):
+        ...         return passes.changed(classifier, lambda pixels: pixels.flip(-2))
+        >>> stabletta.predict("photo.jpg", model, "upside-down").passes
+        1
+    """
 
     stage = "view"
-
     portable: bool = field(default=False, kw_only=True)
-    """Make every view from the usual crop, and in the same way for each image, as an exported graph must."""
 
     def framings(self, classifier: Classifier) -> Sequence[Framing]:
-        """The cuts that a batch must carry beside the usual one."""
+        """Return the cuts of the whole picture that a batch must carry beside the usual one."""
         return ()
 
     def outputs(self, classifier: Classifier, passes: Passes) -> Outputs:
+        """Return the outputs for the batch. Run the classifier through `passes`, which counts and shares the work."""
         raise NotImplementedError(f"{self.name} must define outputs().")
-
-    @property
-    def joins_members(self) -> bool:
-        return "pair" in self.needs
 
 
 @dataclass(frozen=True)
 class SetMethod(Method):
-    """From the outputs of many pictures to better logits, with no forward pass."""
+    """The base of a method that turns the outputs of many pictures into better logits, with no forward pass.
+
+    Subclass it as a frozen dataclass, give it a `name` and a `summary`, and define `correct` or `stream`. It is given
+    the features only if `needs` names them.
+
+    Raises:
+        StablettaError: A setting does not fit the type of its field.
+
+    Example:
+        >>> from dataclasses import dataclass
+        >>> @stabletta.register
+        ... @dataclass(frozen=True)
+        ... class LessMedian(stabletta.SetMethod):
+        ...     name = "less-median"
+        ...     summary = "Subtracts each class's median logit"
+        ...
+        ...     def correct(self, outputs):
+        ...         return outputs.logits - outputs.logits.median(0).values
+        >>> len(stabletta.predict(["1.jpg", "2.jpg", "3.jpg"], model, "mirror+less-median"))
+        3
+    """
 
     stage = "set"
-    uses_labels: ClassVar[bool] = False
 
     @property
     def reach(self) -> str:
@@ -122,35 +121,15 @@ class SetMethod(Method):
         return "order" in self.needs or self.reach in ("batch", "past")
 
     def correct(self, outputs: Outputs) -> torch.Tensor:
-        """Logits `[images, C]` for the whole set; with a reach of `image` or `batch`, for one batch."""
+        """Return logits `[images, C]` for the whole set or, with a reach of `image` or `batch`, for one batch."""
         raise NotImplementedError(f"{self.name} must define correct() or stream().")
 
     def stream(self, batches: Iterable[Outputs]) -> Iterator[torch.Tensor]:
-        """Logits for every image in order, in pieces of any size. Define it to hold less than the set in memory.
+        """Yield logits for every image in order, in pieces of any size. Define it to hold less than the set in memory.
 
         With a reach of `set`, `batches` can be read any number of times.
         """
         yield self.correct(Outputs.join(batches))
-
-    def marks(self, corrected: Outputs) -> dict[str, torch.Tensor]:
-        """Extras to add to each image, such as `sure`. An answer is sure if no stage denies it."""
-        return {}
-
-    def fitted(self, outputs: Outputs, targets: torch.Tensor | None) -> "SetMethod | None":
-        """What stands for it in a recipe that is tuned on these images, or None if they are too few.
-
-        With a reach of `image`, that answers a single photo. `targets` come only if it `uses_labels`.
-        """
-        return self
-
-
-@dataclass(frozen=True)
-class PerImage(SetMethod):
-    """A set stage that has nothing more to learn from other images."""
-
-    @property
-    def reach(self) -> str:
-        return "image"
 
 
 @dataclass(frozen=True)
@@ -219,17 +198,39 @@ class Adapter(Protocol):
 
 @dataclass(frozen=True)
 class ModelMethod(Method):
-    """A batch changes the model's state."""
+    """The base of a method in which a batch changes the model's state.
+
+    Subclass it as a frozen dataclass, give it a `name` and a `summary`, and define `start`. The loaded model must never
+    change, so work on a copy of its layers.
+
+    Raises:
+        StablettaError: A setting does not fit the type of its field.
+
+    Example:
+        >>> from dataclasses import dataclass
+        >>> @stabletta.register
+        ... @dataclass(frozen=True)
+        ... class GentleTent(stabletta.ModelMethod):
+        ...     name = "gentle-tent"
+        ...     summary = "TENT at a tenth of its rate"
+        ...
+        ...     def start(self, model):
+        ...         return stabletta.Tent(model, rate_scale=0.1).settings.start(model)
+        >>> stabletta.predict(["1.jpg", "2.jpg"] * 4, model, "gentle-tent")[0].method
+        'gentle-tent'
+    """
 
     stage = "model"
     learns: ClassVar[bool] = True
     """Whether it remembers earlier batches. Such a stream is stored as it goes, and cannot be shared out."""
 
     def start(self, model: Model) -> Adapter:
+        """Return an adapter that has seen nothing yet, for one stream."""
         raise NotImplementedError(f"{self.name} must define start().")
 
-    def require_continues(self, earlier: "ModelMethod", members: int) -> None:
-        """Refuse a state that was made under settings which it cannot go on from."""
+    def controls(self) -> Sequence[Method]:
+        """Return the methods that an evaluation must show beside this one."""
+        return ()
 
     @property
     def order_matters(self) -> bool:

@@ -10,6 +10,9 @@ from stabletta.core.errors import StablettaError, require_choice, require_range
 from stabletta.imaging.framing import Framing
 from stabletta.methods import table
 from stabletta.methods.base import STAGES, Method, ModelMethod, SetMethod, ViewMethod
+from stabletta.methods.learned.base import Learned
+from stabletta.methods.settings import setting_names, settings_in_effect
+from stabletta.methods.view_stage.auto import Auto
 from stabletta.models.model import Model
 
 _LACKS = {
@@ -28,7 +31,8 @@ class Chain:
     def __post_init__(self) -> None:
         object.__setattr__(self, "methods", tuple(sorted(self.methods, key=lambda one: STAGES.index(one.stage))))
         for stage in STAGES[:2]:
-            if len(names := [method.name for method in self.methods if method.stage == stage]) > 1:
+            names = [method.name for method in self.methods if method.stage == stage]
+            if len(names) > 1:
                 raise StablettaError(
                     f"{names[0]} and {names[1]} are both {stage}-stage methods, and a chain has at most one. "
                     f"To compare them in eval, write {names[0]},{names[1]}."
@@ -36,19 +40,20 @@ class Chain:
 
     @classmethod
     def parse(cls, text: str, shared: Mapping[str, Any] | None = None, earlier: Method | None = None) -> "Chain":
-        """Each of the `shared` settings goes to the methods that have it, unless their brackets say otherwise.
+        """Read a chain. Each `shared` setting goes to the methods that have it, unless their brackets say otherwise.
 
-        The method of an `earlier` one's kind has its settings as defaults.
+        A method of the same kind as `earlier` takes that one's settings as its defaults.
         """
         shared = {key: value for key, value in (shared or {}).items() if value is not None}
         require_taken(shared, [text])
         require_range("The seed", shared.get("seed", 0), 0, 2**63)
         methods = []
         for name, own in read_chain(text):
-            if (kind := table.find(name)).learned:
+            kind = table.find(name)
+            if issubclass(kind, Learned):
                 raise StablettaError(f"{name} is learned from labelled images: run tune, and use its recipe.")
             defaults = earlier.settings if earlier is not None and type(earlier) is kind else {}
-            taken = {key: value for key, value in shared.items() if key in kind.setting_names()}
+            taken = {key: value for key, value in shared.items() if key in setting_names(kind)}
             methods.append(table.build(name, {**defaults, **taken, **own}))
         return cls(tuple(methods))
 
@@ -83,15 +88,16 @@ class Chain:
         return any(method.order_matters for method in self.methods)
 
     @property
-    def joins_members(self) -> bool:
-        """The first stage decides whether a duo takes part whole, or its large model alone."""
-        return self.methods[0].joins_members
+    def takes_both(self) -> bool:
+        """Whether it runs on both models of a duo, and not on the large one alone. The first stage decides."""
+        first = self.methods[0]
+        return "pair" in first.needs if isinstance(first, ViewMethod) else "one model" not in first.needs
 
     def needs(self, need: str) -> bool:
         return any(need in method.needs for method in self.methods)
 
     def takes(self, name: str) -> bool:
-        return any(name in method.setting_names() for method in self.methods)
+        return any(name in method.settings for method in self.methods)
 
     def changing(self, which: Callable[[Method], bool], **settings: Any) -> "Chain":
         """Return the chain with these settings in the methods that `which` picks.
@@ -100,28 +106,37 @@ class Chain:
         """
         return Chain(tuple(replace(one, **settings) if which(one) else one for one in self.methods))
 
-    def resolve(self, members: int, sequence: bool = False) -> "Chain":
-        """What runs on a model of so many members. `sequence` says that neighbouring images belong together."""
-        if members == 1 and (lonely := next((one for one in self.methods if "pair" in one.needs), None)):
-            raise StablettaError(f"{lonely.name} needs a second model: pass --small, or use load_duo in Python.")
-        return Chain(tuple(one.resolve(members, sequence and not self.needs("order")) for one in self.methods))
+    def resolve(self, pair: bool, sequence: bool = False) -> "Chain":
+        """Return what runs on one model, or on a `pair`. `sequence` says that neighbouring images belong together.
+
+        `auto` makes its choice, and settings that play no part go back to their defaults, so that chains which compute
+        the same are equal.
+        """
+        resolved = []
+        for method in self.methods:
+            if "pair" in method.needs and not pair:
+                raise StablettaError(f"{method.name} needs a second model: pass --small, or use load_duo in Python.")
+            if isinstance(method, Auto):
+                resolved.append(method.choice(pair, sequence and not self.needs("order")))
+            else:
+                resolved.append(type(method)(**settings_in_effect(method, pair)))
+        return Chain(tuple(resolved))
 
     def subject(self, model: Model) -> Model:
-        """The part of `model` that it runs on, which must offer what its methods need."""
-        subject = model if self.joins_members else model.members[0]
+        """Return the part of `model` that the chain runs on, which must offer what its methods need."""
+        subject = model if self.takes_both else model.lead
         for method in self.methods:
-            for need in (need for need in method.needs if need in _LACKS):
-                if not any(need in member.abilities for member in subject.members):
+            for need in method.needs:
+                if need in _LACKS and need not in subject.abilities:
                     raise StablettaError(f"{method.name} needs {_LACKS[need]}, which {subject.name} does not offer.")
         return subject
 
     def framings(self, model: Model) -> list[Framing]:
-        """The cuts that a batch must carry, the plain answer's first."""
-        members, view = self.subject(model).members, self.view_stage
-        if view and view.portable:
-            return [member.framing for member in members[: None if self.model_stage else 1]]
-        extra = [framing for member in members for framing in (view.framings(member) if view else ())]
-        return list(dict.fromkeys([*(member.framing for member in members), *extra]))
+        """Return the cuts that a batch must carry, the plain answer's first."""
+        subject, view = self.subject(model), self.view_stage
+        if view is None or (view.portable and self.model_stage):
+            return subject.framings()
+        return [subject.lead.framing] if view.portable else subject.framings(view.framings)
 
     @property
     def stored(self) -> list[dict[str, Any]]:
@@ -134,7 +149,7 @@ class Chain:
 
 def settings_of(chains: Iterable[str]) -> set[str]:
     """Return the names of the settings that any method of these chains has."""
-    return {setting for text in chains for name, _ in read_chain(text) for setting in table.find(name).setting_names()}
+    return {setting for text in chains for name, _ in read_chain(text) for setting in setting_names(table.find(name))}
 
 
 def require_taken(names: Iterable[str], chains: Collection[str]) -> None:
@@ -142,19 +157,19 @@ def require_taken(names: Iterable[str], chains: Collection[str]) -> None:
     taken = settings_of(chains) | {"seed"}
     for name in (name for name in names if name not in taken):
         require_choice("setting", name, sorted(settings_of(table.table())))
-        takers = [other for other, kind in table.table().items() if name in kind.setting_names()]
+        takers = [other for other, kind in table.table().items() if name in setting_names(kind)]
         raise StablettaError(
             f"Nothing in {', '.join(chains) or 'this run'} has the setting {name}. "
             f"Leave it out, or choose a method that has it: {', '.join(takers)}."
         )
 
 
-def require_effective(names: Iterable[str], chains: Collection[Chain], members: int) -> None:
+def require_effective(names: Iterable[str], chains: Collection[Chain], pair: bool) -> None:
     """Refuse a setting that its methods have but never use here, as K under the logit vote or a mode for one model."""
 
     def is_dropped(method: Method, name: str) -> bool:
-        resolved, usual = method.resolve(members, False), replace(method, **{name: type(method)().settings[name]})
-        return resolved.settings.get(name) != method.settings[name] and resolved == usual.resolve(members, False)
+        is_usual = method.settings[name] == type(method)().settings[name]
+        return not is_usual and name not in settings_in_effect(method, pair)
 
     for name in names:
         takers = [method for chain in chains for method in chain.methods if name in method.settings]
@@ -165,10 +180,11 @@ def require_effective(names: Iterable[str], chains: Collection[Chain], members: 
 
 
 def read_chain(text: str) -> list[tuple[str, dict[str, Any]]]:
-    """Each method's name, with the settings in its brackets."""
+    """Return each method's name, with the settings in its brackets."""
     stages = []
     for part in split(text, "+") if isinstance(text, str) else [""]:
-        if not (found := re.fullmatch(r"([^()]+?)\s*(?:\((.*)\))?", part)):
+        found = re.fullmatch(r"([^()]+?)\s*(?:\((.*)\))?", part)
+        if not found:
             raise StablettaError(f"Cannot read {text!r} as a chain. Write it like scales+centre(strength=0.5).")
         pairs = [pair.partition("=") for pair in split(found[2] or "", ",") if pair]
         stages.append((found[1], {key.strip().replace("-", "_"): _value(value.strip()) for key, _, value in pairs}))
@@ -176,7 +192,7 @@ def read_chain(text: str) -> list[tuple[str, dict[str, Any]]]:
 
 
 def split(text: str, separator: str) -> list[str]:
-    """Outside brackets only."""
+    """Split text at each separator that is outside brackets."""
     parts, depth = [""], 0
     for letter in text:
         depth += (letter == "(") - (letter == ")")

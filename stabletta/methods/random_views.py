@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -21,16 +21,20 @@ from stabletta.models.passes import Passes
 
 @dataclass(frozen=True)
 class RandomViews(Voting):
-    n: int = setting(32, 1, MAX_VIEWS, title="N")
-    partner: str | None = setting(None, choices=PARTNERS)
-    weights: tuple[float, float] | None = setting(None, 0, 1, title="Mixing weights")
+    n: int = setting(32, 1, MAX_VIEWS, title="N", when=lambda method: method.policy != "ten-crop")
+    partner: str | None = setting(None, choices=PARTNERS, when=lambda method: method.policy in MIXING_POLICIES)
+    weights: tuple[float, float] | None = setting(
+        None, 0, 1, title="Mixing weights", when=lambda method: method.policy == "stable"
+    )
     seed: int = setting(0, 0, 2**63, title="The seed")
-    early_stop: bool = False
+    early_stop: bool = setting(False, when=lambda method: method.policy != "ten-crop")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.weights is not None and self.weights[0] > self.weights[1]:
             raise StablettaError("Mixing weights must be a range within 0 to 1, not {} to {}.".format(*self.weights))
+        if self.policy in MIXING_POLICIES:
+            object.__setattr__(self, "partner", self.drawn.partner)
 
     @classmethod
     def candidates(cls, budget: int) -> Sequence[Self]:
@@ -76,31 +80,12 @@ class RandomViews(Voting):
         used = passes.run(classifier, self, settle)[1]
         return passes.run(classifier, self, settle, float(used.mean()), classifier.engine().name)[0]
 
-    def resolve(self, members: int, sequence: bool) -> Self:
-        return replace(super().resolve(members, sequence), partner=self.drawn.partner, weights=self.drawn.weights)
-
-    def record(self, members: int) -> dict[str, Any]:
-        record = {"n": self.n, "early_stop": self.early_stop, "views": self.policy, "weights": list(self.weights or ())}
-        record["partner"] = self.policy in MIXING_POLICIES and self.drawn.partner
-        return super().record(members) | {key: value for key, value in record.items() if value}
-
-    def details(self, members: int) -> dict[str, str]:
-        details = {
-            "partner": self.policy in MIXING_POLICIES and f"partner {self.drawn.partner}",
-            "weights": self.weights and "w {:g}–{:g}".format(*self.weights),
-            "vote": self.vote != "nss" and f"{self.vote} vote",
-            "n": f"N={self.n}",
-            "k": self.vote == "nss" and f"K={self.k}",
-            "early_stop": self.early_stop and "early stop",
-            "portable": self.portable and "portable",
-        }
-        return {key: text for key, text in details.items() if isinstance(text, str)}
-
     @property
     def order_matters(self) -> bool:
         return self.drawn.partner != "reference" and not self.portable
 
     def partners(self, identities: Sequence[int]) -> NDArray[np.int64]:
+        """Return `[views, B]`: the batch-mate that each image is mixed with in each view."""
         return self.drawn.plan(identities, range(self.n), (1, 1)).partner
 
     def _make(self, classifier: Classifier, passes: Passes, span: range) -> Outputs:

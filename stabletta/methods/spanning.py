@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 
@@ -73,9 +72,6 @@ class Spanning(SetMethod):
         """These methods work on the CPU: they make tensors of their own, some in float64, which MPS lacks."""
         work = self.live if self.reach == "past" else self.whole
         return torch.cat(list(work([outputs.map(torch.Tensor.cpu)]))).to(outputs.logits.device)
-
-    def details(self, members: int) -> dict[str, Any]:
-        return {key: self.span if key == "span" else text for key, text in super().details(members).items()}
 
 
 def in_blocks(batches: Iterable[Outputs], size: int) -> Iterator[Outputs]:

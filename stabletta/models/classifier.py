@@ -118,10 +118,17 @@ class Classifier:
 
     @property
     def abilities(self) -> frozenset[str]:
-        """Which needs of a method it can meet: `features`, `layers` to reach into, `normalisation` and `gradients`."""
         has = {"features": self.network.has_features, "layers": True, "gradients": True}
         has["normalisation"] = any(isinstance(layer, NORMS) for layer in self.network.modules())
         return frozenset(name for name, offered in has.items() if offered)
+
+    @property
+    def is_pair(self) -> bool:
+        return False
+
+    @property
+    def lead(self) -> "Classifier":
+        return self
 
     @property
     def members(self) -> tuple["Classifier", ...]:
@@ -135,6 +142,12 @@ class Classifier:
     def stamp(self) -> dict[str, Any]:
         mean, std = (values.flatten().tolist() for values in (self.network.mean, self.network.std))
         return {"weights": [self.fingerprint], "preprocessing": [f"({self.framing!r}, {mean}, {std})"]}
+
+    def framings(self, more: Callable[["Classifier"], Sequence[Framing]] = lambda classifier: ()) -> list[Framing]:
+        return list(dict.fromkeys([self.framing, *more(self)]))
+
+    def outputs_by(self, answer: Callable[["Classifier"], Outputs]) -> Outputs:
+        return answer(self)
 
     def combine(self, own: Sequence[Outputs], adapted: bool = False) -> Outputs:
         return own[0]

@@ -1,7 +1,7 @@
 """Two classifiers and their temperatures, as one model."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from torch.nn import functional
 from stabletta.core.choices import RESNET50, VIT
 from stabletta.core.errors import StablettaError, require_choice, warn
 from stabletta.core.labels import Labels, numbered_labels
+from stabletta.imaging.framing import Framing
 from stabletta.models.calibration import Calibration, ModelStamp, shipped_calibration
 from stabletta.models.classifier import Classifier
 from stabletta.models.loading import is_image_text, load
@@ -62,6 +63,26 @@ class Duo:
         return self.large.device
 
     @property
+    def is_pair(self) -> bool:
+        return True
+
+    @property
+    def lead(self) -> Classifier:
+        return self.large
+
+    @property
+    def abilities(self) -> frozenset[str]:
+        return self.large.abilities | self.small.abilities
+
+    @property
+    def parameter_count(self) -> int:
+        return self.large.parameter_count + self.small.parameter_count
+
+    @property
+    def gflops(self) -> float:
+        return self.large.gflops + self.small.gflops
+
+    @property
     def members(self) -> tuple[Classifier, ...]:
         return self.large, self.small
 
@@ -81,6 +102,12 @@ class Duo:
         if self.calibration.network is None:
             return None
         return self.calibration.network(*(outputs.features.cpu() for outputs in own)).to(self.device)
+
+    def framings(self, more: Callable[[Classifier], Sequence[Framing]] = lambda classifier: ()) -> list[Framing]:
+        return list(dict.fromkeys([self.large.framing, self.small.framing, *more(self.large), *more(self.small)]))
+
+    def outputs_by(self, answer: Callable[[Classifier], Outputs]) -> Outputs:
+        return self.combine([answer(self.large), answer(self.small)])
 
     def combine(self, own: Sequence[Outputs], adapted: bool = False) -> Outputs:
         """JointTempNet has never seen an adapted model's features, so those get the fixed pair."""

@@ -1,7 +1,7 @@
 """The interface that one classifier and a duo share, so that no caller asks which it has."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Protocol
@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from stabletta.core.labels import Labels
+from stabletta.imaging.framing import Framing
 from stabletta.models.classifier import Classifier
 from stabletta.models.loading import load
 from stabletta.models.outputs import Outputs
@@ -26,8 +27,25 @@ class Model(Protocol):
     def device(self) -> torch.device: ...
 
     @property
+    def is_pair(self) -> bool: ...
+
+    @property
+    def lead(self) -> Classifier:
+        """The classifier that gives the plain answer."""
+
+    @property
     def members(self) -> tuple[Classifier, ...]:
-        """The classifiers that it is made of. The first gives the plain answer."""
+        """The classifiers that it is made of, for the code that adapts them or names them in a file."""
+
+    @property
+    def abilities(self) -> frozenset[str]:
+        """Which needs of a method it can meet: `features`, `layers` to reach into, `normalisation` and `gradients`."""
+
+    @property
+    def parameter_count(self) -> int: ...
+
+    @property
+    def gflops(self) -> float: ...
 
     @property
     def details(self) -> dict[str, Any]:
@@ -37,18 +55,24 @@ class Model(Protocol):
     def stamp(self) -> dict[str, Any]:
         """All that its answers depend on, as JSON values."""
 
+    def framings(self, more: Callable[[Classifier], Sequence[Framing]] = ...) -> list[Framing]:
+        """Return the usual crop of each classifier, the lead's first, and then what `more` asks for each."""
+
+    def outputs_by(self, answer: Callable[[Classifier], Outputs]) -> Outputs:
+        """Return the model's outputs, given a way to get those of one classifier."""
+
     def combine(self, own: Sequence[Outputs], adapted: bool = False) -> Outputs:
-        """One output from each member's. `adapted` says that the members are no longer as they were loaded."""
+        """Join the members' own outputs. `adapted` says that the members are no longer as they were loaded."""
 
     def restricted(self, classes: Sequence[int]) -> "Model":
-        """The same model, choosing only among `classes`; its index i is `classes[i]` here."""
+        """Return the same model, choosing only among `classes`; its index i is `classes[i]` here."""
 
     def fitted(self, fit: str | None, corruption: str) -> "Model":
-        """Under one of its sets of temperatures, if it has any."""
+        """Return the same model under one of its sets of temperatures, if it has any."""
 
 
 def as_model(model: str | os.PathLike[str] | nn.Module | Model) -> Model:
-    """Loads it, unless it is loaded already. The latest published models are kept, as their weights are fixed."""
+    """Load a model, unless it is loaded already. The latest published models are kept, as their weights are fixed."""
     if isinstance(model, str) and not Path(model).expanduser().exists():
         return _load_published(model)
     return load(model) if isinstance(model, str | os.PathLike | nn.Module) else model

@@ -6,13 +6,14 @@ from typing import Any
 
 import plotly.graph_objects as go
 
-from stabletta.evaluation.tuning.findings import ClassChange, Findings, Tried, chain_label
+from stabletta.methods.wording import as_step
 from stabletta.reporting.charts import Chart
 from stabletta.reporting.figures.results import pooled_bins
 from stabletta.reporting.figures.style import GREY, colour_of, figure, line, text
 from stabletta.reporting.report import page
 from stabletta.reporting.tables import TextTable, percent
 from stabletta.reporting.verdict import verdict
+from stabletta.tuning.findings import ClassChange, Findings, Tried, chain_label
 
 _ROWS = 10
 _CHOSEN = "#2f8fe0"
@@ -51,7 +52,8 @@ def render_tuning(findings: Findings) -> str:
         "classes": [_classes("Classes that gained", gained), _classes("Classes that lost", lost)],
     }
     values = {"verdict": verdict(findings), "recipe": recipe, "findings": findings, "charts": charts, "facts": facts}
-    return page("tuning.html", "Tuning report", **values, **tables)
+    steps = [(method.name, as_step(method)) for method in recipe.chain.methods]
+    return page("tuning.html", "Tuning report", steps=steps, **values, **tables)
 
 
 def _accuracy_against_cost(tried: Sequence[Tried]) -> go.Figure:
@@ -62,7 +64,7 @@ def _accuracy_against_cost(tried: Sequence[Tried]) -> go.Figure:
     # Side by side, since most chains share a few costs.
     shifts = {name: 0.5 * ((at + 0.5) / len(by_stage) - 0.5) for at, name in enumerate(by_stage)}
     for name, own in by_stage.items():
-        passes, colour = [one.passes + shifts[name] for one in own], own[0].last.colour or colour_of(name)
+        passes, colour = [one.passes + shifts[name] for one in own], colour_of(name)
         trace = line(name, passes, [one.top1 for one in own], colour, mode="markers")
         trace["marker"] |= {"size": 10, "opacity": 0.8}
         traces.append(

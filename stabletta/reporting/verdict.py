@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from stabletta.core.text import listing
-from stabletta.evaluation.tuning.findings import Findings
-from stabletta.evaluation.tuning.search import USUAL_PER_CLASS
 from stabletta.methods.learned.refit import FEWEST_PER_CLASS
+from stabletta.tuning.findings import Findings
+from stabletta.tuning.search import USUAL_PER_CLASS
 
 # A set is lopsided if its commonest class is this many times the size of its rarest.
 _LOPSIDED = 1.5

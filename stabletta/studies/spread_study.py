@@ -27,7 +27,7 @@ def study(
     subject = Subject.load(plan.models[0], plan, data.dataset(CLEAN), machine)
     (stream,) = next(streams_by_dataset(plan, data, subject, 0))
     folder.claim("spread", subject.model.stamp | {"files and labels": stream.dataset.digest}, "weights or data")
-    classifier = subject.model.members[0]
+    classifier = subject.model.lead
     requests = [request for chunk in stream.chunks for request in stream.requests(chunk)]
 
     def batches() -> Iterator[Batch]:

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
-from stabletta.evaluation.temperatures.fitting import duo_figures, fit_parts, member_figures
-from stabletta.evaluation.temperatures.split import Photos
-from stabletta.evaluation.temperatures.training import train_network
 from stabletta.imaging.conditions import CLEAN, Condition
+from stabletta.tuning.temperatures.fitting import duo_figures, fit_parts, member_figures
+from stabletta.tuning.temperatures.split import Photos
+from stabletta.tuning.temperatures.training import train_network
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,13 @@ import pytest
 from PIL import ExifTags, Image
 
 import stabletta
-from stabletta.imaging.clips import dissolve, pan_and_zoom
-from stabletta.imaging.video import read_frames
-from stabletta.inference.clips import classify_frames, for_clips
-from stabletta.inference.loop import Pipeline
+from benchmarks.made_clips import dissolve
+from stabletta.inference.pipeline import Pipeline
 from stabletta.inference.prediction import Predictor
 from stabletta.methods.chain import Chain
+from stabletta.ui.work.example_clips import pan_and_zoom
+from stabletta.video.clips import classify_frames, for_clips
+from stabletta.video.reading import read_frames
 
 RATE = 24
 

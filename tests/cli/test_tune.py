@@ -14,11 +14,9 @@ from torch import nn
 
 import stabletta
 from stabletta import Recipe, StablettaError
-from stabletta.api.tuning import run_tuning
 from stabletta.core.packing import pack, pack_directions
-from stabletta.evaluation.tuning import sample
 from stabletta.imaging.framing import Batch
-from stabletta.inference.loop import Pipeline, run_batch
+from stabletta.inference.pipeline import Pipeline, run_batch
 from stabletta.methods import table
 from stabletta.methods.chain import Chain
 from stabletta.methods.learned.calibrated import Calibrated
@@ -29,6 +27,8 @@ from stabletta.methods.learned.refit import Refit
 from stabletta.methods.learned.restraint import Restraint
 from stabletta.models.outputs import Outputs
 from stabletta.models.passes import Passes
+from stabletta.tuning import sample
+from stabletta.tuning.tune import run_tuning
 
 
 @pytest.fixture(scope="module")
@@ -211,7 +211,7 @@ def test_adaptation_is_kept_as_it_was_learned_and_answers_one_photo(tiny_cnn, pa
 def learned_stages(model, files):
     """One of each, with values that matter."""
     batch = Batch.cut(map(stabletta.load_image, files), [member.framing for member in model.members])
-    adapted = Pipeline(model.members[0], Chain.parse("batch-stats"))(Passes(batch)).step.own[0].classifier()
+    adapted = Pipeline(model.lead, Chain.parse("batch-stats"))(Passes(batch)).step.own[0].classifier()
     outputs = run_batch([Pipeline(model, Chain.parse("duo" if len(model.members) > 1 else "plain"))], batch)[0].outputs
     refit = Refit().fitted(Outputs(outputs.logits, outputs.features), torch.arange(len(files)) % 3)
     return FixedNorms.of("batch-stats", adapted), [
@@ -251,7 +251,7 @@ def test_every_view_stage_is_exported_with_the_recipes_answers(tiny_cnn, tiny_vi
     with pytest.warns(stabletta.StablettaWarning, match="no threshold"):
         stabletta.export(tmp_path / "recipe.json", tmp_path / "model.onnx")
     expected = [one.log_probabilities.exp() for one in stabletta.predict(files, recipe=tmp_path / "recipe.json")]
-    pixels = np.stack([model.members[0].framing.cut(Image.open(file)) for file in files]) / np.float32(255)
+    pixels = np.stack([model.lead.framing.cut(Image.open(file)) for file in files]) / np.float32(255)
     for count in (1, len(files)):
         (actual,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"pixels": pixels[:count]})
         assert actual == pytest.approx(torch.stack(expected[:count]).numpy(), abs=2e-3)

@@ -310,7 +310,7 @@ def test_shards_win_over_a_stray_picture(tmp_path, kind, strays):
 
 def test_class_folders_win_over_the_archive_that_they_came_in(tmp_path):
     write(tmp_path / "download.tgz", by_wnid())
-    assert Data(write(tmp_path, by_wnid())).dataset().store.kind == "folder"
+    assert Data(write(tmp_path, by_wnid())).dataset().container.kind == "folder"
 
 
 @pytest.mark.parametrize("form", ["struct", "text", "absolute", "mixed"])

@@ -14,7 +14,7 @@ from torch.testing import assert_close
 import stabletta
 from stabletta import AdaptationState, StablettaError, StablettaWarning
 from stabletta.imaging.framing import Batch
-from stabletta.inference.loop import PLAIN, Pipeline, run_batch
+from stabletta.inference.pipeline import PLAIN, Pipeline, run_batch
 from stabletta.methods.adaptation.blending import Blender
 from stabletta.methods.adaptation.deciding import choose
 from stabletta.methods.adaptation.evidence import Evidence, Order

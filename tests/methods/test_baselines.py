@@ -15,7 +15,7 @@ from torch.testing import assert_close
 import stabletta
 from stabletta.core.choices import MODES
 from stabletta.imaging.framing import Batch
-from stabletta.inference.loop import Pipeline, run_batch
+from stabletta.inference.pipeline import Pipeline, run_batch
 from stabletta.methods.adaptation.jitter import jitter
 from stabletta.methods.chain import Chain
 from stabletta.methods.model_stage.deyo import Deyo, shuffle_patches

@@ -15,6 +15,7 @@ import stabletta
 from stabletta import StablettaError
 from stabletta.methods import table
 from stabletta.methods.chain import Chain
+from stabletta.methods.wording import as_step
 
 
 def test_stages_run_in_stage_order_and_brackets_beat_shared_settings():
@@ -134,8 +135,6 @@ def test_a_setting_that_is_added_later_does_not_break_a_folder(own_table, tiny_c
     assert torch.tensor([run["nll"] for run in runs()]).equal(torch.tensor([run["nll"] for run in before]))
 
 
-def test_stable_speaks_of_suppression_only_when_it_suppresses():
-    assert "K largest" in Chain.parse("stable").view_stage.in_words
-    assert Chain.parse("stable(vote=soft, n=4)").view_stage.in_words == (
-        "StableTTA's views: 4 mixups and CutMixes with a partner (soft vote)"
-    )
+def test_a_recipes_step_names_the_settings_that_play_a_part():
+    assert as_step(Chain.parse("stable").view_stage).endswith("(partner reference, N=32, K=10)")
+    assert as_step(Chain.parse("tta(vote=soft, n=4, k=3)").view_stage).endswith("(flip+crop, soft vote, N=4)")

@@ -11,7 +11,7 @@ from torch.testing import assert_close
 
 import stabletta
 from stabletta.imaging.framing import Batch
-from stabletta.inference.loop import Pipeline, finish, run_batch
+from stabletta.inference.pipeline import Pipeline, finish, run_batch
 from stabletta.methods.base import STAGES
 from stabletta.methods.chain import Chain, settings_of
 from stabletta.methods.table import table
@@ -55,19 +55,19 @@ def batches_for(pipeline, files):
 def test_it_describes_itself_and_is_stored_whole(name):
     kind, chain = table()[name], Chain.parse(name)
     assert 10 < len(kind.summary) < 130 and "\n" not in kind.summary
-    assert set(kind.needs) <= {"features", "layers", "normalisation", "gradients", "pair", "order"}
+    assert set(kind.needs) <= {"features", "layers", "normalisation", "gradients", "pair", "order", "one model"}
     assert Chain.read(json.loads(json.dumps(chain.stored))) == chain
-    assert chain.resolve(2).resolve(2) == chain.resolve(2)
+    assert chain.resolve(True).resolve(True) == chain.resolve(True)
 
 
 def test_it_repeats_itself_and_changes_nothing_else(name, model, files):
-    weights, generator = copy.deepcopy(model.members[0].network.state_dict()), torch.get_rng_state()
+    weights, generator = copy.deepcopy(model.lead.network.state_dict()), torch.get_rng_state()
     legacy, plain = np.random.get_state()[1].copy(), answers(files, model, "plain")
     predictions = stabletta.predict(files, model, name, **few_views(name))
     first = torch.stack([one.log_probabilities for one in predictions])
     assert first.shape == (32, 6) and first.isfinite().all() and first.equal(answers(files, model, name))
     assert torch.stack([one.plain.log_probabilities for one in predictions]).equal(plain)
-    assert_close(model.members[0].network.state_dict(), weights, atol=0, rtol=0)
+    assert_close(model.lead.network.state_dict(), weights, atol=0, rtol=0)
     assert generator.equal(torch.get_rng_state()) and (legacy == np.random.get_state()[1]).all()
 
 
@@ -99,7 +99,7 @@ def test_it_reports_the_passes_that_it_made(name, model, files, monkeypatch):
 
 
 def test_order_plays_a_part_only_if_it_says_so(name, model, files):
-    if not Chain.parse(name).resolve(len(model.members)).order_matters:
+    if not Chain.parse(name).resolve(model.is_pair).order_matters:
         assert_close(
             answers(files[::-1], model, name, batch_size=5).flip(0), answers(files, model, name), atol=1e-3, rtol=0
         )

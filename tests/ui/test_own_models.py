@@ -8,11 +8,11 @@ import torch
 
 import stabletta
 from stabletta import StablettaError
-from stabletta.inference.export import export
 from stabletta.inference.recipe import Recipe
 from stabletta.methods.chain import Chain
 from stabletta.methods.learned.calibrated import Calibrated
 from stabletta.methods.view_stage.four_views import FourViews
+from stabletta.tuning.export import export
 from stabletta.ui.app import build
 from stabletta.ui.host import Host
 from tests.conftest import COLOURS

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import stabletta
-from stabletta.evaluation.tuning import sample
+from stabletta.tuning import sample
 from stabletta.ui.app import build
 from stabletta.ui.host import Host, Subject
 from stabletta.ui.work import running

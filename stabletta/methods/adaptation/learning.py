@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import torch
 
@@ -29,7 +29,7 @@ class Learning(InModes):
     optimizer: str = setting("adam", choices=OPTIMIZERS, title="optimiser")
     rate: float | None = setting(None, 0, 1e6, title="A learning rate")
     """Of the only model, or the large one."""
-    small_rate: float | None = setting(None, 0, 1e6, title="A learning rate")
+    small_rate: float | None = setting(None, 0, 1e6, title="A learning rate", for_pairs=True)
     rate_scale: float = setting(1.0, 0, 1e6, title="A factor on the learning rate")
     steps: int = setting(1, 0, 100, title="Steps")
     """Per batch."""
@@ -65,18 +65,7 @@ class Learning(InModes):
         rate = (self.rate, self.small_rate)[position]
         return replace(self, mode="joint", frozen_statistics="source", rate=rate, small_rate=None)
 
-    def resolve(self, members: int, sequence: bool) -> Self:
-        return self.alone(0) if members == 1 else self
-
     def require_continues(self, earlier: ModelMethod, members: int) -> None:
         assert isinstance(earlier, Learning)
         if (earlier.adapts(members), earlier.optimizer) != (self.adapts(members), self.optimizer):
             raise StablettaError(f"This state continues only with {earlier.optimizer} and the same adapting models.")
-
-    def record(self, members: int) -> dict[str, Any]:
-        return {"mode": self.mode if members > 1 else None, self.name: self.settings}
-
-    def details(self, members: int) -> dict[str, str]:
-        words = {"rate_scale": f"rate ×{self.rate_scale:g}", "episodic": "episodic", "optimizer": self.optimizer}
-        details = {key: words.get(key, text) for key, text in super().details(members).items()}
-        return details | ({"mode": self.mode} if members > 1 else {})

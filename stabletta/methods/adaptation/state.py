@@ -11,6 +11,7 @@ import torch
 from stabletta.core.errors import StablettaError
 from stabletta.core.tensor_files import read_tensors, write_tensors
 from stabletta.methods import table
+from stabletta.methods.adaptation.learning import Learning
 from stabletta.methods.base import Adapter, ModelMethod
 from stabletta.models.calibration import ModelStamp
 from stabletta.models.model import Model
@@ -38,7 +39,8 @@ class AdaptationState:
             raise StablettaError(f"This adaptation state was made for other weights ({made_for}) than {model.name}.")
         if type(method) is not type(self.settings):
             raise StablettaError(f"This adaptation state goes with the method {self.settings.name}, not {method.name}.")
-        method.require_continues(self.settings, len(model.members))
+        if isinstance(method, Learning):
+            method.require_continues(self.settings, len(model.members))
         adapter = method.start(model)
         adapter.restore(self.tensors)
         return adapter

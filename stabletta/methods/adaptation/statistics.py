@@ -29,9 +29,8 @@ ADAPTS = {
 
 @dataclass(frozen=True)
 class InModes(ModelMethod):
-    mode: str = setting("joint", choices=MODES)
-    """For a duo only."""
-    frozen_statistics: str = setting("source", choices=("source", "batch"), title="statistics")
+    mode: str = setting("joint", choices=MODES, for_pairs=True)
+    frozen_statistics: str = setting("source", choices=("source", "batch"), title="statistics", for_pairs=True)
     """The BatchNorm statistics of a member that does not adapt."""
 
     def adapts(self, members: int) -> tuple[bool, ...]:

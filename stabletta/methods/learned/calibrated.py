@@ -2,7 +2,7 @@ from dataclasses import dataclass
 
 import torch
 
-from stabletta.methods.base import PerImage
+from stabletta.methods.learned.base import PerImage
 from stabletta.methods.settings import setting
 from stabletta.methods.table import register
 from stabletta.models.outputs import Outputs
@@ -13,7 +13,6 @@ from stabletta.models.outputs import Outputs
 class Calibrated(PerImage):
     name = "calibrated"
     summary = "Divides the logits by a temperature, and marks the answers that are sure"
-    learned = True
 
     temperature: float = setting(1.0, 0.01, 1000)
     threshold: float | None = setting(None, 0, 1)
@@ -22,8 +21,8 @@ class Calibrated(PerImage):
     def correct(self, outputs: Outputs) -> torch.Tensor:
         return outputs.logits / self.temperature
 
-    def marks(self, corrected: Outputs) -> dict[str, torch.Tensor]:
-        return {"sure": corrected.logits.softmax(-1).amax(-1) >= (2 if self.threshold is None else self.threshold)}
+    def may_be_sure(self, corrected: Outputs) -> torch.Tensor:
+        return corrected.logits.softmax(-1).amax(-1) >= (2 if self.threshold is None else self.threshold)
 
     @property
     def in_words(self) -> str:

@@ -4,7 +4,7 @@ import torch
 from torch.nn import functional
 
 from stabletta.core.packing import pack, unpack
-from stabletta.methods.base import PerImage
+from stabletta.methods.learned.base import PerImage
 from stabletta.methods.table import register
 from stabletta.models.outputs import Outputs
 
@@ -19,7 +19,6 @@ class Familiar(PerImage):
     name = "familiar"
     summary = "Is never sure of a picture that is unlike those it was tuned on"
     needs = ("features",)
-    learned = True
 
     least: float = 0.0
     """Of the share of a picture's features that lies along the directions."""
@@ -37,5 +36,5 @@ class Familiar(PerImage):
     def correct(self, outputs: Outputs) -> torch.Tensor:
         return outputs.logits
 
-    def marks(self, corrected: Outputs) -> dict[str, torch.Tensor]:
-        return {"sure": self.familiarity(corrected.features) >= self.least}
+    def may_be_sure(self, corrected: Outputs) -> torch.Tensor:
+        return self.familiarity(corrected.features) >= self.least

@@ -9,6 +9,7 @@ from stabletta.core.errors import StablettaError
 from stabletta.core.packing import pack, unpack
 from stabletta.methods.adaptation.statistics import unlearned
 from stabletta.methods.base import ModelMethod, Step
+from stabletta.methods.learned.base import Learned
 from stabletta.methods.table import register
 from stabletta.models.classifier import Classifier
 from stabletta.models.model import Model
@@ -19,13 +20,12 @@ from stabletta.models.passes import Passes
 
 @register
 @dataclass(frozen=True)
-class FixedNorms(ModelMethod):
+class FixedNorms(Learned, ModelMethod):
     """Where a model stage got to, kept as it is. So it needs no batch, and runs on the fast engines."""
 
     name = "fixed-norms"
     summary = "Replaces the normalisation layers' values"
-    needs = ("layers", "normalisation")
-    learned = True
+    needs = ("layers", "normalisation", "one model")
     learns = False
 
     origin: str = ""
@@ -37,14 +37,10 @@ class FixedNorms(ModelMethod):
         return cls(origin, pack(torch.cat([tensor.flatten() for tensor in tensors])))
 
     def start(self, model: Model) -> "_Fixed":
-        return _Fixed(_with_values(model.members[0], self.values))
+        return _Fixed(_with_values(model.lead, self.values))
 
     @property
     def order_matters(self) -> bool:
-        return False
-
-    @property
-    def joins_members(self) -> bool:
         return False
 
     @property

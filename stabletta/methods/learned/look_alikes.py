@@ -5,7 +5,7 @@ import torch
 from torch.nn import functional
 
 from stabletta.core.packing import pack, pack_directions, unpack
-from stabletta.methods.base import PerImage
+from stabletta.methods.learned.base import Fittable, PerImage
 from stabletta.methods.learned.refit import FEWEST_PER_CLASS
 from stabletta.methods.table import register
 from stabletta.models.outputs import Outputs
@@ -19,7 +19,7 @@ _MOST_EXAMPLES = 2000
 
 @register
 @dataclass(frozen=True)
-class LookAlikes(PerImage):
+class LookAlikes(PerImage, Fittable):
     """Kernel ridge regression on what the model gets wrong: each label less the model's weighted probabilities.
 
     The kernel is exp(2 (cosine - 1)) of centred features, so a label's say fades with its distance.
@@ -28,8 +28,6 @@ class LookAlikes(PerImage):
     name = "look-alikes"
     summary = "Corrects an answer by the labels of your pictures that look like it. The model is unchanged"
     needs = ("features",)
-    colour = "#9a5fd0"
-    learned = True
     uses_labels = True
 
     trust: float = 0.3

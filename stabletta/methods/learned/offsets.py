@@ -3,7 +3,7 @@ from dataclasses import dataclass
 import torch
 
 from stabletta.core.packing import unpack
-from stabletta.methods.base import PerImage
+from stabletta.methods.learned.base import PerImage
 from stabletta.methods.table import register
 from stabletta.models.outputs import Outputs
 
@@ -13,7 +13,6 @@ from stabletta.models.outputs import Outputs
 class Offsets(PerImage):
     name = "offsets"
     summary = "Adds a fixed amount to each class's logit"
-    learned = True
 
     origin: str = ""
     """The method that estimated them."""

@@ -5,7 +5,7 @@ import torch
 from torch.nn import functional
 
 from stabletta.core.packing import pack, unpack
-from stabletta.methods.base import PerImage
+from stabletta.methods.learned.base import Fittable, PerImage
 from stabletta.methods.table import register
 from stabletta.models.outputs import Outputs
 
@@ -18,14 +18,12 @@ _PRESENCE = 2.0
 
 @register
 @dataclass(frozen=True)
-class Refit(PerImage):
+class Refit(PerImage, Fittable):
     """Logistic regression on the features, added to the model's own logits. A strong penalty leaves those alone."""
 
     name = "refit"
     summary = "Corrects the logits by a linear function of the features, fitted to your labels. The model is unchanged"
     needs = ("features",)
-    colour = "#e04b5a"
-    learned = True
     uses_labels = True
 
     penalty: float = 0.1

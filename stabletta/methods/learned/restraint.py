@@ -4,7 +4,7 @@ import torch
 from torch.nn import functional
 
 from stabletta.core.packing import unpack
-from stabletta.methods.base import PerImage
+from stabletta.methods.learned.base import PerImage
 from stabletta.methods.table import register
 from stabletta.models.outputs import Outputs
 
@@ -23,7 +23,6 @@ class Restraint(PerImage):
 
     name = "restraint"
     summary = "Keeps the plain answer where overruling it would cost a class too much"
-    learned = True
 
     leads: str = ""
     """`[C]`, in logits."""
@@ -54,12 +53,12 @@ class Restraint(PerImage):
         is_kept = (answers != plain) & keeps(best - own, needed, is_close)
         return outputs.logits.scatter(1, plain, torch.where(is_kept, best + _EDGE, own))
 
-    def marks(self, corrected: Outputs) -> dict[str, torch.Tensor]:
+    def may_be_sure(self, corrected: Outputs) -> torch.Tensor | None:
         if not self.wary:
-            return {}
+            return None
         answers = corrected.logits.argmax(1)
         least = torch.where(answers == corrected.extras["plain_answer"], self.near, self.close)
-        return {"sure": self._closeness(corrected, answers) >= least}
+        return self._closeness(corrected, answers) >= least
 
     def _closeness(self, outputs: Outputs, answers: torch.Tensor) -> torch.Tensor:
         """Return each picture's highest cosine to an example of its answer, or -1 if there is none."""

@@ -21,7 +21,6 @@ class Adapt(ModelMethod):
         "Adapts to shifted images when label-free signs say that it helps, and otherwise answers as the plain model"
     )
     needs = ("gradients", "normalisation")
-    colour = "#b5338a"
 
     def start(self, model: Model) -> "_Adapting":
         return _Adapting(model)

@@ -1,6 +1,5 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import torch
 
@@ -11,8 +10,6 @@ from stabletta.methods.table import register
 from stabletta.models.model import Model
 from stabletta.models.passes import Passes
 
-_WHO = {"joint": "both", "large-anchor": "large only", "small-anchor": "small only"}
-
 
 @register
 @dataclass(frozen=True)
@@ -20,22 +17,17 @@ class BatchStats(InModes):
     name = "batch-stats"
     summary = "BatchNorm on each batch's own statistics. It rescues some models in fog, and wrecks others"
     needs = ("layers", "normalisation")
-    colour = "#b0a04a"
     learns = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        # Modes that differ only in their loss are the same here.
+        on_batch = self.on_batch(2)
+        object.__setattr__(self, "mode", next(mode for mode, adapts in ADAPTS.items() if adapts == on_batch))
+        object.__setattr__(self, "frozen_statistics", "source")
 
     def start(self, model: Model) -> "_Renormalising":
         return _Renormalising(model, self.on_batch(len(model.members)))
-
-    def resolve(self, members: int, sequence: bool) -> "BatchStats":
-        """Modes that differ only in their loss are the same here."""
-        on_batch = self.on_batch(members)
-        return BatchStats(next(mode for mode, adapts in ADAPTS.items() if adapts[:members] == on_batch))
-
-    def record(self, members: int) -> dict[str, Any]:
-        return {"mode": self.mode if members > 1 else None}
-
-    def details(self, members: int) -> dict[str, str]:
-        return {"mode": _WHO[self.mode]} if members > 1 else {}
 
 
 class _Renormalising:

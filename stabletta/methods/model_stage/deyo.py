@@ -24,7 +24,6 @@ _MOST_ENTROPY, _LEAST_DROP, _GRID = 0.5, 0.2, 4
 class Deyo(Learning):
     name = "deyo"
     summary = "DeYO: TENT on sure images whose answer rests on shape, so that shuffling their patches weakens it"
-    colour = "#9a5fb5"
     freezes_top = True
 
     optimizer: str = setting("sgd", choices=OPTIMIZERS, title="optimiser")

@@ -22,7 +22,6 @@ _MOMENTUM, _SHARPNESS, _PULL, _MOST_PROBABILITY = 0.9, 3.0, 0.01, 0.99
 class Roid(Learning):
     name = "roid"
     summary = "ROID: learns from sure and unusual images and a jittered view of them, and stays near the source weights"
-    colour = "#5f8f3e"
 
     optimizer: str = setting("sgd", choices=OPTIMIZERS, title="optimiser")
     seed: int = setting(0, 0, 2**63, title="The seed")

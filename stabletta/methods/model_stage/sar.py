@@ -19,7 +19,6 @@ _RADIUS, _MOMENTUM, _COLLAPSED_LOSS = 0.05, 0.9, 0.2
 class Sar(Learning):
     name = "sar"
     summary = "SAR: TENT on sure images only, with sharpness-aware steps, and a reset when the loss nears zero"
-    colour = "#c2663a"
     freezes_top = True
 
     optimizer: str = setting("sgd", choices=OPTIMIZERS, title="optimiser")

@@ -13,7 +13,6 @@ from stabletta.models.model import Model
 class TentMethod(Learning):
     name = "tent"
     summary = "TENT: batch statistics, and gradient steps on the normalisation layers that make answers more confident"
-    colour = "#e04b5a"
 
     eta: bool = False
     guard: bool = True
@@ -25,7 +24,3 @@ class TentMethod(Learning):
         loss = reliable_entropy(signal.logits, signal.memory) if self.eta else entropy(signal.logits).mean()
         if loss is not None:
             signal.minimise(loss)
-
-    def details(self, members: int) -> dict[str, str]:
-        words = {"eta": "ETA", "guard": "unguarded"}
-        return {key: words.get(key, text) for key, text in super().details(members).items()}

@@ -12,16 +12,12 @@ from stabletta.models.outputs import Outputs
 class BatchMean(SetMethod):
     name = "batch-mean"
     summary = "Adds the batch's mean logits to each image's. A control that shows what batch-mates alone give"
-    colour = "#c9a400"
+    # It is StableTTA's control, so it runs on the same model.
+    needs = ("one model",)
 
     @property
     def reach(self) -> str:
         return "batch"
-
-    @property
-    def joins_members(self) -> bool:
-        """It is StableTTA's control, so it runs on the same model."""
-        return False
 
     def correct(self, outputs: Outputs) -> torch.Tensor:
         return outputs.logits + outputs.logits.mean(0)

@@ -5,6 +5,7 @@ import torch
 
 from stabletta.core.errors import warn
 from stabletta.core.packing import pack
+from stabletta.methods.learned.base import Fittable
 from stabletta.methods.learned.offsets import Offsets
 from stabletta.methods.settings import setting
 from stabletta.methods.spanning import LIVE_HORIZON, Answer, Estimate, Spanning
@@ -17,12 +18,11 @@ _FEWEST = 8
 
 @register
 @dataclass(frozen=True)
-class Centre(Spanning):
+class Centre(Spanning, Fittable):
     """With a linear head this centres the features, which is close to NEO (arXiv 2510.05635)."""
 
     name = "centre"
     summary = "Subtracts the set's mean logits. It undoes a shift of domain, and wrongly flattens a set of few classes"
-    colour = "#d9569b"
 
     strength: float = setting(1.0, 0, 2)
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 import torch
 
 from stabletta.core.packing import pack
+from stabletta.methods.learned.base import Fittable
 from stabletta.methods.learned.offsets import Offsets
 from stabletta.methods.settings import setting
 from stabletta.methods.spanning import LIVE_HORIZON, Answer, Estimate, Spanning, in_blocks
@@ -20,12 +21,11 @@ _GATE_HORIZON = 50
 
 @register
 @dataclass(frozen=True)
-class ClassMix(Spanning):
+class ClassMix(Spanning, Fittable):
     """The shares come from EM (Saerens, Latinne and Decaestecker, 2002)."""
 
     name = "class-mix"
     summary = "Favours the classes that the set holds, if it holds few of the model's. Rare classes pay for it"
-    colour = "#e8891a"
 
     strength: float = setting(1.0, 0, 2)
     gate: float = 2.0

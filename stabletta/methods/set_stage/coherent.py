@@ -4,12 +4,12 @@ from itertools import chain
 
 import torch
 
-from stabletta.methods.smoothing.gate import Gate
-from stabletta.methods.smoothing.markov import CoherentStream, coherent, smooth, smooth_long
-from stabletta.methods.smoothing.shots import LOOKAHEAD, Seen, pool_shots
 from stabletta.methods.spanning import Spanning
 from stabletta.methods.table import register
 from stabletta.models.outputs import Outputs
+from stabletta.video.gate import Gate
+from stabletta.video.markov import CoherentStream, coherent, smooth, smooth_long
+from stabletta.video.shots import LOOKAHEAD, Seen, pool_shots
 
 
 @register
@@ -18,7 +18,6 @@ class Coherent(Spanning):
     name = "coherent"
     summary = "The frames of a shot, or neighbours in a burst, pool their evidence. Unrelated photos are left alone"
     needs = ("order",)
-    colour = "#2fa84f"
 
     @property
     def reach(self) -> str:

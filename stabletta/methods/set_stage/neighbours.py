@@ -23,7 +23,6 @@ class Neighbours(Spanning):
     name = "neighbours"
     summary = "Averages probabilities over images that are each other's nearest. It needs several images of each class"
     needs = ("features",)
-    colour = "#4f74d9"
 
     nearest: int = setting(5, 1, 100)
     strength: float = setting(1.0, 0, 10)

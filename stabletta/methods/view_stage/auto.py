@@ -12,7 +12,7 @@ from stabletta.methods.view_stage.four_views import FourViews
 class Auto(ViewMethod):
     name = "auto"
     summary = "The default: four-views for unrelated photos, duo for a pair of models, coherent for a sequence"
-    colour = FourViews.colour
 
-    def resolve(self, members: int, sequence: bool) -> Method:
-        return Coherent() if sequence else BothModels() if members > 1 else FourViews()
+    def choice(self, pair: bool, sequence: bool) -> Method:
+        """Return the method that runs in its place."""
+        return Coherent() if sequence else BothModels() if pair else FourViews()

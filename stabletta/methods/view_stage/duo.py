@@ -12,4 +12,3 @@ class BothModels(Plain):
     name = "duo"
     summary = "The mean of a large and a small model's logits, each divided by its temperature"
     needs = ("pair",)
-    colour = "#12a5b8"

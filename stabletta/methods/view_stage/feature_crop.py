@@ -13,7 +13,6 @@ class FeatureCrop(Voting):
     name = "feature-crop"
     summary = "The head applied to the whole last feature map, its centre and its four corners, in one pass"
     needs = ("layers",)
-    colour = "#a3803c"
 
     def experts(self, classifier: Classifier, passes: Passes) -> Outputs:
         return passes.run(classifier, "windows", lambda: classifier.windows(passes.pixels(classifier)))

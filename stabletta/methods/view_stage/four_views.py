@@ -16,7 +16,6 @@ class FourViews(Voting):
 
     name = "four-views"
     summary = "The usual crop, its mirror image, a close-up of the centre, and the whole picture"
-    colour = "#1a7391"
 
     def framings(self, classifier: Classifier) -> Sequence[Framing]:
         usual = classifier.framing
@@ -28,9 +27,3 @@ class FourViews(Voting):
             close_up,
             replace(usual, resize=max(usual.size)) if whole == usual else whole,
         ]
-
-    @property
-    def in_words(self) -> str:
-        if not self.portable:
-            return super().in_words
-        return f"The usual crop, counted twice, its mirror image, and a close-up of its centre ({self.vote} vote)"

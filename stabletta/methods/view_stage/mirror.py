@@ -12,7 +12,6 @@ from stabletta.models.classifier import Classifier
 class Mirror(Voting):
     name = "mirror"
     summary = "The usual crop and its mirror image"
-    colour = "#6aa6c9"
 
     def framings(self, classifier: Classifier) -> Sequence[Framing]:
         return [replace(classifier.framing, flip=True)]

@@ -12,7 +12,6 @@ from stabletta.models.passes import Passes
 class Plain(ViewMethod):
     name = "plain"
     summary = "The model's own answer, from one pass. It is shown beside every other method"
-    colour = "#8a919e"
 
     def outputs(self, classifier: Classifier, passes: Passes) -> Outputs:
         return passes.outputs(classifier)

@@ -13,7 +13,6 @@ from stabletta.models.classifier import Classifier
 class Scales(Voting):
     name = "scales"
     summary = "The usual crop and three larger inputs; for a model with a fixed input, other crops and flips"
-    colour = "#14a38b"
 
     def framings(self, classifier: Classifier) -> Sequence[Framing]:
         return crops.scales(classifier.framing, classifier.resizable)

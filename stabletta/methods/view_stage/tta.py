@@ -20,7 +20,6 @@ from stabletta.models.passes import Passes
 class Tta(RandomViews):
     name = "tta"
     summary = "A vote over N views from one of the standard policies, such as flips and crops"
-    colour = "#2f8fe0"
 
     views: str = setting("flip+crop", choices=POLICIES, title="view policy")
 
@@ -37,13 +36,7 @@ class Tta(RandomViews):
         return ten_crop(classifier.framing) if self.views == "ten-crop" else ()
 
     def experts(self, classifier: Classifier, passes: Passes) -> Outputs:
-        if framings := self.framings(classifier):
+        framings = self.framings(classifier)
+        if framings:
             return Outputs.join((passes.outputs(classifier, framing) for framing in framings), torch.stack)
         return super().experts(classifier, passes)
-
-    def resolve(self, members: int, sequence: bool) -> Self:
-        resolved = super().resolve(members, sequence)
-        return replace(resolved, n=10, early_stop=False) if self.views == "ten-crop" else resolved
-
-    def details(self, members: int) -> dict[str, str]:
-        return {"views": self.views} | super().details(members)

@@ -8,10 +8,31 @@ import plotly.graph_objects as go
 
 from stabletta.core import seeds
 from stabletta.evaluation.entries import bare_name
-from stabletta.methods.table import table
 
-# Of the votes and of a duo's members. A method's colour is in its own file.
-_OTHERS = {
+# Of the built-in methods, the votes and a duo's members, so that each looks the same in every figure.
+_COLOURS = {
+    "look-alikes": "#9a5fd0",
+    "refit": "#e04b5a",
+    "adapt": "#b5338a",
+    "batch-stats": "#b0a04a",
+    "deyo": "#9a5fb5",
+    "roid": "#5f8f3e",
+    "sar": "#c2663a",
+    "tent": "#e04b5a",
+    "batch-mean": "#c9a400",
+    "centre": "#d9569b",
+    "class-mix": "#e8891a",
+    "coherent": "#2fa84f",
+    "neighbours": "#4f74d9",
+    "auto": "#1a7391",
+    "duo": "#12a5b8",
+    "feature-crop": "#a3803c",
+    "four-views": "#1a7391",
+    "mirror": "#6aa6c9",
+    "plain": "#8a919e",
+    "scales": "#14a38b",
+    "stable": "#7c5ce6",
+    "tta": "#2f8fe0",
     "hard": "#e8891a",
     "soft": "#d9569b",
     "logit": "#2f8fe0",
@@ -80,5 +101,4 @@ def category(number: int) -> str:
 def colour_of(name: str) -> str:
     """Of a method, a vote or a duo's member. A chain takes its last method's, and any other name one of its own."""
     last = bare_name(name).rpartition("+")[2]
-    own = table()[last].colour if last in table() else _OTHERS.get(last)
-    return own or category(seeds.address(last))
+    return _COLOURS.get(last) or category(seeds.address(last))

@@ -11,8 +11,9 @@ import gradio as gr
 from stabletta.core.choices import MODES
 from stabletta.core.errors import StablettaError
 from stabletta.imaging.conditions import CLEAN, Condition
-from stabletta.methods.base import Method
+from stabletta.methods.base import Method, ModelMethod
 from stabletta.methods.model_stage.adapt import Adapt
+from stabletta.methods.settings import setting_names, settings_in_effect
 from stabletta.methods.table import table
 from stabletta.methods.view_stage.plain import Plain
 from stabletta.ui import pickers
@@ -73,12 +74,12 @@ def build(form: Form, host: Host) -> None:
 def draw(host: Host, choices: Choices, jobs: Jobs) -> Drawing:
     yield from pickers.draw_photo(choices, jobs)
     yield from pickers.draw_settings(host, choices)
-    kind, members = _kinds()[choices["method"]], len(host.members(choices["model"]))
+    kind, pair = _kinds()[choices["method"]], choices["model"] in host.pairs
     for name in _SETTINGS:
-        yield name, {"visible": name in kind.setting_names() and (name != "mode" or members > 1)}
+        yield name, {"visible": name in setting_names(kind) and (name != "mode" or pair)}
     yield "summary", part("note", f"{kind.summary}.{_WHY_STAND_IN if _needs_stand_in(host, choices) else ''}")
     yield "files", _FILES.draw(choices, hint="" if choices["files"] else f"Until then: {_origin(host, choices)}")
-    subject, methods = pickers.subject(host, choices), _methods(choices, members, choices["comparing"])
+    subject, methods = pickers.subject(host, choices), _methods(choices, pair, choices["comparing"])
     until = (
         min(choices["until"], _MOST_BATCHES) if choices["started"] == _stamp(host, choices, choices["comparing"]) else 0
     )
@@ -105,30 +106,31 @@ def draw(host: Host, choices: Choices, jobs: Jobs) -> Drawing:
     yield from guarded("answers", _draw_photo(host, choices, jobs, setup, run, until))
 
 
-def _kinds() -> dict[str, type[Method]]:
+def _kinds() -> dict[str, type[ModelMethod]]:
     """The default comes first."""
-    return {_DEFAULT.name: _DEFAULT} | {name: kind for name, kind in table().items() if kind.stage == "model"}
+    return {_DEFAULT.name: _DEFAULT} | {name: kind for name, kind in table().items() if issubclass(kind, ModelMethod)}
 
 
-def _methods(choices: Choices, members: int, comparing: str) -> tuple[tuple[str, Method], ...]:
-    def built(kind: type[Method], **own: Any) -> Method:
+def _methods(choices: Choices, pair: bool, comparing: str) -> tuple[tuple[str, Method], ...]:
+    def built(kind: type[ModelMethod], **own: Any) -> ModelMethod:
         """A control that is hidden has no say."""
-        shown = {*kind.setting_names()} & {*chosen.setting_names()} & {*_SETTINGS}
-        return kind(**{name: choices[name] for name in shown} | own).resolve(members, False)
+        shown = {*setting_names(kind)} & {*setting_names(chosen)} & {*_SETTINGS}
+        method = kind(**{name: choices[name] for name in shown} | own)
+        return kind(**settings_in_effect(method, pair))
 
     chosen = _kinds()[choices["method"]]
-    if comparing == "modes" and _has_modes(chosen, members):
+    if comparing == "modes" and _has_modes(chosen, pair):
         return tuple((mode, built(chosen, mode=mode)) for mode in dict.fromkeys([choices["mode"], *MODES]))
     others = map(built, _kinds().values()) if comparing == "methods" else built(chosen).controls()
     return tuple({method.name: method for method in [built(chosen), *others]}.items())
 
 
-def _has_modes(kind: type[Method], members: int) -> bool:
-    return members > 1 and "mode" in kind.setting_names()
+def _has_modes(kind: type[ModelMethod], pair: bool) -> bool:
+    return pair and "mode" in setting_names(kind)
 
 
 def _stamp(host: Host, choices: Choices, comparing: str) -> str:
-    methods = _methods(choices, len(host.members(choices["model"])), comparing)
+    methods = _methods(choices, choices["model"] in host.pairs, comparing)
     stream = choices["files"] or _origin(host, choices)
     return stamp(pickers.subject(host, choices), methods, stream, _condition(host, choices))
 
@@ -150,7 +152,7 @@ def _buttons(host: Host, choices: Choices, done: int, until: int) -> str:
         "reset": Button("Reset", {"started": "", "comparing": "", "until": 0}),
         "compare-methods": Button("Compare methods", start("methods")),
     }
-    if _has_modes(_kinds()[choices["method"]], len(host.members(choices["model"]))):
+    if _has_modes(_kinds()[choices["method"]], choices["model"] in host.pairs):
         buttons["compare-modes"] = Button("Compare modes", start("modes"))
     return part("actions", buttons)
 

@@ -8,7 +8,6 @@ import gradio as gr
 from stabletta.core.paths import ASSETS
 from stabletta.core.storage import read_json
 from stabletta.evaluation.folder import SUMMARY_FORMAT
-from stabletta.evaluation.tuning.findings import Goal
 from stabletta.methods.set_stage.coherent import Coherent
 from stabletta.methods.table import table
 from stabletta.methods.view_stage.auto import Auto
@@ -17,6 +16,7 @@ from stabletta.methods.view_stage.stable import Stable
 from stabletta.reporting.charts import Chart
 from stabletta.reporting.figures.results import audit_bars
 from stabletta.reporting.tables import audit_table
+from stabletta.tuning.findings import Goal
 from stabletta.ui import pickers
 from stabletta.ui.host import Host, Subject
 from stabletta.ui.markup import counted, download, part

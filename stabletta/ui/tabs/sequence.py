@@ -11,7 +11,6 @@ import gradio as gr
 from stabletta.core.records import write_csv
 from stabletta.core.text import listing
 from stabletta.imaging.conditions import CLEAN
-from stabletta.imaging.video import VIDEO_SUFFIXES
 from stabletta.methods.set_stage.coherent import Coherent
 from stabletta.methods.view_stage.stable import Stable
 from stabletta.reporting.charts import Chart
@@ -26,6 +25,7 @@ from stabletta.ui.screen.drawing import Drawing
 from stabletta.ui.screen.form import Form, html
 from stabletta.ui.screen.jobs import Jobs
 from stabletta.ui.work.sequences import BATCH, MOST_FRAMES, Footage, Place, SequenceResult, classify_sequence
+from stabletta.video.reading import VIDEO_SUFFIXES
 
 _KINDS = ",".join([pickers.IMAGES, "video/*", *sorted(VIDEO_SUFFIXES)])
 _FILES = pickers.Picker("files", "Drop a video, a GIF or photos", _KINDS, MOST_FRAMES)

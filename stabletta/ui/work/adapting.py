@@ -9,12 +9,12 @@ import torch
 from stabletta.core.errors import StablettaError
 from stabletta.imaging.framing import Batch
 from stabletta.imaging.thumbnails import data_uri
-from stabletta.inference.loop import Pipeline, Result, framings_of, run_batch
+from stabletta.inference import pipeline
+from stabletta.inference.pipeline import Pipeline, Result, framings_of, run_batch
 from stabletta.methods.adaptation.objective import entropy
 from stabletta.methods.adaptation.state import AdaptationState
 from stabletta.methods.base import Alarm, Decision, Method
 from stabletta.methods.chain import Chain
-from stabletta.methods.view_stage.plain import Plain
 from stabletta.models.model import Model
 from stabletta.ui.answers import Ranking
 from stabletta.ui.host import Host, Subject
@@ -23,12 +23,6 @@ from stabletta.ui.work.scene import Scene
 from stabletta.ui.work.streams import Drawn, Source, Stream
 
 UNADAPTED = "unadapted"
-
-
-class _Unadapted(Plain):
-    """The plain answer of however many members there are."""
-
-    joins_members = True
 
 
 @dataclass(frozen=True)
@@ -97,7 +91,7 @@ def adapt(host: Host, setup: Setup, amount: int, known: Adaptation | None, photo
         readings = {title: Reading.of(one, drawn.targets) for title, one in zip(titles, results, strict=True)}
         answer = _answer(methods[0], picture, drawn) if picture else None
         update = Update(drawn.images, readings, photo, answer, tuple(stream.skipped))
-        yield (known := Adaptation((*known.updates, update), tuple(pipeline.state for pipeline in methods)))
+        yield (known := Adaptation((*known.updates, update), tuple(one.state for one in methods)))
 
 
 @dataclass(frozen=True)
@@ -138,7 +132,7 @@ def answer_after(host: Host, asked: After, state: AdaptationState | None) -> Upd
 
 
 def _unadapted(model: Model) -> Pipeline:
-    return Pipeline(model, Chain((_Unadapted(),)))
+    return Pipeline(model, pipeline.unadapted(model))
 
 
 def _answer(method: Pipeline, picture: Batch, last: Drawn | None) -> Ranking:

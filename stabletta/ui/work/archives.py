@@ -7,7 +7,7 @@ from pathlib import Path
 from stabletta.core.errors import StablettaError
 from stabletta.core.text import listing
 from stabletta.data.conditions import Data
-from stabletta.data.stores import member_name, zip_members
+from stabletta.data.containers import member_name, zip_members
 from stabletta.imaging.images import is_clutter
 from stabletta.ui.host import Host
 from stabletta.ui.screen.jobs import Work
@@ -51,7 +51,7 @@ def contents_of(archive: Path) -> Contents:
             "run stabletta on your own machine, where there is no limit."
         )
     labelled = {row for dataset in datasets for row in dataset.rows}
-    unlabelled = tuple(name for row, name in enumerate(datasets[0].store.names) if row not in labelled)
+    unlabelled = tuple(name for row, name in enumerate(datasets[0].container.names) if row not in labelled)
     return Contents(len(labelled), tuple(datasets[0].class_names), unlabelled)
 
 

@@ -10,7 +10,7 @@ from stabletta.imaging.conditions import CLEAN, Condition
 from stabletta.imaging.corruptions.catalogue import SEVERITIES
 from stabletta.imaging.framing import Batch
 from stabletta.imaging.preparation import prepare
-from stabletta.inference.loop import PLAIN, Pipeline, framings_of, run_batch
+from stabletta.inference.pipeline import PLAIN, Pipeline, framings_of, run_batch
 from stabletta.models.passes import join_engines
 from stabletta.models.temperatures import Temperatures
 from stabletta.ui.host import Host, Subject

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from stabletta.api.tuning import Tuning, run_tuning
 from stabletta.core.paths import scratch_cache
 from stabletta.evaluation.evaluate import Progress
 from stabletta.imaging.thumbnails import data_uri
-from stabletta.inference.loop import PLAIN, Pipeline, finish, run_batch
+from stabletta.inference.pipeline import PLAIN, Pipeline, finish, run_batch
 from stabletta.inference.recipe import BESIDE, Recipe
 from stabletta.methods.view_stage.auto import Auto
+from stabletta.tuning.tune import Tuning, run_tuning
 from stabletta.ui.answers import Answer, Ranking, plain_answer
 from stabletta.ui.host import Host, Subject, is_local
 from stabletta.ui.markup import counted
@@ -44,7 +44,7 @@ def find_recipe(host: Host, search: Search) -> Updates[Found]:
 
     def tune(progress: Progress) -> Tuning:
         # The model's own engine is the host's to keep, but nothing that comes of a visitor's pictures is.
-        model.members[0].engine()
+        model.lead.engine()
         with scratch_cache():
             how: dict[str, Any] = {"max_error": search.max_error, "per_image": search.per_image, "workers": 0}
             how["only_labelled_classes"] = search.only_labelled_classes
@@ -71,7 +71,7 @@ class Trial:
 def try_recipe(host: Host, trial: Trial) -> Updates[tuple[str, Answer, Answer]]:
     """What the model sees, as a data URI, the recipe's answer and the plain one."""
     model = host.model(trial.subject)
-    model.members[0].engine()
+    model.lead.engine()
     with nullcontext() if trial.recipe == host.recipe else scratch_cache():
         recipe, plain = Pipeline(model, trial.recipe.chain), Pipeline(model, PLAIN)
         own, alone = run_batch([recipe, plain], batch := trial.scene.batch(recipe.framings))

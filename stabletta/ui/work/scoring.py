@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from stabletta.api.evaluation import evaluate
+from stabletta.api import evaluate
 from stabletta.imaging.conditions import Condition
-from stabletta.inference.loop import PLAIN
+from stabletta.inference.pipeline import PLAIN
 from stabletta.methods.chain import Chain
 from stabletta.methods.random_views import RandomViews
 from stabletta.methods.view_stage.stable import Stable

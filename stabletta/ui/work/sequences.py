@@ -10,16 +10,12 @@ from PIL import Image
 
 from stabletta.core.errors import StablettaError
 from stabletta.core.paths import EXAMPLES
-from stabletta.imaging.clips import make_clip
 from stabletta.imaging.conditions import CLEAN, Condition
 from stabletta.imaging.framing import IMAGENET_C_FRAMING, Batch
 from stabletta.imaging.images import load_image, natural_order, to_image
 from stabletta.imaging.preparation import prepare
 from stabletta.imaging.thumbnails import data_uri
-from stabletta.imaging.video import Frame, clip_seconds, is_animated, is_video, read_frames
-from stabletta.inference.bursts import by_capture_time
-from stabletta.inference.clips import Shots, classify_frames, for_clips
-from stabletta.inference.loop import PLAIN, Pipeline, run_batch
+from stabletta.inference.pipeline import PLAIN, Pipeline, run_batch
 from stabletta.inference.prediction import Prediction, Predictor
 from stabletta.methods.chain import Chain
 from stabletta.methods.set_stage.coherent import Coherent
@@ -27,8 +23,12 @@ from stabletta.methods.view_stage.stable import Stable
 from stabletta.models.classifier import Classifier
 from stabletta.ui.host import Host, Subject
 from stabletta.ui.screen.jobs import Progress
+from stabletta.ui.work.example_clips import make_clip
 from stabletta.ui.work.running import Updates, model_work, reporting
 from stabletta.ui.work.scene import open_upload
+from stabletta.video.bursts import by_capture_time
+from stabletta.video.clips import Shots, classify_frames, for_clips
+from stabletta.video.reading import Frame, clip_seconds, is_animated, is_video, read_frames
 
 MOST_FRAMES = 120
 BATCH = 16

@@ -13,12 +13,12 @@ from stabletta.core.paths import example_photos
 from stabletta.data.conditions import Data
 from stabletta.data.dataset import Dataset
 from stabletta.data.loader import Loader, Request
-from stabletta.imaging.clips import pan_and_zoom
 from stabletta.imaging.conditions import CLEAN, Condition
 from stabletta.imaging.framing import Batch, Framing, in_batches
 from stabletta.imaging.preparation import prepare
-from stabletta.inference.loop import Pipeline, run_batch
+from stabletta.inference.pipeline import Pipeline, run_batch
 from stabletta.ui.host import HostError
+from stabletta.ui.work.example_clips import pan_and_zoom
 from stabletta.ui.work.scene import open_upload
 
 BATCH = 14

@@ -11,7 +11,7 @@ from stabletta.imaging.framing import Batch
 from stabletta.imaging.images import load_image
 from stabletta.imaging.thumbnails import data_uri
 from stabletta.inference.job import photo_row
-from stabletta.inference.loop import PLAIN, Pipeline, run_batch
+from stabletta.inference.pipeline import PLAIN, Pipeline, run_batch
 from stabletta.inference.prediction import predict
 from stabletta.inference.recipe import Recipe
 from stabletta.methods.base import ViewMethod

@@ -1,1 +1,0 @@
-"""The hidden Markov model behind `coherent`, and its gate."""

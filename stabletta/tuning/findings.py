@@ -1,0 +1,132 @@
+"""What a search is asked for, and the evidence that it hands to the verdict and the report."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from stabletta.data.loader import Request
+from stabletta.evaluation.gallery import THUMBNAIL, Case
+from stabletta.inference.recipe import Recipe
+from stabletta.methods.base import Method
+from stabletta.methods.chain import Chain
+from stabletta.methods.wording import setting_words
+from stabletta.tuning.sample import Sample
+from stabletta.tuning.trial import Dropped
+
+_CASES = 8
+
+
+@dataclass(frozen=True)
+class Goal:
+    budget: int = 4
+    max_error: float = 0.05
+    max_class_loss: float = 0.05
+    only_labelled_classes: bool = False
+    per_image: bool = False
+    limit: int | None = None
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Tried:
+    label: str
+    last: Method
+    passes: float
+    top1: float
+    """Of stages that never saw the image's label. The best of many is flattered by luck."""
+    chosen: bool
+
+
+@dataclass(frozen=True)
+class ClassChange:
+    name: str
+    images: int
+    plain: int
+    recipe: int
+    """Right answers."""
+
+    @property
+    def loss(self) -> float:
+        return (self.plain - self.recipe) / self.images
+
+
+@dataclass(frozen=True)
+class LabelFacts:
+    """What the verdict says of the labels themselves."""
+
+    pictures: Sequence[int]
+    """For each of the model's classes, how many different pictures show it."""
+    images: Sequence[int]
+    """The same, with copies counted."""
+    disputed: Sequence[str]
+    """For each picture that has copies under several labels, one file of each."""
+    classes_in_all: int
+    """In all of the data, whatever the limit."""
+
+
+@dataclass(frozen=True)
+class Findings:
+    recipe: Recipe
+    goal: Goal
+    labels: LabelFacts
+    untaught: Sequence[str]
+    """The stages that had too few images a class to learn from."""
+    gains_without: Mapping[str, float]
+    """What the search gains if one protection is dropped: that of `unlabelled` classes, or that against a `loss`."""
+    spared: Sequence[str]
+    """The classes that would lose too much without the second, the worst hit first."""
+    saved_passes: Path
+    tried: Sequence[Tried]
+    dropped: Sequence[Dropped]
+    skipped: Mapping[str, str]
+    classes: Sequence[ClassChange]
+    fixed: Sequence[Case]
+    broken: Sequence[Case]
+    reliability: Mapping[str, Sequence[Mapping[str, float]]]
+    """Of `plain` and of the `recipe`."""
+
+
+def chain_label(chain: Chain) -> str:
+    """Each method with the settings that were searched. A learned stage goes by the method that it came from."""
+    labels = []
+    for method in chain.methods:
+        details = [text for key, text in setting_words(method).items() if key not in ("portable", "origin", "values")]
+        labels.append(method.settings.get("origin", method.name) + f" ({', '.join(details)})" * bool(details))
+    return " + ".join(labels)
+
+
+def disputed_pictures(sample: Sample) -> list[str]:
+    """Name the pictures that are in the sample twice or more, pixel for pixel, under different labels."""
+    files: dict[int, dict[int, str]] = defaultdict(dict)
+    for identity, target, index in zip(sample.identities, sample.targets.tolist(), sample.indices, strict=True):
+        files[identity].setdefault(target, sample.dataset.names[index])
+    return [" = ".join(names.values()) for names in files.values() if len(names) > 1]
+
+
+class Outcomes:
+    """What the choice did to the images that scored it."""
+
+    def __init__(self, sample: Sample, answers: np.ndarray, scored: np.ndarray) -> None:
+        self._sample, self._answers, self._scored = sample, answers, scored
+        self._targets, self._plain = sample.targets.numpy(), sample.plain.outputs.logits.argmax(1).numpy()
+
+    def classes(self) -> list[ClassChange]:
+        changes = []
+        for target in np.unique(self._targets[self._scored]).tolist():
+            rows = self._scored & (self._targets == target)
+            right = (int((answers[rows] == target).sum()) for answers in (self._plain, self._answers))
+            changes.append(ClassChange(self._sample.model.labels[target], int(rows.sum()), *right))
+        return sorted(changes, key=lambda change: change.plain - change.recipe)
+
+    def cases(self) -> tuple[list[Case], list[Case]]:
+        before, after = (answers == self._targets for answers in (self._plain, self._answers))
+        fixed, broken = (np.flatnonzero(self._scored & rows)[:_CASES] for rows in (after & ~before, before & ~after))
+        return list(filter(None, map(self._case, fixed))), list(filter(None, map(self._case, broken)))
+
+    def _case(self, row: int) -> Case | None:
+        sample = self._sample
+        names = (sample.model.labels[classes[row]] for classes in (self._targets, self._plain, self._answers))
+        return Case.of(sample.loader([THUMBNAIL]), Request([int(sample.indices[row])]), names)

@@ -1,0 +1,66 @@
+"""Score the search's held-out answers against the plain ones."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from stabletta.evaluation.metrics import compare
+from stabletta.tuning.folds import Split
+
+
+def judge(answers: np.ndarray, plain: np.ndarray, targets: np.ndarray, split: Split) -> dict[str, Any]:
+    """A choice is convincing if it beats plain, and tells the classes apart better than chance.
+
+    Without the second test, labels that hold no signal would teach it to answer their commonest class.
+    """
+    scored = ~split.in_trial
+    targets, weights = targets[scored], split.weights[scored]
+    is_right, was_right = answers[scored] == targets, plain[scored] == targets
+    change = compare(is_right, was_right, split.groups[scored])
+    gain, interval = round(change["difference"], 4), [round(end, 4) for end in change["interval"] or (-1.0, 1.0)]
+    beats_guessing = _beats_chance(answers[scored], targets, weights)
+    return {
+        "held_out": len(targets),
+        "plain_top1": round(float(was_right.mean()), 4),
+        "top1": round(float(is_right.mean()), 4),
+        "plain_balanced": _balanced_accuracy(was_right, targets),
+        "balanced": _balanced_accuracy(is_right, targets),
+        "gain": gain,
+        "interval": interval,
+        "search_gain": gain,
+        "search_interval": interval,
+        "beats_guessing": beats_guessing,
+        "plain_beats_guessing": _beats_chance(plain[scored], targets, weights),
+        "convincing": beats_guessing and interval[0] > 0,
+    }
+
+
+def widened(measured: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    """Widen a convincing interval to cover that of the recipe's `own` answers.
+
+    The folds score the choosing, and their choices and leads differ from the recipe's. Its own answers are flattered by
+    having been chosen, so they never move the estimate.
+    """
+    if not measured["convincing"]:
+        return measured
+    interval = [min(measured["interval"][0], own["interval"][0]), max(measured["interval"][1], own["interval"][1])]
+    return measured | {"interval": interval, "search_interval": interval, "convincing": interval[0] > 0}
+
+
+def _balanced_accuracy(is_right: np.ndarray, targets: np.ndarray) -> float:
+    return round(float(np.mean([is_right[targets == target].mean() for target in np.unique(targets)])), 4)
+
+
+def _beats_chance(answers: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> bool:
+    """Test whether the classes' recalls add up to more than they would if the answers were blind to the picture.
+
+    The labels of a single class cannot show that, and need not.
+    """
+    present, classes = np.unique(targets, return_inverse=True)
+    right, counts = np.bincount(classes, weights * (answers == targets)), np.bincount(classes, weights)
+    blind = (np.bincount(classes, weights * np.isin(answers, present)) / counts).mean()
+    # Half an image more of each outcome, so that a recall of 0 or 1 from a few images does not look certain.
+    tempered = (right + 0.5) / (counts + 1)
+    error = np.sqrt((tempered * (1 - tempered) / counts).sum())
+    return len(counts) == 1 or bool((right / counts).sum() - ndtri(0.975) * error > blind)

@@ -1,0 +1,37 @@
+"""The app's example footage, made from photos so that no video has to be shipped."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from PIL import Image
+
+from stabletta.core import seeds
+from stabletta.imaging.corruptions import corrupt
+from stabletta.imaging.images import to_image, to_tensor
+
+_SIZE = 256
+
+
+def pan_and_zoom(photo: Image.Image, frames: int, seed: int, smallest: float = 0.55) -> Iterator[Image.Image]:
+    """Square frames from a window that glides between two random places and sizes."""
+    first, last = seeds.generator("pan", seed).uniform([smallest, 0, 0], 1, (2, 3))
+    for share, across, down in np.linspace(first, last, frames):
+        side = share * min(photo.size)
+        left, top = across * (photo.width - side), down * (photo.height - side)
+        box = left, top, min(left + side, photo.width), min(top + side, photo.height)
+        yield photo.resize((_SIZE, _SIZE), Image.Resampling.BICUBIC, box)
+
+
+def make_clip(
+    photos: Sequence[Image.Image], shot_frames: int, corruptions: Sequence[str] = (), seed: int = 0
+) -> Iterator[Image.Image]:
+    """One shot per photo, with cuts between. In each shot, one of `corruptions` swells to severity 5 and passes."""
+    swell = [3, 5, 5, 3]
+    for shot, photo in enumerate(photos):
+        shot_seed = seeds.address(seed, shot)
+        start = int(seeds.generator("swell", shot_seed).integers(2, max(3, shot_frames - len(swell) - 1)))
+        for number, frame in enumerate(pan_and_zoom(photo, shot_frames, shot_seed)):
+            if corruptions and start <= number < start + len(swell):
+                name = corruptions[shot % len(corruptions)]
+                frame = to_image(corrupt(to_tensor(frame)[None] / 255, name, swell[number - start], seed=seed)[0])
+            yield frame
