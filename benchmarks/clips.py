@@ -56,11 +56,18 @@ def compute(data: Path, model: str, precision: str, clips: int, n: int) -> dict[
         chosen = [
             random.choice(np.flatnonzero(targets == one)) for one in random.permutation(np.unique(targets))[:SHOTS]
         ]
-        frames = list(make_clip(list(dataset.images(chosen)), SHOT_FRAMES, random.permutation(TEST).tolist(), clip))
+        frames = list(
+            make_clip(
+                list(map(stabletta.load_image, dataset.contents(chosen))),
+                SHOT_FRAMES,
+                random.permutation(TEST).tolist(),
+                clip,
+            )
+        )
         plain.append(logits(frames, "plain"))
         stable.append(logits(frames, "stable", partner="batch", n=n))
         truth.append(torch.from_numpy(targets[chosen]).repeat_interleave(SHOT_FRAMES))
-    photos = logits(dataset.images(range(len(dataset))), "plain")
+    photos = logits(map(stabletta.load_image, dataset.contents(range(len(dataset)))), "plain")
     tensors = {"plain": torch.stack(plain), "stable": torch.stack(stable), "truth": torch.stack(truth)}
     return tensors | {"photos": photos, "targets": torch.from_numpy(targets)}
 

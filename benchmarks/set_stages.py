@@ -16,7 +16,7 @@ import stabletta
 from stabletta.core import seeds
 from stabletta.core.choices import RESNET18
 from stabletta.data.conditions import Data
-from stabletta.inference.pipeline import finish
+from stabletta.inference.set_stages import finish
 from stabletta.methods.chain import Chain
 
 RARE = 100

@@ -20,14 +20,17 @@ import torch
 import stabletta
 from stabletta.cli.terminal import print_tables
 from stabletta.core.choices import RESNET18
-from stabletta.inference.job import Job
+from stabletta.core.processes import Processes
+from stabletta.inference.choice import ChainChoice, for_clips
+from stabletta.inference.driver import Driver
+from stabletta.inference.job import Job, JobRun
 from stabletta.inference.pipeline import Pipeline
-from stabletta.inference.prediction import Predictor
-from stabletta.inference.sources import Source
+from stabletta.inference.predictor import Predictor
+from stabletta.inference.sources import Arrangement
 from stabletta.methods.chain import Chain
 from stabletta.models.model import Model
 from stabletta.reporting.tables import TextTable, percent
-from stabletta.video.clips import FrameAnswer, Shots, classify_frames, for_clips
+from stabletta.video.clips import FrameAnswer, Shots
 from stabletta.video.reading import Frame, read_frames
 
 RATE, WINDOWS, BINS = 24, (9, 25, 49, 75, 101), 15
@@ -76,15 +79,15 @@ def accuracy_table(model: Model, accepted: dict[Path, list[int]], joined: Path) 
         return row(name, shares(answers), sum(answer.classified for answer in answers) / len(right))
 
     usual, shots = predictor(model), Shots()
-    default, every = (list(classify_frames(usual, read_frames(joined), flag)) for flag in (False, True))
+    default, every = (list(usual.frames(read_frames(joined), flag)) for flag in (False, True))
     plain = torch.stack([answer.prediction.plain.log_probabilities for answer in every]).exp()
-    fifth = classify_frames(usual, read_frames(joined, RATE / 5, watch=shots.see), True, shots)
+    fifth = usual.frames(read_frames(joined, RATE / 5, watch=shots.see), True, shots)
     rows = [row("plain", plain)]
     for name, pieces in (("joined", [plain]), ("singly", plain.split(lengths))):
         averages = {size: torch.cat([moving_average(piece, size) for piece in pieces]) for size in WINDOWS}
         rows += [row(f"moving average of {size}, {name}", average) for size, average in averages.items()]
     rows += [
-        of("default, singly", [answer for clip in accepted for answer in classify_frames(usual, read_frames(clip))]),
+        of("default, singly", [answer for clip in accepted for answer in usual.frames(read_frames(clip))]),
         of("default, joined", default),
         of("every frame, joined", every),
         row("every fifth, each for five frames", shares(fifth).repeat_interleave(5, 0)[: len(right)], 1 / 5),
@@ -102,9 +105,9 @@ def speed_table(model: Model, clips: Sequence[Path], rounds: int = 2) -> TextTab
     seconds = dict.fromkeys(("plain", "coherent"), 0.0)
     for number, clip in enumerate([clips[0], *clips * rounds]):
         for method in seconds:
-            job = Job([Source([str(clip)], True)], *[predictor(model, method)] * 2)
+            job = Job([clip], Arrangement(), ChainChoice(False, method), print)
             started = time.perf_counter()
-            for record in job.rows(print):
+            for record in JobRun(job, model, Driver(model.device), Processes()).rows():
                 json.dumps(record)
             seconds[method] += (time.perf_counter() - started) * bool(number)
     rows = [[method, f"{own / rounds:.2f}", f"{seconds['plain'] / own:.2f}"] for method, own in seconds.items()]
@@ -125,7 +128,7 @@ def change_table(model: Model, accepted: dict[Path, list[int]], seconds: int = 2
         pictures, numbers = zip(*film, strict=True)
         frames = [Frame(at, at / RATE, picture) for at, picture in enumerate(pictures)]
         for method in ("coherent", "coherent(span=causal)"):
-            results = list(classify_frames(predictor(model, method), frames))
+            results = list(predictor(model, method).frames(frames))
             own, plain = np.array([(one.prediction.index, one.prediction.plain.index) for one in results]).T
             stays = [np.flatnonzero(np.array(numbers) == number) for number in range(len(subjects))]
             usual = [np.bincount(own[stay]).argmax() for stay in stays]

@@ -8,7 +8,8 @@ if TYPE_CHECKING:
     from stabletta.core.errors import StablettaError, StablettaWarning
     from stabletta.imaging.corruptions import corrupt
     from stabletta.imaging.images import load_image
-    from stabletta.inference.prediction import Prediction, predict
+    from stabletta.inference.prediction import Prediction
+    from stabletta.inference.predictor import predict
     from stabletta.inference.recipe import Recipe
     from stabletta.inference.tent import Tent
     from stabletta.methods.adaptation.state import AdaptationState
@@ -73,7 +74,7 @@ _HOMES = {
     "load": "models.loading",
     "load_duo": "models.duo",
     "load_image": "imaging.images",
-    "predict": "inference.prediction",
+    "predict": "inference.predictor",
     "register": "methods.table",
     "tune": "tuning.tune",
     "vote": "methods.votes",

@@ -14,6 +14,8 @@ from PIL import Image
 
 import stabletta
 from stabletta.core.choices import RESNET18
+from stabletta.inference.store import Store
+from stabletta.models.network import Network
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 COLOURS = {
@@ -50,6 +52,19 @@ def _private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("STABLETTA_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def _empty_store(_private_cache):
+    Store().clear()
+
+
+@pytest.fixture
+def forwards(monkeypatch):
+    """The size of every batch that goes through any model."""
+    sizes, forward = [], Network.forward
+    monkeypatch.setattr(Network, "forward", lambda self, pixels: sizes.append(len(pixels)) or forward(self, pixels))
+    return sizes
 
 
 @pytest.fixture(autouse=True)

@@ -48,7 +48,7 @@ def test_engines_match_the_cpu_at_every_batch_size(pictures, architecture, preci
 def test_views_are_the_same_on_both_devices(tiny_cnn, tiny_cnn_folder, pictures, policy):
     batch, views = Batch.cut(pictures, [tiny_cnn.framing]), Views(policy, "batch")
     cpu, gpu = (
-        Experts(model, batch.pixels(model.framing, model.device), batch.identities, views).render(range(8))[:]
+        Experts(model, Passes(batch), views).render(range(8))[:]
         for model in (tiny_cnn, stabletta.load(tiny_cnn_folder))
     )
     assert gpu.is_cuda

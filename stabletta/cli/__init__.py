@@ -8,7 +8,7 @@ import warnings
 import typer
 
 import stabletta
-from stabletta.cli import audit, bench, calibrate, corrupt, evaluate, export, paper, predict, serve, sweep, tune
+from stabletta.cli import audit, bench, calibrate, corrupt, evaluate, export, paper, predict, serve, store, sweep, tune
 from stabletta.cli.command import ListingMethods, checked
 from stabletta.cli.terminal import obeying_ctrl_c, say, show_warning
 from stabletta.core.errors import StablettaError, first_line
@@ -32,6 +32,7 @@ app.command("corrupt")(checked(corrupt.corrupt))
 app.command("calibrate")(checked(calibrate.calibrate))
 app.add_typer(sweep.app, name="sweep")
 app.command("bench")(checked(bench.bench))
+app.command("store")(store.store)
 
 
 def _print_version(asked: bool) -> None:

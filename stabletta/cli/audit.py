@@ -5,6 +5,7 @@ from typer import Option
 
 from stabletta.cli import options
 from stabletta.cli.model_flags import ModelFlags
+from stabletta.cli.terminal import showing_progress
 from stabletta.core import choices
 
 
@@ -25,7 +26,7 @@ def audit(
 ) -> None:
     """Show how much of StableTTA's gain comes from the order of the data."""
     from stabletta.api import run_plan
-    from stabletta.cli.running import evaluating, report
+    from stabletta.cli.running import report
     from stabletta.core import seeds
     from stabletta.core.paths import cache_folder
     from stabletta.evaluation.plan import Plan
@@ -37,7 +38,7 @@ def audit(
         data, runs, [model], labels, seeds=[seed], batch_sizes=[batch_size], limit=limit, loading=flags.loading()
     )
     out = out or cache_folder("audits") / f"{seeds.address(repr(plan.stored)):016x}"
-    with evaluating() as progress:
+    with showing_progress("Evaluating") as progress:
         how = {"workers": workers, "progress": progress, **flags.machine()}
         result = run_plan(plan, out, lambda summary: [audit_table(summary)], **how)
     report(result, out)

@@ -48,8 +48,8 @@ def calibrate(
     reported = conditions(listed(test_corruption) + seen, [max(severities)])
     plan = fitting.Fitting(fits, conditions(seen, severities), reported, hidden, seed)
     clean, loading = Data(data, labels), flags.arguments()
-    extraction = {"seed": seed, "features": "network" in fits, "workers": workers}
-    pair, photos = run_pair([model, small], loading, clean, imagenet_c, plan.conditions, limit, **extraction)
+    extraction = {"seed": seed, "features": "network" in fits, "limit": limit}
+    pair, photos = run_pair([model, small], loading, clean, imagenet_c, plan.conditions, workers, **extraction)
     provenance = {"data": source or data.resolve().name, "digest": clean.dataset().digest, "versions": versions()}
     provenance["corruptions"] = "official files" if imagenet_c else "generated"
     calibration = fitting.calibrate(photos, [ModelStamp.of(member) for member in pair], plan, provenance)

@@ -10,6 +10,7 @@ from typing import Any
 
 from typer.core import TyperCommand
 
+from stabletta.cli.method_flags import MethodFlags
 from stabletta.cli.model_flags import ModelFlags
 from stabletta.core.overwriting import require_safe, require_writable
 
@@ -31,26 +32,31 @@ def study_folder(name: str) -> Writes:
 
 
 def checked(command: Callable[..., None]) -> Callable[..., None]:
+    """Return the command as Typer takes it: with its groups of flags spelled out, and its outputs checked first."""
     hints = typing.get_type_hints(command, include_extras=True)
     marks = {name: one for name, hint in hints.items() for one in typing.get_args(hint) if isinstance(one, Writes)}
-    flags = inspect.signature(ModelFlags).parameters
+    settings = MethodFlags.parameters() if "settings" in hints else []
+    flags = list(inspect.signature(ModelFlags).parameters.values()) if "flags" in hints else []
 
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
         outputs: list[tuple[Path, str]] = []
         for name, mark in marks.items():
-            if (path := arguments[name]) is not None:
+            path = arguments[name]
+            if path is not None:
                 outputs += [*([(path, mark.kind)] if mark.kind else []), *mark.beside(path).items()]
                 if mark.kind is None:
                     require_writable(path, path)
         skipped = {*marks, *(mark.updates for mark in marks.values())}
         require_safe(outputs, _paths([value for name, value in arguments.items() if name not in skipped]))
-        if "flags" in hints:
-            arguments["flags"] = ModelFlags(**{name: arguments.pop(name) for name in flags})
+        if settings:
+            arguments["settings"] = MethodFlags({one.name: arguments.pop(one.name) for one in settings})
+        if flags:
+            arguments["flags"] = ModelFlags(**{one.name: arguments.pop(one.name) for one in flags})
         command(**arguments)
 
-    own = [one for one in inspect.signature(command).parameters.values() if one.name != "flags"]
-    parameters = own + [one.replace(kind=one.KEYWORD_ONLY) for one in flags.values() if "flags" in hints]
+    own = [one for one in inspect.signature(command).parameters.values() if one.name not in ("settings", "flags")]
+    parameters = own + [one.replace(kind=one.KEYWORD_ONLY) for one in (*settings, *flags)]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {one.name: one.annotation for one in parameters}
     return run

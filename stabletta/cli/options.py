@@ -35,7 +35,6 @@ Orders = Annotated[
     str, Option("--order", help="shuffled, sorted, bursts:L, dirichlet:A or groups, with commas between.")
 ]
 PartnerImage = Annotated[Path | None, Option(help="Your own reference partner.")]
-EarlyStop = Annotated[bool, Option("--early-stop", help="Make no more views once the vote is settled.")]
 FrostTextures = Annotated[Path | None, Option(help="A folder of frost photos, in place of generated textures.")]
 ImagenetC = Annotated[Path | None, Option(help="Take corrupted images from this ImageNet-C tree.")]
 Hidden = Annotated[int, Option(min=1, help="The width of JointTempNet's hidden layer.")]
@@ -45,7 +44,7 @@ AllowTruncated = Annotated[
 
 
 def listed(text: str | None) -> list[str]:
-    """The distinct values of `a, b,c`."""
+    """Return the distinct values of `a, b,c`."""
     parts = [part.strip() for part in (text or "").split(",") if part.strip()]
     if text is not None and not parts:
         raise StablettaError(f"An option was given {text!r}, which holds no value.")
@@ -61,7 +60,7 @@ def read_each(text: str | None, read: Callable[[str], Value], what: str) -> list
 
 
 def integers(text: str | None) -> list[int]:
-    """Whole numbers, and ranges such as `1-5`."""
+    """Read whole numbers, and ranges such as `1-5`."""
 
     def span(part: str) -> range:
         first, dash, last = part[1:].partition("-")
@@ -71,14 +70,6 @@ def integers(text: str | None) -> list[int]:
         return values
 
     return list(dict.fromkeys(value for values in read_each(text, span, "whole numbers") for value in values))
-
-
-def weight_ranges(text: str | None) -> list[tuple[float, float]]:
-    def weight_range(part: str) -> tuple[float, float]:
-        low, high = part.split("-")
-        return float(low), float(high)
-
-    return read_each(text, weight_range, "ranges like 0.7-1")
 
 
 def temperature_source(text: str | None, fit: str | None, small: str | None) -> str | tuple[float, float] | None:

@@ -7,9 +7,11 @@ from typing import Any
 from stabletta.cli.terminal import progress_bar
 from stabletta.data.conditions import Data
 from stabletta.imaging.conditions import Condition
+from stabletta.inference.driver import Driver
+from stabletta.inference.store import Store
 from stabletta.models.classifier import Classifier
 from stabletta.models.duo import load_model
-from stabletta.tuning.temperatures.split import Photos
+from stabletta.tuning.temperatures.split import PhotoOutputs
 
 
 def run_pair(
@@ -18,13 +20,13 @@ def run_pair(
     clean: Data,
     imagenet_c: Path | None,
     conditions: Sequence[Condition],
-    limit: int | None,
+    workers: int | None,
     **extraction: Any,
-) -> tuple[list[Classifier], Photos]:
-    """The data is opened first, so that a mistake in it does not wait for a download."""
+) -> tuple[list[Classifier], PhotoOutputs]:
+    """Run both models on the photos. The data is opened first, so that a mistake in it does not wait for a download."""
     tree = Data(imagenet_c) if imagenet_c else None
-    count = 0 if clean.is_tree else len(clean.dataset().names[:limit])
     options = {**loading, "default_labels": clean.class_names()}
-    pair = list(load_model(names[0], names[1], (1.0, 1.0), **options).members)
-    with progress_bar("Running both models", count * len(conditions)) as bar:
-        return pair, Photos.extract(pair, clean, conditions, bar.update, tree=tree, limit=limit, **extraction)
+    duo = load_model(names[0], names[1], (1.0, 1.0), **options)
+    pair, driver = list(duo.members), Driver(duo.device, Store(), workers)
+    with progress_bar("Running both models", 1) as bar:
+        return pair, PhotoOutputs.extract(pair, clean, conditions, driver, bar.update, tree=tree, **extraction)

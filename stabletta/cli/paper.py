@@ -7,7 +7,7 @@ from typer import Argument, Option
 from stabletta.cli import options
 from stabletta.cli.command import study_folder
 from stabletta.cli.model_flags import ModelFlags
-from stabletta.cli.terminal import print_tables, progress_bar, say
+from stabletta.cli.terminal import print_tables, progress_bar, say, showing_progress
 from stabletta.core import choices
 from stabletta.core.errors import StablettaError, require_choice
 
@@ -39,7 +39,7 @@ def paper(
     """
     require_choice("experiment", experiment, _EXPERIMENTS)
     from stabletta.api import evaluate, run_plan
-    from stabletta.cli.running import evaluating, report
+    from stabletta.cli.running import report
     from stabletta.evaluation.plan import PLAIN, Plan
     from stabletta.reporting.paper_tables import experiment_tables, spread_tables
     from stabletta.studies import experiments
@@ -54,7 +54,7 @@ def paper(
         arguments = experiments.imagenet_c()
         arguments |= {name: value for name, value in given.items() if value is not None}
         arguments |= {"labels": labels, "limit": limit, "frost_textures": frost_textures, "loading": flags.arguments()}
-        with evaluating() as progress:
+        with showing_progress("Evaluating") as progress:
             result = evaluate(
                 data, models or choices.DEFAULT_MODEL, out=out, workers=workers, progress=progress, **arguments
             )
@@ -68,7 +68,7 @@ def paper(
     if experiment in _TABLES:
         chosen = experiments.experiment(experiment)
         plan = Plan(data, dict.fromkeys(orders, chosen.runs), models or chosen.models, seeds=chosen.seeds, **common)  # type: ignore[arg-type]
-        with evaluating() as progress:
+        with showing_progress("Evaluating") as progress:
             how = {"workers": workers, "progress": progress, **flags.machine()}
             result = run_plan(plan, out, partial(experiment_tables, experiment), **how)
         return report(result, out)

@@ -1,13 +1,12 @@
-from functools import partial
-from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 from stabletta.cli import options
 from stabletta.cli.command import Writes
+from stabletta.cli.method_flags import MethodFlags
 from stabletta.cli.model_flags import ModelFlags
 from stabletta.cli.terminal import say
 from stabletta.core import choices
@@ -18,7 +17,7 @@ _ANSWERS = Writes("a table of answers")
 
 
 def predict(
-    files: Annotated[list[Path], Argument(help="Images, folders, videos or animated GIFs.")],
+    files: Annotated[list[Path], Argument(help="Images, folders, videos, animated GIFs, zips or shards.")],
     model: Annotated[
         str | None,
         Option(
@@ -28,8 +27,6 @@ def predict(
     ] = None,
     method: Annotated[str | None, Option(help=f"{options.CHAINS} Default: auto.")] = None,
     recipe: Annotated[Path | None, Option(help="A file from tune, in place of --method. It names its model.")] = None,
-    n: Annotated[int | None, Option("-n", help="Views per image. Default: 32.")] = None,
-    k: Annotated[int | None, Option("-k", help="The logits that NSS keeps in each view. Default: 10.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object a line.")] = False,
     as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
     out: Annotated[
@@ -62,17 +59,12 @@ def predict(
         float | None,
         Option(metavar="SECONDS", help="Photos form bursts. A longer gap, or another folder or camera, starts one."),
     ] = None,
-    views: Annotated[str | None, Option(help=f"For tta: {', '.join(choices.POLICIES)}.")] = None,
-    vote: Annotated[str | None, Option(help=f"{', '.join(choices.VOTES)}.")] = None,
-    partner: Annotated[str | None, Option(help=f"{', '.join(choices.PARTNERS)}.")] = None,
     partner_image: options.PartnerImage = None,
-    early_stop: options.EarlyStop = False,
     batch_size: options.BatchSize = 16,
     seed: Annotated[int | None, Option(min=0, help="Fixes every random draw. Default: 0.")] = None,
     small: options.Small = None,
     temperatures: options.Temperatures = None,
     fit: Annotated[str | None, Option(help="Which of a file's temperatures: clean, mixed or network.")] = None,
-    mode: Annotated[str | None, Option(help=f"TENT's mode for a duo: {', '.join(choices.MODES)}.")] = None,
     state: Annotated[
         Path | None, Option(help="Predict with this adaptation state; learn only with --save-state.")
     ] = None,
@@ -82,19 +74,21 @@ def predict(
         Writes("an adaptation state", updates="state"),
     ] = None,
     allow_truncated: options.AllowTruncated = False,
+    workers: options.Workers = None,
     *,
+    settings: MethodFlags,
     flags: ModelFlags,
 ) -> None:
     """Classify photos, folders and video, with the plain answer beside the method's."""
-    from stabletta.cli.predicting import complete, print_lines, write_rows
+    from stabletta.cli.predicting import print_lines, write_rows
     from stabletta.core.processes import joined
     from stabletta.imaging.images import load_image
-    from stabletta.inference.arranging import Arrangement
-    from stabletta.inference.job import Job
-    from stabletta.inference.pipeline import Pipeline
-    from stabletta.inference.prediction import Predictor, choose_chain
+    from stabletta.inference.choice import ChainChoice
+    from stabletta.inference.driver import Driver
+    from stabletta.inference.job import Job, JobRun
     from stabletta.inference.recipe import Recipe
-    from stabletta.inference.stored_parts import StoredParts, file_stamp
+    from stabletta.inference.sources import Arrangement
+    from stabletta.inference.store import Store
     from stabletta.methods.adaptation.state import AdaptationState
     from stabletta.models.duo import load_model
 
@@ -111,47 +105,34 @@ def predict(
             require_record_file(path)
         if processes.count > 1 and out is None:
             raise StablettaError("Under torchrun, predict needs --out.")
-        wants = {"wants_segments": segments is not None, "wants_frames": every_frame or fps is not None}
-        arrangement = Arrangement(sort, sequence, groups, burst_gap, lookahead, **wants)
-
-        tuned = None if recipe is None else Recipe.load(recipe)
-        if tuned is not None and (save_state or temperatures or fit):
+        if recipe and (save_state or temperatures or fit):
             raise StablettaError("A recipe is finished, so it takes no --save-state, --temperatures or --fit.")
+        arrangement = Arrangement(sort, sequence, groups, burst_gap, lookahead, bool(segments), fps, every_frame)
+        tuned = None if recipe is None else Recipe.load(recipe)
         earlier = None if state is None else AdaptationState.load(state)
-        settings: dict[str, Any] = {"n": n, "k": k, "views": views, "vote": vote, "partner": partner, "seed": seed}
-        settings |= {"mode": mode, "early_stop": early_stop or None, "partner_image": partner_image}
-        chain_for = partial(choose_chain, method, bool(small), settings, state=earlier, recipe=tuned)
-        clip_chain = arrangement.clip_chain(chain_for)
-        if (state or save_state) and not clip_chain.learns:
+        choice = ChainChoice(bool(small), method, settings.values() | {"seed": seed}, earlier, tuned, partner_image)
+        job = Job(files, arrangement, choice, report)
+        if (state or save_state) and not job.clip_chain.learns:
             raise StablettaError(
                 f"An adaptation state goes with a method that learns, such as --method tent, not {method or 'auto'}."
             )
-        sources, photo_chain = arrangement.arrange(files, chain_for, report)
-
-        reference = None if partner_image is None else load_image(partner_image)
+        partner = None if partner_image is None else load_image(partner_image)
         if tuned is not None:
             loaded = tuned.model(model, small, **flags.arguments())
         else:
             pair = options.temperature_source(temperatures, fit, small)
             loaded = load_model(model or choices.DEFAULT_MODEL, small, pair, fit, **flags.arguments())
-        pipeline = Pipeline(loaded, photo_chain, earlier, learn=bool(save_state or not state))
-        for_video = Pipeline(loaded, clip_chain, earlier, pipeline.learn)
-        # A model stage goes on from photos to clips.
-        for_video.adapter = pipeline.adapter
-        photos, clips = (Predictor(one, batch_size, reference, tuned is not None) for one in (pipeline, for_video))
-        job, stored = Job(sources, photos, clips, fps, every_frame, allow_truncated), None
-        if out is not None and (processes.count > 1 or len(list(islice(job.parts(), 2))) > 1):
-            stamps = [file_stamp(path) for path in (recipe, state, partner_image, flags.calibration) if path]
-            stored = StoredParts(out, job, (flags.precision, flags.backend, loaded.device.type, pipeline.learn, stamps))
-            complete(stored, processes, sum(len(source.paths) for source in sources))
-            if processes.rank:
-                return
+        driver = Driver(loaded.device, Store(), workers, partner)
+        run = JobRun(job, loaded, driver, processes, batch_size, allow_truncated, learn=bool(save_state or not state))
         show = write_json_lines if as_json else write_csv if as_csv else print_lines
-        wrote = write_rows(job.rows(report, stored.read if stored else None), out, show, segments, per_file)
-        if wrote and save_state is not None and (learned := pipeline.state):
+        if not write_rows(run.rows, out, show, segments, per_file):
+            raise typer.Exit(processes.rank == 0)
+        learned = run.state if save_state else None
+        if save_state and learned:
             learned.save(save_state)
-        if stored is not None:
-            stored.remove()
-        if wrote and (written := [str(path) for path in (out, segments, save_state) if path]):
+        if out and driver.reused and processes.count == 1:
+            say(f"Resumed: {driver.reused:,} of {job.file_count:,} files were done already.")
+        written = [str(path) for path in (out, segments, save_state) if path]
+        if written:
             say(f"Wrote {', '.join(written)}.")
-        raise typer.Exit(bool(failures) or not wrote)
+        raise typer.Exit(bool(failures))

@@ -1,66 +1,62 @@
 """What `predict` shows and writes while it works."""
 
+import gzip
 import json
 import sys
 import tempfile
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext
-from itertools import chain
 from pathlib import Path
 from typing import TextIO
 
-from stabletta.cli.terminal import progress_bar, say
-from stabletta.core.errors import StablettaError
-from stabletta.core.processes import Processes
+from stabletta.cli.terminal import say, showing_progress
 from stabletta.core.records import Record, write_records
 from stabletta.core.text import printable
-from stabletta.inference.stored_parts import StoredParts
+from stabletta.inference.driver import Advance
 from stabletta.methods.view_stage.plain import Plain
 from stabletta.video import summaries
 
 
-def complete(stored: StoredParts, processes: Processes, files: int) -> None:
-    failure, resumed = None, 0
-    try:
-        with progress_bar("Classifying", files) as bar:
-            for count, earlier in stored.complete(processes):
-                resumed += count * earlier
-                bar.update(count)
-    except StablettaError as error:
-        failure = str(error)
-    if failure := processes.wait_for_all(failure):
-        raise StablettaError(failure)
-    if resumed and processes.rank == 0:
-        say(f"Resumed: {resumed:,} of {files:,} files were done already.")
-
-
 def write_rows(
-    rows: Iterator[Record],
+    make_rows: Callable[[Advance], Iterator[Record]],
     out: Path | None,
     show: Callable[[TextIO, Iterable[Record]], None],
     segments: Path | None,
     per_file: bool,
 ) -> bool:
-    """False if there are no rows. Earlier results are then not replaced by empty ones."""
-    if (first := next(rows, None)) is None:
-        return False
-    with tempfile.TemporaryFile("w+") if segments else nullcontext() as copy:
+    """Show the rows as they come, or write them to `out` once all are there. Return whether there were any.
 
-        def copied() -> Iterator[Record]:
-            for row in chain([first], rows):
-                if copy is not None:
-                    print(json.dumps(row), file=copy)
-                yield row
+    Until then they wait in a file without a name, so that a killed run leaves nothing behind.
+    """
+    count = 0
+    with tempfile.TemporaryFile() as scratch:
 
-        results = summaries.per_file(copied()) if per_file else copied()
-        if out is not None:
-            write_records(out, results)
+        def kept(rows: Iterable[Record]) -> Iterator[Record]:
+            nonlocal count
+            with gzip.open(scratch, "wt", compresslevel=1) as file:
+                for row in rows:
+                    count += 1
+                    if out or segments:
+                        print(json.dumps(row), file=file)
+                    yield row
+
+        def again() -> Iterator[Record]:
+            scratch.seek(0)
+            with gzip.open(scratch, "rt") as file:
+                yield from map(json.loads, file)
+
+        summed_up = summaries.per_file if per_file else iter
+        if out is None:
+            show(sys.stdout, summed_up(kept(make_rows(lambda share: None))))
         else:
-            show(sys.stdout, results)
-        if copy is not None and segments is not None:
-            copy.seek(0)
-            write_records(segments, summaries.segments(map(json.loads, copy)))
-    return True
+            with showing_progress("Classifying") as progress:
+                deque(kept(make_rows(lambda share: progress(share, False))), 0)
+        # Earlier results are not replaced by empty ones.
+        if count and out:
+            write_records(out, summed_up(again()))
+        if count and segments:
+            write_records(segments, summaries.segments(again()))
+    return count > 0
 
 
 def print_lines(_: object, records: Iterable[Record]) -> None:
@@ -76,4 +72,5 @@ def print_lines(_: object, records: Iterable[Record]) -> None:
         elif record["method"] != Plain.name:
             line += f" ({record['method']}; plain: {record['plain_label']} {record['plain_confidence']:.1%})"
         print(printable(line) + " overruled" * (record["overruled"] and record["classified"]), flush=True)
-    say(f"Ran on {', '.join(sorted(engines))}.")
+    if engines:
+        say(f"Ran on {', '.join(sorted(engines))}.")

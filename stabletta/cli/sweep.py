@@ -34,26 +34,29 @@ def pairs(
     from stabletta import load
     from stabletta.data.conditions import Data
     from stabletta.imaging.conditions import CLEAN
+    from stabletta.inference.driver import Driver
+    from stabletta.inference.store import Store
     from stabletta.models.duo import require_compatible
     from stabletta.reporting.duo_tables import pairs_table
     from stabletta.reporting.report import write_study
-    from stabletta.studies.sweeps import Candidate, rank_pairs
-    from stabletta.tuning.temperatures.split import Photos
+    from stabletta.studies.sweeps import SweptModel, rank_pairs
+    from stabletta.tuning.temperatures.split import PhotoOutputs
 
-    if len(names := listed(model)) < 2:
+    names, store = listed(model), Store()
+    if len(names) < 2:
         raise StablettaError("A pair sweep needs at least two models.")
     clean, candidates, first = Data(data, labels), [], None
     with progress_bar("Running each model", len(names)) as bar:
         for name in names:
             classifier = load(name, default_labels=clean.class_names(), **flags.arguments())
-            require_compatible(first := first or classifier, classifier)
-            photos = Photos.extract(
-                [classifier], clean, [CLEAN], lambda _: None, limit=limit, seed=seed, workers=workers
-            )
-            candidates.append(Candidate(name, classifier.gflops, photos))
-            bar.update(1)
+            first = first or classifier
+            require_compatible(first, classifier)
+            driver = Driver(classifier.device, store, workers)
+            photos = PhotoOutputs.extract([classifier], clean, [CLEAN], driver, bar.update, limit=limit, seed=seed)
+            candidates.append(SweptModel(name, classifier.gflops, photos))
     rows = rank_pairs(candidates, seed)
-    print_tables([table := pairs_table(rows)])
+    table = pairs_table(rows)
+    print_tables([table])
     say(f"The figure is in {write_study(out, 'pairs', rows, [table])}.")
 
 
@@ -91,7 +94,7 @@ def composition(
     held_out, test = conditions(listed(corruption), severities), conditions(listed(test_corruption), [max(severities)])
     clean, needed = Data(data, labels), list(dict.fromkeys([CLEAN, *held_out, *test]))
     _, photos = run_pair(
-        [model, small], flags.arguments(), clean, imagenet_c, needed, limit, features=True, workers=workers
+        [model, small], flags.arguments(), clean, imagenet_c, needed, workers, features=True, limit=limit
     )
     rows = []
     with progress_bar("Training", 2 * len(all_sizes) * len(all_seeds)) as bar:
@@ -99,5 +102,6 @@ def composition(
             for row in sweep_composition(photos, held_out, test, all_sizes, seed, hidden):
                 rows.append(row)
                 bar.update(1)
-    print_tables([table := composition_table(rows, f"{model} + {small}", len(test), photos.count)])
+    table = composition_table(rows, f"{model} + {small}", len(test), photos.count)
+    print_tables([table])
     say(f"The figure is in {write_study(out, 'composition', rows, [table])}.")

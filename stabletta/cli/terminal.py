@@ -4,8 +4,8 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 from stabletta.core.errors import StablettaWarning
@@ -72,6 +72,30 @@ def progress_bar(description: str, total: float) -> Iterator["tqdm"]:
         smoothing=0,
     ) as bar:
         yield bar
+
+
+@contextmanager
+def showing_progress(description: str) -> Iterator[Callable[[float, bool], None]]:
+    """Yield a function that is told each share of the work, and whether it was done before.
+
+    The bar appears with the first work, so that a mistake in the input comes before it.
+    """
+    with ExitStack() as stack:
+        bars: list[tqdm] = []
+
+        def advance(share: float, earlier: bool) -> None:
+            if not bars:
+                bars.append(stack.enter_context(progress_bar(description, 1)))
+            # Work that was done before, or by another process, must not count towards the speed.
+            if earlier and not bars[0].disable:
+                bars[0].initial += share
+            bars[0].update(share)
+
+        try:
+            yield advance
+        except KeyboardInterrupt:
+            say("Stopped. The same command resumes.")
+            raise
 
 
 def print_tables(tables: Iterable["TextTable"]) -> None:

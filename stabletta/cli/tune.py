@@ -6,7 +6,7 @@ from typer import Option
 from stabletta.cli import options
 from stabletta.cli.command import Writes
 from stabletta.cli.model_flags import ModelFlags
-from stabletta.cli.terminal import say
+from stabletta.cli.terminal import say, showing_progress
 from stabletta.core import choices
 from stabletta.core.errors import StablettaError
 from stabletta.core.storage import write_bytes
@@ -54,31 +54,18 @@ def tune(
     flags: ModelFlags,
 ) -> None:
     """Find what makes a model better on your labelled images, and save it as a recipe."""
-    from stabletta.cli.running import evaluating
-    from stabletta.tuning.tune import run_tuning
+    from stabletta.reporting.tuning_report import render_tuning
+    from stabletta.reporting.verdict import verdict
+    from stabletta.tuning.findings import Goal
+    from stabletta.tuning.tune import investigate
 
-    with evaluating("Tuning") as progress:
-        tuning = run_tuning(
-            data,
-            model,
-            budget,
-            max_error=max_error,
-            max_class_loss=max_class_loss,
-            only_labelled_classes=only_labelled_classes,
-            per_image=per_image,
-            labels=labels,
-            small=small,
-            temperatures=options.temperature_source(temperatures, None, small),
-            limit=limit,
-            seed=seed,
-            workers=workers,
-            loading=flags.arguments(),
-            progress=progress,
-        )
-    tuning.recipe.save(out)
+    goal = Goal(budget, max_error, max_class_loss, only_labelled_classes, per_image, limit, seed)
+    pair = options.temperature_source(temperatures, None, small)
+    with showing_progress("Tuning") as progress:
+        findings = investigate(data, model, goal, labels, small, pair, flags.arguments(), workers, progress)
+    findings.recipe.save(out)
     (report,) = _report_beside(out)
-    write_bytes(report, tuning.report().encode(errors="replace"))
-    tuning.forget_passes()
-    for line in (*tuning.verdict, "", *(f"  {step}" for step in tuning.recipe.steps)):
+    write_bytes(report, render_tuning(findings).encode(errors="replace"))
+    for line in (*verdict(findings), "", *(f"  {step}" for step in findings.recipe.steps)):
         print(printable(line))
     say(f"Wrote {out} and {report}. Use it with: stabletta predict PHOTOS --recipe {out}")

@@ -15,15 +15,19 @@ from stabletta.core.storage import checked_format, write_bytes
 
 
 class DamagedFileError(StablettaError):
-    """What can be computed again, should be."""
+    """A file cannot be read whole. A caller that can compute it again should do so."""
+
+
+def packed(tensors: Mapping[str, torch.Tensor], metadata: dict[str, str] | None = None) -> bytes:
+    """Return the tensors as the bytes of a safetensors file."""
+    # Copies, because safetensors refuses tensors that share memory.
+    own = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    return safetensors.torch.save(own, metadata)
 
 
 def write_tensors(path: Path, tensors: Mapping[str, torch.Tensor], header: Mapping[str, Any]) -> None:
-    # Copies, because safetensors refuses tensors that share memory.
-    own = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
-    write_bytes(
-        path, safetensors.torch.save(own, {"stabletta": json.dumps({**header, "checksum": _checksum(own, header)})})
-    )
+    own = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    write_bytes(path, packed(own, {"stabletta": json.dumps({**header, "checksum": _checksum(own, header)})}))
 
 
 def read_tensors(path: Path, kind: str, newest_format: int) -> tuple[dict[str, torch.Tensor], dict[str, Any]]:
@@ -36,7 +40,8 @@ def read_tensors(path: Path, kind: str, newest_format: int) -> tuple[dict[str, t
         raise DamagedFileError(f"Cannot read {path} as {kind}: {first_line(error)}") from error
     header = checked_format(header, path, kind, newest_format)
     # Files of format 1 have no checksum.
-    if (stored := header.pop("checksum", None)) and stored != _checksum(tensors, header):
+    stored = header.pop("checksum", None)
+    if stored and stored != _checksum(tensors, header):
         raise DamagedFileError(f"Cannot read {path} as {kind}: it is damaged, and does not match its checksum.")
     return tensors, header
 

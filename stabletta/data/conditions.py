@@ -4,10 +4,12 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from stabletta.core.errors import StablettaError
-from stabletta.data.dataset import Dataset, label
-from stabletta.data.locations import locate, usual_table
+from stabletta.core.errors import StablettaError, warn
+from stabletta.core.text import listing
+from stabletta.data.dataset import Dataset, read_dataset
+from stabletta.data.locations import Location, locate, usual_table
 from stabletta.data.mixture import Mixture
+from stabletta.data.splits import require_one_split
 from stabletta.imaging.conditions import CLEAN, Condition, conditions
 from stabletta.imaging.corruptions.catalogue import NAMES, SEVERITIES, expand
 
@@ -36,7 +38,7 @@ class Data:
         return bool(self._folders or self._prefixes)
 
     def conditions(self, corruptions: Sequence[str] = (), severities: Sequence[int] = ()) -> list[Condition]:
-        """Without corruptions: all that a tree holds, or else clean. Without severities: all, or else 5."""
+        """Return the conditions to run. By default a tree runs all that it holds, and other data runs clean or at 5."""
         if not self.is_tree:
             if any(severities) and not corruptions:
                 raise StablettaError("A severity needs a corruption: add --corruption, such as fog or test.")
@@ -51,24 +53,37 @@ class Data:
         return found
 
     def class_names(self) -> list[str]:
-        """The classes as the data writes them; in a tree, those of its first condition."""
+        """Return the classes as the data writes them; in a tree, those of its first condition."""
         return self.dataset(self.conditions()[0]).class_names
 
     def dataset(self, condition: Condition = CLEAN) -> Dataset:
-        """The same clean dataset for every condition, unless this is a tree."""
+        """Return the images that have a label. They are the same for every condition, unless this is a tree."""
         key = condition if self.is_tree else None
         if self._latest is None or self._latest[0] != key:
             if self.is_tree and condition not in self._folders.keys() | self._prefixes.keys():
                 raise StablettaError(f"The ImageNet-C tree {self.path} has no files for {condition}.")
             location = self._location or locate(self._folders[condition], self._table is not None)
-            below = self._prefixes.get(condition, self._below)
-            self._latest = key, label(location.container, self._table, below, self.is_tree, location.root)
-            taken = set(self._latest[1].rows)
-            left = (
-                name for row, name in enumerate(location.container.names) if row not in taken and name.startswith(below)
-            )
-            self.unlabelled |= dict.fromkeys(name.removeprefix(below) for name in left)
+            self._latest = key, self._labelled(location, self._prefixes.get(condition, self._below))
         return self._latest[1]
+
+    def _labelled(self, location: Location, below: str) -> Dataset:
+        container = location.container
+        whole = read_dataset(container, self._table, below, self.is_tree)
+        dataset = whole.subset([index for index, text in enumerate(whole.classes) if text])
+        if not dataset.names:
+            found = f", such as {location.root / container.tables[0]}" if len(container.tables) == 1 else ""
+            raise StablettaError(
+                "The images have no labels. Put them in one folder per class or beside a labels.csv, "
+                f"or on the command line give --labels FILE{found}."
+            )
+        # Parquet's names hold the paths that its images once had.
+        if container.kind != "parquet":
+            require_one_split(location.root / below, dataset.names)
+        left_out = [name for name, text in zip(whole.names, whole.classes, strict=True) if not text]
+        if left_out:
+            warn(f"{len(left_out)} images have no label in {whole.layout} and are left out: {listing(left_out)}.")
+        self.unlabelled |= dict.fromkeys(left_out)
+        return dataset
 
     def mixture(self, conditions: Sequence[Condition]) -> Mixture:
         return Mixture.of([self.dataset(condition) for condition in conditions], conditions)

@@ -1,4 +1,4 @@
-"""Folders and zips of images, read in place."""
+"""Where images lie: in files, folders and zips, all read in place."""
 
 import hashlib
 import io
@@ -6,9 +6,11 @@ import lzma
 import os
 import zipfile
 import zlib
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from itertools import accumulate
 from pathlib import Path, PurePosixPath
 from typing import Protocol, runtime_checkable
 
@@ -28,10 +30,12 @@ _UTF8_FLAG = 0x800
 
 
 class Container(Protocol):
+    """Some named images, which are read by their rows in `names`."""
+
     kind: str
     names: list[str]
     labels: dict[str, str]
-    """By name, if the container carries labels of its own."""
+    """The labels that the container itself carries, by the image's name."""
     tables: list[str]
     """The names of the files that could be label tables."""
 
@@ -43,6 +47,46 @@ class Container(Protocol):
 @runtime_checkable
 class Archive(Protocol):
     def read_table(self, name: str) -> bytes: ...
+
+
+class Files:
+    """Image files anywhere on disk, named by their paths."""
+
+    kind = "files"
+
+    def __init__(self, names: list[str]) -> None:
+        self.names = names
+        self.labels: dict[str, str] = {}
+        self.tables: list[str] = []
+
+    def read(self, rows: Sequence[int]) -> list[Content]:
+        return [Path(self.names[row]) for row in rows]
+
+    def files(self) -> Sequence[Path]:
+        return list(map(Path, self.names))
+
+
+class Joined:
+    """Several containers, one after another."""
+
+    def __init__(self, containers: Sequence[Container]) -> None:
+        self._containers, self.kind = containers, containers[0].kind
+        self.starts = [0, *accumulate(len(container.names) for container in containers)]
+        self.names = [name for container in containers for name in container.names]
+        self.labels: dict[str, str] = {}
+        self.tables: list[str] = []
+
+    def read(self, rows: Sequence[int]) -> Iterator[Content]:
+        owners = [bisect_right(self.starts, row) - 1 for row in rows]
+        # Each container gets its rows at once, since a shard is read in groups of them.
+        contents = {}
+        for owner in set(owners):
+            own = [row - self.starts[owner] for row, of in zip(rows, owners, strict=True) if of == owner]
+            contents[owner] = iter(self._containers[owner].read(own))
+        return (next(contents[owner]) for owner in owners)
+
+    def files(self) -> Sequence[Path]:
+        return [file for container in self._containers for file in container.files()]
 
 
 class FolderContainer:
@@ -76,7 +120,8 @@ class ZipContainer:
         self.names = [str(name) for name, _ in members if is_image_name(name)]
         self.tables = list(self._tables)
         self.labels: dict[str, str] = {}
-        if methods := {member.compress_type for member in self._images} - set(_ZIP_METHODS):
+        methods = {member.compress_type for member in self._images} - set(_ZIP_METHODS)
+        if methods:
             method = "Deflate64" if _DEFLATE64 in methods else f"method {min(methods)}"
             raise StablettaError(
                 f"{path.name} is compressed with {method}, which cannot be read here. "
@@ -87,7 +132,8 @@ class ZipContainer:
         return (self._read(self.names[row], self._images[row]) for row in rows)
 
     def read_table(self, name: str) -> bytes:
-        if isinstance(content := self._read(name, self._tables[name]), StablettaError):
+        content = self._read(name, self._tables[name])
+        if isinstance(content, StablettaError):
             raise content
         return content
 
@@ -129,15 +175,15 @@ def member_name(member: zipfile.ZipInfo) -> PurePosixPath:
     return PurePosixPath(name.replace("\\", "/"))
 
 
-def checksum(content: Content) -> int:
-    """Return a number that changes with an image's bytes, or 0 if they cannot be had."""
+def checksum(content: Content) -> bytes:
+    """Return the SHA-256 of an image's bytes, or nothing if they cannot be had."""
     if isinstance(content, StablettaError):
-        return 0
+        return b""
     try:
         with io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as file:
-            return int.from_bytes(hashlib.file_digest(file, "sha256").digest()[:7])
+            return hashlib.file_digest(file, "sha256").digest()
     except OSError:
-        return 0
+        return b""
 
 
 def too_large(name: str, size: int) -> StablettaError:

@@ -1,27 +1,24 @@
-"""From a path to labelled images, whatever the layout."""
+"""The one kind of data set: images in order, with labels for all, some or none of them."""
 
 import hashlib
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
-from pathlib import Path, PurePosixPath
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
-from stabletta.core.errors import StablettaError, warn
+from stabletta.core.errors import StablettaError
 from stabletta.core.labels import Labels
-from stabletta.core.text import listing
-from stabletta.data.containers import Container, checksum
-from stabletta.data.splits import require_one_split
+from stabletta.data.containers import Container, Content, Files, Joined
 from stabletta.data.table_files import TableFile
 from stabletta.data.tables import Table, labels_by_line
-from stabletta.imaging.images import load_image, natural_order
+from stabletta.imaging.images import natural_order
 
 Indices = NDArray[np.int64]
+NO_LABEL = -1
+"""The target of an image without a label."""
 
 # Past this many, the column is not one of classes, and looking for similar names would take minutes.
 _MOST_UNKNOWN = 1000
@@ -30,38 +27,72 @@ _READ_AT_ONCE = 256
 
 @dataclass(frozen=True)
 class Dataset:
+    """Images in order. Each sequence has one value for each of them."""
+
     container: Container
     rows: Sequence[int]
     """Each image's place in the container."""
     names: Sequence[str]
     classes: Sequence[str]
-    """Each image's label as it is written; `targets` reads it for a model."""
-    groups: Sequence[str] | None
-    layout: str
+    """Each image's label as it is written, or an empty text. `targets` reads them for a model."""
+    groups: Sequence[str] | None = None
+    """The name of each image's burst, if bursts are known."""
+    layout: str = "nowhere"
+    """Where the labels were read from, for messages."""
     cropped: bool = False
-    """ImageNet-C's files are crops already."""
+    """Whether the files are crops already, as ImageNet-C's are."""
+
+    @staticmethod
+    def of_files(paths: list[str]) -> "Dataset":
+        """Return these files, without labels."""
+        return Dataset(Files(paths), range(len(paths)), paths, [""] * len(paths))
+
+    @staticmethod
+    def join(parts: Sequence["Dataset"]) -> "Dataset":
+        """Return the parts one after another. Their bursts stay apart."""
+        containers = list(dict.fromkeys(part.container for part in parts))
+        joined = Joined(containers)
+        starts = dict(zip(containers, joined.starts, strict=False))
+        rows = [starts[part.container] + row for part in parts for row in part.rows]
+        names = [name for part in parts for name in part.names]
+        classes = [text for part in parts for text in part.classes]
+        groups = None
+        if all(part.groups is not None for part in parts):
+            groups = [f"{at}/{group}" for at, part in enumerate(parts) for group in part.groups or ()]
+        return Dataset(joined, rows, names, classes, groups, parts[0].layout, parts[0].cropped)
 
     def __len__(self) -> int:
         return len(self.names)
 
+    def subset(self, indices: Sequence[int]) -> "Dataset":
+        """Return these images, in this order."""
+        return replace(
+            self,
+            rows=[self.rows[index] for index in indices],
+            names=[self.names[index] for index in indices],
+            classes=[self.classes[index] for index in indices],
+            groups=self.groups and [self.groups[index] for index in indices],
+        )
+
+    def contents(self, indices: Sequence[int]) -> Iterator[Content]:
+        """Yield each of these images' file or bytes, or the reason why it cannot be had."""
+        for start in range(0, len(indices), _READ_AT_ONCE):
+            yield from self.container.read([self.rows[index] for index in indices[start : start + _READ_AT_ONCE]])
+
     @property
     def digest(self) -> str:
+        """A hash of the names, labels and bursts. It does not notice other pictures under the same names."""
         return hashlib.sha256(repr((self.names, self.classes, self.groups)).encode()).hexdigest()[:16]
-
-    def checksums(self, indices: Sequence[int]) -> list[int]:
-        """Return a checksum of each of these images' files, since `digest` does not notice other pictures."""
-        starts = range(0, len(indices), _READ_AT_ONCE)
-        pieces = ([self.rows[index] for index in indices[start : start + _READ_AT_ONCE]] for start in starts)
-        return [checksum(content) for rows in pieces for content in self.container.read(rows)]
 
     @property
     def class_names(self) -> list[str]:
         """Each label once, as it is written, in natural order."""
-        return natural_order(list(set(self.classes)))
+        return natural_order(list(set(self.classes) - {""}))
 
     def targets(self, labels: Labels) -> Indices:
-        index, unknown = {}, {}
-        for text in dict.fromkeys(self.classes):
+        """Return each image's class among a model's `labels`, or `NO_LABEL`."""
+        index, unknown = {"": NO_LABEL}, {}
+        for text in filter(None, dict.fromkeys(self.classes)):
             try:
                 index[text] = labels.find(text)
             except StablettaError as error:
@@ -72,85 +103,42 @@ class Dataset:
             raise StablettaError(f"{_explain(unknown)} (The labels were read from {self.layout}.)")
         return np.array([index[text] for text in self.classes], dtype=np.int64)
 
-    def images(self, indices: Sequence[int], **reading: Any) -> "Pictures":
-        """`reading` goes to `load_image`."""
-        return Pictures(self, indices, partial(load_image, **reading))
 
-
-class Pictures:
-    """Decodes images one at a time, and notes which it could read and why not the others."""
-
-    def __init__(self, dataset: Dataset, indices: Sequence[int], load: Callable[..., Image.Image]) -> None:
-        self._dataset, self._load = dataset, load
-        self._pending = zip(indices, dataset.container.read([dataset.rows[index] for index in indices]), strict=True)
-        self.read: list[int] = []
-        self.checksums: list[int] = []
-        """Of the files that were read."""
-        self.failures: list[dict[str, str]] = []
-
-    def __iter__(self) -> "Pictures":
-        return self
-
-    def __next__(self) -> Image.Image:
-        for index, content in self._pending:
-            name = self._dataset.names[index]
-            try:
-                if isinstance(content, StablettaError):
-                    raise content
-                # Before decoding, so that a file which changes meanwhile does not pass for scored.
-                own = checksum(content)
-                image = self._load(content, name=name)
-            except StablettaError as error:
-                self.failures.append({"file": name, "cause": str(error).removeprefix(f"{name}: ")})
-            else:
-                self.read.append(int(index))
-                self.checksums.append(own)
-                return image
-        raise StopIteration
-
-
-def label(
-    container: Container, table: TableFile | None, below: str = "", cropped: bool = False, root: Path = Path()
-) -> Dataset:
-    """Label the images whose names start with `below`: by the table, by the container's own labels, or by folder."""
+def read_dataset(container: Container, table: TableFile | None, below: str = "", cropped: bool = False) -> Dataset:
+    """Return the images whose names start with `below`, labelled by the table, the container or their folders."""
     rows = {name.removeprefix(below): row for row, name in enumerate(container.names) if name.startswith(below)}
     names = natural_order(list(rows))
     groups = None
-    if table is None and container.labels:
-        classes = {name.removeprefix(below): text for name, text in container.labels.items() if name.startswith(below)}
+    if table is not None:
+        classes, groups, layout = _by_table(table, names)
+    elif container.labels:
+        classes = {name: container.labels.get(below + name, "") for name in names}
         layout = f"the labels inside the {container.kind} files"
-    elif table is None:
-        (classes, groups), layout = _by_folder(names), "the names of class folders"
-    elif (by_line := labels_by_line(table, names)) is not None:
-        classes, layout = by_line, f"{table.name}, where line n is image n"
     else:
-        parsed = Table(table, names)
-        classes, layout = parsed.labels(), f"the table {table.name}"
-        if not classes:
-            raise StablettaError(f"Every label in {table} is blank.")
-        folders = {name: name.rpartition("/")[0] for name in names}
-        # One folder around all the images is no burst.
-        groups = parsed.groups() if parsed.has_groups else folders if len(set(folders.values())) > 1 else None
-    unlabelled = [name for name in names if name not in classes]
-    if not (names := [name for name in names if name in classes]):
-        found = f", such as {root / container.tables[0]}" if len(container.tables) == 1 else ""
-        raise StablettaError(
-            "The images have no labels. Put them in one folder per class or beside a labels.csv, "
-            f"or on the command line give --labels FILE{found}."
-        )
-    # Parquet's names hold the paths that its images once had.
-    if container.kind != "parquet":
-        require_one_split(root / below, names)
-    if unlabelled:
-        warn(f"{len(unlabelled)} images have no label in {layout} and are left out: {listing(unlabelled)}.")
+        (classes, groups), layout = _by_folder(names), "the names of class folders"
     bursts = [groups.get(name) or name for name in names] if groups and any(groups.values()) else None
     # macOS stores an accent apart from its letter, which an image-text model may read as another word.
-    written = [unicodedata.normalize("NFC", classes[name]) for name in names]
+    written = [unicodedata.normalize("NFC", classes.get(name, "")) for name in names]
     return Dataset(container, [rows[name] for name in names], names, written, bursts, layout, cropped)
 
 
+def _by_table(table: TableFile, names: Sequence[str]) -> tuple[dict[str, str], dict[str, str] | None, str]:
+    """Return the images' classes, their bursts if there are any, and the layout in words."""
+    by_line = labels_by_line(table, names)
+    if by_line is not None:
+        return by_line, None, f"{table.name}, where line n is image n"
+    parsed = Table(table, names)
+    classes = parsed.labels()
+    if not classes:
+        raise StablettaError(f"Every label in {table} is blank.")
+    folders = {name: name.rpartition("/")[0] for name in names}
+    # One folder around all the images is no burst.
+    groups = parsed.groups() if parsed.has_groups else folders if len(set(folders.values())) > 1 else None
+    return classes, groups, f"the table {table.name}"
+
+
 def _explain(unknown: Mapping[str, str]) -> str:
-    """Every class that the model cannot place, and the reasons for the first few."""
+    """Name every class that the model cannot place, with the reasons for the first few."""
     reasons = " ".join(list(unknown.values())[:3])
     if len(unknown) == 1:
         return reasons
@@ -159,7 +147,7 @@ def _explain(unknown: Mapping[str, str]) -> str:
 
 
 def _by_folder(names: Sequence[str]) -> tuple[dict[str, str], dict[str, str]]:
-    """Each image's class folder, and its burst if there are folders inside that."""
+    """Return each image's class folder, and its burst if there are folders inside that."""
     folders = {name: PurePosixPath(name).parts[:-1] for name in names}
     # An archive often wraps the class folders in one more, such as `val`. Loose images on the way have no say.
     depth, distinct = 0, set(folders.values())

@@ -1,48 +1,60 @@
-"""Decode, cut and corrupt batches in workers."""
+"""Read, decode, cut and corrupt batches of a dataset, in workers."""
 
 import itertools
 import os
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 import torch
+from PIL import Image
 
 from stabletta.core.errors import StablettaError
+from stabletta.data.containers import MAX_MEMBER_BYTES, Content, checksum
 from stabletta.data.dataset import Dataset
 from stabletta.data.mixture import Mixture
 from stabletta.data.workers import can_fork, in_workers
 from stabletta.imaging.conditions import CLEAN, Condition
+from stabletta.imaging.corruptions.frost import read_textures
 from stabletta.imaging.framing import IMAGENET_C_FRAMING, Batch, Framing
-from stabletta.imaging.images import to_tensor
+from stabletta.imaging.images import load_image, to_tensor
 from stabletta.imaging.preparation import prepare
 
 _MOST_WORKERS = 14
+# Starting a worker takes longer than decoding so few images.
+_TOO_FEW_FOR_WORKERS = 16
 
 
 @dataclass(frozen=True)
 class Request:
+    """The images of one batch, and the condition to show them under. A mixture's images have their own."""
+
     indices: Sequence[int]
     condition: Condition = CLEAN
-    """Of all its images, unless they are a mixture's, which have their own."""
     seed: int = 0
+    decode: bool = True
+    """If not, only the files' checksums are wanted."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Loaded:
-    batch: Batch | None
-    """None if no image could be read."""
-    indices: list[int]
-    checksums: list[int]
-    """Of the files, as `Dataset.checksums` gives them."""
-    failures: list[dict[str, str]]
+    """What came of a request. `indices` and `checksums` are those of the images that could be read."""
 
-    def pin_memory(self) -> "Loaded":
-        return replace(self, batch=self.batch and self.batch.pin_memory())
+    request: Request
+    batch: Batch | None = None
+    indices: list[int] = field(default_factory=list)
+    checksums: list[bytes] = field(default_factory=list)
+    failures: list[dict[str, str]] = field(default_factory=list)
+    """The `file` and the `cause` for each of the others."""
 
 
 @dataclass(frozen=True)
 class Loader:
+    """A dataset, with the way to read its files and the framings to cut from each."""
+
     dataset: Dataset
     framings: Sequence[Framing]
     upright: bool = True
@@ -51,27 +63,20 @@ class Loader:
     allow_truncated: bool = False
 
     def __getitem__(self, request: Request) -> Loaded:
-        pictures = self.dataset.images(
-            request.indices, upright=self.upright, srgb=self.srgb, allow_truncated=self.allow_truncated
-        )
-        if (first := next(pictures, None)) is None:
-            return Loaded(None, [], [], pictures.failures)
-        images = itertools.chain([first], pictures)
-        if self.dataset.cropped:
-            crops = [IMAGENET_C_FRAMING.fit(to_tensor(image)) for image in images]
-            batch = Batch.fit(torch.stack(crops), self.framings)
-        elif isinstance(self.dataset, Mixture):
-            own = ((image, self.dataset.condition_of(pictures.read[-1])) for image in images)
-            batch = Batch.join(
-                [prepare([one], self.framings, at, request.seed, self.frost_textures) for one, at in own]
-            )
-        else:
-            batch = prepare(images, self.framings, request.condition, request.seed, self.frost_textures)
-        return Loaded(batch, pictures.read, pictures.checksums, pictures.failures)
+        loaded = Loaded(request)
+        if not request.decode:
+            loaded.indices = list(request.indices)
+            loaded.checksums = list(map(checksum, self.dataset.contents(request.indices)))
+            return loaded
+        pictures = self._decoded(loaded)
+        first = next(pictures, None)
+        if first is not None:
+            loaded.batch = self._cut(itertools.chain([first], pictures), loaded)
+        return loaded
 
     def load(self, requests: Iterable[Request], device: torch.device, workers: int | None) -> Iterator[Loaded]:
-        """One result for each request, in order."""
-        if workers is None:
+        """Yield one result for each request, in order. The requests are read only a little ahead."""
+        if workers is None and len(self.dataset) > _TOO_FEW_FOR_WORKERS:
             # On a CPU the model needs the cores, and decoding is a small part of the work.
             cores = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
             workers = max(1, min(_MOST_WORKERS, cores // 4 if device.type == "cpu" else cores - 2))
@@ -80,14 +85,64 @@ class Loader:
             gpu = torch.cuda.current_device() if device.index is None else device.index
 
         def receive(loaded: Loaded) -> Loaded:
-            if gpu is None:
+            if gpu is None or loaded.batch is None:
                 return loaded
             with torch.cuda.device(gpu):
-                return loaded.pin_memory()
+                return replace(loaded, batch=loaded.batch.pin_memory())
 
         if not workers:
             return (receive(self[request]) for request in requests)
         return in_workers(self._shared if can_fork() else self.__getitem__, requests, workers, receive)
+
+    def origins(self, loaded: Loaded) -> list[object]:
+        """Return all that decides each picture's pixels: its file's bytes, how they are read, and the corruption."""
+        reading = self.upright, self.srgb, self.allow_truncated, self.dataset.cropped
+        origins: list[object] = []
+        for index, own in zip(loaded.indices, loaded.checksums, strict=True):
+            condition = self._condition(index, loaded.request)
+            corruption = None if condition == CLEAN else (str(condition), int(loaded.request.seed), self.frost_stamp)
+            origins.append((own, reading, corruption))
+        return origins
+
+    @cached_property
+    def frost_stamp(self) -> list[int]:
+        """A checksum of each of the user's frost textures."""
+        textures = read_textures(self.frost_textures) if self.frost_textures else ()
+        return [zlib.crc32(texture.tobytes()) for texture in textures]
+
+    def _condition(self, index: int, request: Request) -> Condition:
+        return self.dataset.condition_of(index) if isinstance(self.dataset, Mixture) else request.condition
+
+    def _decoded(self, loaded: Loaded) -> Iterator[Image.Image]:
+        """Decode one picture at a time, and note in `loaded` which could be read and why not the others."""
+        indices = loaded.request.indices
+        for index, content in zip(indices, map(_in_memory, self.dataset.contents(indices)), strict=True):
+            name = self.dataset.names[index]
+            try:
+                if isinstance(content, StablettaError):
+                    raise content
+                picture = load_image(
+                    content, upright=self.upright, srgb=self.srgb, allow_truncated=self.allow_truncated, name=name
+                )
+            except StablettaError as error:
+                loaded.failures.append({"file": name, "cause": str(error).removeprefix(f"{name}: ")})
+            else:
+                loaded.indices.append(int(index))
+                loaded.checksums.append(checksum(content))
+                yield picture
+                del picture  # A large one must be gone before the next is decoded.
+
+    def _cut(self, pictures: Iterator[Image.Image], loaded: Loaded) -> Batch:
+        def prepared(some: Iterable[Image.Image]) -> Batch:
+            condition = self._condition(loaded.indices[-1], loaded.request)
+            return prepare(some, self.framings, condition, loaded.request.seed, self.frost_textures)
+
+        if self.dataset.cropped:
+            crops = [IMAGENET_C_FRAMING.fit(to_tensor(picture)) for picture in pictures]
+            return Batch.fit(torch.stack(crops), self.framings)
+        if isinstance(self.dataset, Mixture):
+            return Batch.join([prepared([picture]) for picture in pictures])
+        return prepared(pictures)
 
     def _shared(self, request: Request) -> Loaded:
         loaded = self[request]
@@ -103,3 +158,11 @@ class Loader:
                 "(Docker's --shm-size, or ulimit -f)."
             ) from error
         return loaded
+
+
+def _in_memory(content: Content) -> Content:
+    """Read a file once, so that its checksum and its pixels cannot come from two versions of it."""
+    with suppress(OSError):
+        if isinstance(content, Path) and content.is_file() and content.stat().st_size <= MAX_MEMBER_BYTES:
+            return content.read_bytes()
+    return content

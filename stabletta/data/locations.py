@@ -8,9 +8,11 @@ from pathlib import Path, PurePosixPath
 from stabletta.core.errors import StablettaError, warn
 from stabletta.core.text import listing
 from stabletta.data.containers import Archive, Container, FolderContainer, ZipContainer, is_shard
+from stabletta.data.dataset import Dataset
 from stabletta.data.splits import SeveralSplits, one_split, shards_by_split
 from stabletta.data.table_files import Packed, TableFile
 from stabletta.data.tars import TarContainer
+from stabletta.imaging.images import natural_order
 
 _USUAL_TABLES = (
     *("labels.csv", "labels.tsv", "metadata.csv", "loc_val_solution.csv"),
@@ -29,7 +31,7 @@ class Location:
     """The folder inside an archive that was asked for, with its final slash."""
 
     def table(self, given: Path | None) -> TableFile | None:
-        """The given table, which may lie inside the archive, or one with a usual name in a folder around all images."""
+        """Return the given table, which may lie inside the archive, or one with a usual name above all images."""
         if given is not None:
             inside = given.relative_to(self.root).as_posix() if given.is_relative_to(self.root) else None
             return self._open(inside) if inside in self.container.tables else given
@@ -46,20 +48,40 @@ class Location:
 
 
 def locate(path: Path, has_table: bool = False) -> Location:
-    """`path` may go on into an archive, as `data.zip/val` does, or name the shards of a split, as `data/test`."""
+    """Open the images at a path.
+
+    It may go on into an archive, as `data.zip/val` does, or name the shards of a split, as `data/test`.
+    """
     if path.is_dir():
         return Location(_open_folder(path, has_table), path)
     if path.exists():
         return Location(_open_file(path), path)
-    if archive := next((parent for parent in path.parents if parent.is_file()), None):
+    archive = next((parent for parent in path.parents if parent.is_file()), None)
+    if archive:
         container, below = _open_file(archive), f"{path.relative_to(archive).as_posix()}/"
         if any(name.startswith(below) for name in container.names):
             return Location(container, archive, below)
     else:
         shards = sorted(file for file in path.parent.glob("[!.]*") if is_shard(file.name))
-        if split := shards_by_split(path.parent, shards).get(path.name):
+        split = shards_by_split(path.parent, shards).get(path.name)
+        if split:
             return Location(_open_shards(split, path), path.parent)
     raise StablettaError(f"There is no data at {path}.")
+
+
+def is_packed(path: Path) -> bool:
+    """Tell whether a path names a zip or a shard, or a folder inside one."""
+    named = (one for one in (path, *path.parents) if one.suffix.lower() == ".zip" or is_shard(one.name))
+    return any(one.is_file() for one in named)
+
+
+def packed_images(path: Path) -> Dataset:
+    """Return the images of an archive or of shards, without labels, each named by its whole path."""
+    location = locate(path)
+    rows = {name: row for row, name in enumerate(location.container.names) if name.startswith(location.below)}
+    names = natural_order(list(rows))
+    paths = [str(location.root / name.lstrip("/")) for name in names]
+    return Dataset(location.container, [rows[name] for name in names], paths, [""] * len(names))
 
 
 def usual_table(folder: Path) -> Path | None:
@@ -82,7 +104,8 @@ def _open_folder(path: Path, has_table: bool) -> Container:
     labelled = bool(folder.names) and (
         has_table or usual_table(path) is not None or len({name.rpartition("/")[0] for name in folder.names}) > 1
     )
-    if not (shards := parquet or ([] if labelled and len(folder.names) > _MOST_STRAYS else folder.shards)):
+    shards = parquet or ([] if labelled and len(folder.names) > _MOST_STRAYS else folder.shards)
+    if not shards:
         if not folder.names:
             raise _no_data(path)
         return folder

@@ -21,8 +21,8 @@ from stabletta.evaluation.migrations import waiting_logits
 from stabletta.evaluation.plan import Run
 from stabletta.evaluation.run_details import brief, details_of, recorded
 from stabletta.evaluation.streams import Stream
-from stabletta.evaluation.subject import Subject
-from stabletta.inference.pipeline import finish
+from stabletta.evaluation.subject import EvaluatedModel
+from stabletta.inference.set_stages import finish
 from stabletta.methods.spanning import Spanning
 from stabletta.models.outputs import Outputs
 from stabletta.models.passes import join_engines
@@ -34,7 +34,7 @@ _PER_IMAGE = ("places", "scores", "sure")
 class Outcome:
     """All that is known about one finished stream."""
 
-    def __init__(self, subject: Subject, stream: Stream, folder: ResultFolder) -> None:
+    def __init__(self, subject: EvaluatedModel, stream: Stream, folder: ResultFolder) -> None:
         self.stream, self._subject, self._folder = stream, subject, folder
         self.failures: list[dict[str, str]] = []
         self._totals: list[Counter[str]] = [Counter() for _ in stream.runs]

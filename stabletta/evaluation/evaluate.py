@@ -24,9 +24,10 @@ from stabletta.evaluation.plan import Plan
 from stabletta.evaluation.run_details import brief
 from stabletta.evaluation.runner import Runner
 from stabletta.evaluation.streams import Stream, stream_conditions, streams_by_dataset
-from stabletta.evaluation.subject import Subject
+from stabletta.evaluation.subject import EvaluatedModel
 from stabletta.imaging.corruptions.frost import read_textures
 from stabletta.imaging.images import load_image
+from stabletta.inference.store import Store
 from stabletta.models.model import Model
 
 Summary = dict[str, Any]
@@ -52,21 +53,22 @@ def carry_out(
         conditions = stream_conditions(plan, data)
         inputs = _input_stamp(plan)
         share = 1 / (len(plan.models) * len(conditions) * len(plan.runs) * len(plan.seeds) * len(plan.batch_sizes))
-        results = _Results(folder)
+        results, store = _Results(folder), Store()
         for number, name in enumerate(plan.models):
             dataset, failure = data.dataset(next(iter(conditions.values()))[0]), None
             try:
-                subject = Subject.load((loaded or {}).get(name, name), plan, dataset, machine)
+                subject = EvaluatedModel.load((loaded or {}).get(name, name), plan, dataset, machine)
                 subject.warm_up([run for runs in plan.runs.values() for run in runs], plan.batch_sizes, conditions)
             except StablettaError as error:
                 failure = str(error)
-            if failure := processes.wait_for_all(failure):
+            failure = processes.wait_for_all(failure)
+            if failure:
                 if len(plan.models) == 1:
                     raise StablettaError(failure)
                 results.skip(name, failure)
                 progress(1 / len(plan.models), True)
                 continue
-            runner = Runner(subject, folder, processes, workers)
+            runner = Runner(subject, folder, processes, store, workers)
             for streams in streams_by_dataset(plan, data, subject, number):
                 folder.claim(f"model{number}", subject.model.stamp, "weights, preprocessing or temperatures")
                 folder.claim(streams[0].key, {"files and labels": streams[0].dataset.digest, **inputs}, "data")
@@ -104,7 +106,7 @@ class _Results:
         self._skipped.append({"model": model, "cause": cause})
         warn(f"Skipped {model}. {cause}")
 
-    def add(self, subject: Subject, stream: Stream) -> None:
+    def add(self, subject: EvaluatedModel, stream: Stream) -> None:
         outcome = Outcome(subject, stream, self._folder)
         # A folder of format 1 may hold the same run several times.
         numbers = [stream.runs.index(run) for run in dict.fromkeys(stream.runs)]
@@ -130,7 +132,8 @@ class _Results:
     def write(self, processes: Processes, unlabelled: list[str]) -> Summary:
         if not self._runs:
             raise StablettaError(f"No model could be evaluated. {self._skipped[0]['cause']}")
-        if unreadable := list(self._unreadable.values()):
+        unreadable = list(self._unreadable.values())
+        if unreadable:
             self._warnings.append(
                 f"{len(unreadable)} unreadable images were left out; summary.json lists them. "
                 f"The first is {unreadable[0]['file']}: {unreadable[0]['cause']}"

@@ -1,9 +1,10 @@
-"""Compute the chunks that a result folder lacks."""
+"""Score the chunks that a result folder lacks. The passes behind them come from the driver."""
 
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
@@ -13,15 +14,19 @@ import torch
 from stabletta.core.devices import upload
 from stabletta.core.processes import Processes
 from stabletta.core.tensor_files import DamagedFileError
+from stabletta.data.containers import checksum
 from stabletta.data.dataset import Dataset
-from stabletta.data.loader import Loaded, Loader, Request
+from stabletta.data.loader import Loader, Request
 from stabletta.evaluation import leakage
 from stabletta.evaluation.folder import ResultFolder
 from stabletta.evaluation.metrics import score
 from stabletta.evaluation.streams import Stream, loader_for
-from stabletta.evaluation.subject import Subject
+from stabletta.evaluation.subject import EvaluatedModel
 from stabletta.imaging.images import load_image
-from stabletta.inference.pipeline import Pipeline, Result, carried, run_batch
+from stabletta.inference.driver import Driver, Fed
+from stabletta.inference.pipeline import Pipeline, Result
+from stabletta.inference.set_stages import carried
+from stabletta.inference.store import Store
 from stabletta.methods.adaptation.state import AdaptationState
 from stabletta.models.outputs import Outputs
 from stabletta.models.passes import Cost, join_engines
@@ -31,8 +36,8 @@ _UNSAVED_CHUNKS = 2
 
 
 @dataclass
-class _Tally:
-    """One run's share of a chunk."""
+class _RunInChunk:
+    """What one run has made of a chunk so far."""
 
     scores: list[torch.Tensor] = field(default_factory=list)
     sure: list[torch.Tensor] = field(default_factory=list)
@@ -66,10 +71,13 @@ class _Tally:
 
 
 class Runner:
-    def __init__(self, subject: Subject, folder: ResultFolder, processes: Processes, workers: int | None) -> None:
+    def __init__(
+        self, subject: EvaluatedModel, folder: ResultFolder, processes: Processes, store: Store, workers: int | None
+    ) -> None:
         self._plan, self._subject, self._folder = folder.plan, subject, folder
-        self._processes, self._workers = processes, workers
-        self._partner = None if self._plan.partner_image is None else load_image(self._plan.partner_image)
+        self._processes = processes
+        partner = None if self._plan.partner_image is None else load_image(self._plan.partner_image)
+        self._driver = Driver(subject.model.device, store, workers, partner)
         self._latest: dict[int, Stream] = {}
         self._unfinished_lanes: set[int] = set()
         self._checksums: dict[int, int] = {}
@@ -85,11 +93,11 @@ class Runner:
         for stream, chunks in work:
             advance(1 - len(chunks) / len(stream.chunks), True)
         self._clock = time.perf_counter()
-        loads = loader.load(requests, self._subject.model.device, self._workers)
+        loads = self._driver.feed(loader, requests)
         # MPS must be used by one thread at a time.
         unsaved = 0 if self._subject.model.device.type == "mps" else _UNSAVED_CHUNKS
         saving: deque[Future[None]] = deque()
-        with ThreadPoolExecutor(1) as saver:
+        with closing(loads), ThreadPoolExecutor(1) as saver:
             for stream, chunks in work:
                 pipelines = self._pipelines(stream, chunks[0]) if chunks else []
                 for chunk in chunks:
@@ -120,7 +128,7 @@ class Runner:
         return chunks
 
     def _is_done(self, stream: Stream, chunk: int, loader: Loader) -> bool:
-        """Not if it is damaged, if one of its files has changed, or if one that it left out can be read by now."""
+        """A chunk is not done if it is damaged, if a file has changed, or if one that it left out can now be read."""
         if not self._folder.has_chunk(stream.key, chunk):
             return False
         try:
@@ -137,7 +145,7 @@ class Runner:
     def _checksums_of(self, dataset: Dataset, indices: Sequence[int]) -> list[int]:
         """Each file is read once, however many streams hold it."""
         new = [index for index in indices if index not in self._checksums]
-        self._checksums.update(zip(new, dataset.checksums(new), strict=True))
+        self._checksums.update(zip(new, (_short(checksum(content)) for content in dataset.contents(new)), strict=True))
         return [self._checksums[index] for index in indices]
 
     def _has_states(self, stream: Stream, chunk: int) -> bool:
@@ -159,23 +167,23 @@ class Runner:
         return pipelines
 
     def _compute(
-        self, stream: Stream, chunk: int, loads: Iterable[Loaded], pipelines: Sequence[Pipeline]
+        self, stream: Stream, chunk: int, loads: Iterable[Fed], pipelines: Sequence[Pipeline]
     ) -> Callable[[], None]:
-        """Returns the job of saving the chunk, which is the first to wait for a GPU."""
-        tallies = [_Tally() for _ in pipelines]
-        places, checksums, failures = [], [], []
-        for number, loaded in enumerate(loads, chunk * stream.chunk_size // stream.batch_size):
+        """Return the job of saving the chunk, which is the first to wait for a GPU."""
+        tallies = [_RunInChunk() for _ in pipelines]
+        places, checksums, failures = [], list[int](), []
+        for number, (loaded, passes) in enumerate(loads, chunk * stream.chunk_size // stream.batch_size):
             failures += loaded.failures
-            if loaded.batch is None:
+            if passes is None:
                 continue
             places += [(index, number) for index in loaded.indices]
-            checksums += loaded.checksums
+            checksums += map(_short, loaded.checksums)
             targets = stream.targets[loaded.indices]
             on_device = upload(torch.from_numpy(targets), self._subject.model.device)
-            results = run_batch(pipelines, loaded.batch, self._partner)
-            for pipeline, result, tally in zip(pipelines, results, tallies, strict=True):
+            for pipeline, tally in zip(pipelines, tallies, strict=True):
+                result = pipeline(passes)
                 tally.add(result, on_device)
-                tally.counts.update(leakage.meetings(pipeline.chain, loaded.batch.identities, targets))
+                tally.counts.update(leakage.meetings(pipeline.chain, passes.batch.identities, targets))
                 if pipeline.chain.deferred:
                     tally.waiting.append(carried(pipeline.chain, result.outputs))
                 elif self._plan.save_logits:
@@ -188,7 +196,7 @@ class Runner:
         self,
         stream: Stream,
         chunk: int,
-        tallies: list[_Tally],
+        tallies: list[_RunInChunk],
         places: list[tuple[int, int]],
         checksums: list[int],
         failures: list[dict[str, str]],
@@ -202,7 +210,7 @@ class Runner:
         runs = [{**tally.counts, "seconds": sum(cost.seconds for cost in tally.costs)} for tally in tallies]
         engines = [join_engines(cost.engine for cost in tally.costs) for tally in tallies]
         watches = {work.stopwatch for tally in tallies for cost in tally.costs for work in cost.work.values()}
-        busy = sum(watch.seconds for watch in watches)
+        busy = sum(watch.seconds for watch in watches if watch)
         started, self._clock = self._clock, time.perf_counter()
         header = {"runs": runs, "engines": engines, "busy": busy, "wall": self._clock - started, "failures": failures}
         self._folder.write_chunk(stream.key, chunk, tensors, header)
@@ -210,7 +218,12 @@ class Runner:
             self._folder.state(stream.key, chunk - 1, number).unlink(missing_ok=True)
 
 
-def _reporting(loads: Iterable[Loaded], report: Callable[[], None]) -> Iterable[Loaded]:
+def _short(digest: bytes) -> int:
+    """Return a file's checksum as chunks keep it."""
+    return int.from_bytes(digest[:7])
+
+
+def _reporting(loads: Iterable[Fed], report: Callable[[], None]) -> Iterable[Fed]:
     for loaded in loads:
         yield loaded
         report()

@@ -14,7 +14,7 @@ from stabletta.data.loader import Loader, Request
 from stabletta.data.mixture import MIXED, Mixture
 from stabletta.data.order import arrange, sample
 from stabletta.evaluation.plan import Plan, Run
-from stabletta.evaluation.subject import Subject
+from stabletta.evaluation.subject import EvaluatedModel
 from stabletta.imaging.conditions import Condition
 from stabletta.imaging.framing import Framing
 
@@ -69,7 +69,7 @@ def stream_conditions(plan: Plan, data: Data) -> dict[Condition, list[Condition]
     return mixes
 
 
-def streams_by_dataset(plan: Plan, data: Data, subject: Subject, model_number: int) -> Iterator[list[Stream]]:
+def streams_by_dataset(plan: Plan, data: Data, subject: EvaluatedModel, model_number: int) -> Iterator[list[Stream]]:
     """The streams that read the same files come together, so that they can share worker processes."""
     parts = stream_conditions(plan, data)
     conditions, passes = list(parts), list(itertools.product(plan.runs, plan.seeds, plan.batch_sizes))

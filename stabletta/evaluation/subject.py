@@ -19,7 +19,7 @@ from stabletta.models.model import Model
 
 
 @dataclass(frozen=True)
-class Subject:
+class EvaluatedModel:
     model: Model
     labels: Labels
     """All the model's classes, masked or not."""
@@ -27,7 +27,7 @@ class Subject:
     """The class that each of its outputs stands for."""
 
     @classmethod
-    def load(cls, model: str | Model, plan: Plan, dataset: Dataset, machine: Mapping[str, Any]) -> "Subject":
+    def load(cls, model: str | Model, plan: Plan, dataset: Dataset, machine: Mapping[str, Any]) -> "EvaluatedModel":
         if isinstance(model, str):
             options = {**plan.loading, **machine, "default_labels": dataset.class_names}
             model = load_model(model, plan.small, plan.temperatures, **options)

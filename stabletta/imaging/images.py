@@ -81,7 +81,7 @@ def open_image(source: str | os.PathLike[str] | bytes, name: str | None = None) 
         yield image
 
 
-def read_capture(path: Path) -> Capture:
+def read_capture(path: Path | bytes) -> Capture:
     """When the photo was taken and by which camera, as far as its EXIF says. No pixel is decoded."""
     with suppress(StablettaError), open_image(path) as image:
         return capture_of(image)

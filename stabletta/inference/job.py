@@ -1,118 +1,160 @@
-"""`predict` on files: the work in parts that can be done apart, and the rows that the parts add up to."""
+"""`predict` on files: from sets of photos and clips to one row for each photo and frame."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from stabletta.core.errors import StablettaError
-from stabletta.core.records import Record
-from stabletta.imaging.images import load_image
-from stabletta.inference.prediction import Marked, Prediction, Predictor
-from stabletta.inference.sources import Report, Source
-from stabletta.models.outputs import Outputs
-from stabletta.video.clips import Shots, classify_frames
+from stabletta.core.processes import Processes
+from stabletta.data.loader import Loader, Request
+from stabletta.inference.checkpoints import Checkpoints
+from stabletta.inference.choice import ChainChoice
+from stabletta.inference.driver import Advance, Driver
+from stabletta.inference.pipeline import Pipeline
+from stabletta.inference.prediction import Prediction
+from stabletta.inference.predictor import Classified, Predictor
+from stabletta.inference.sources import Arrangement, Photos, Report
+from stabletta.methods.adaptation.state import AdaptationState
+from stabletta.models.model import Model
+from stabletta.video.clips import Shots
 from stabletta.video.reading import Frame, read_frames
 
-_PART_PHOTOS = 128
-
-Item = dict[str, Any] | Outputs | StablettaError
-"""A row; or a batch's outputs, if its rows depend on other parts; or what could not be read."""
+Row = dict[str, Any]
+"""The keys are those of docs/predict.md."""
 
 
-def photo_row(file: str, number: int, prediction: Prediction, shot: int | None = None, **group: str) -> dict[str, Any]:
+def photo_row(file: str, number: int, prediction: Prediction, shot: object = None, **group: str) -> Row:
     place = {"file": file, "frame": number, "time": None, **group}
     return place | prediction.as_dict() | {"shot": shot, "classified": True}
 
 
-@dataclass(frozen=True)
-class Part:
-    """A whole clip, or some whole batches of photos."""
-
-    source: Source
-    numbers: range
-
-
-@dataclass(frozen=True)
 class Job:
-    sources: Sequence[Source]
-    photos: Predictor
-    clips: Predictor
-    fps: float | None = None
-    every_frame: bool = False
-    allow_truncated: bool = False
+    """The files that a user has named, and the chains for their photos and clips. No model is needed to check them."""
 
-    def parts(self) -> Iterator[Part]:
-        size = -(-_PART_PHOTOS // self.photos.batch_size) * self.photos.batch_size
-        for source in self.sources:
-            numbers = range(len(source.paths))
-            yield from (Part(source, numbers[start : start + size]) for start in numbers[::size])
+    def __init__(self, files: Sequence[Path], arrangement: Arrangement, choice: ChainChoice, report: Report) -> None:
+        self.arrangement, self.choice, self.report = arrangement, choice, report
+        self.clip_chain = arrangement.clip_chain(choice)
+        self.sources, self.photo_chain = arrangement.arrange(files, choice, report)
 
-    def work(self, part: Part) -> Iterator[Item]:
-        """What cannot be read becomes an item, and the rest goes on."""
-        errors: deque[StablettaError] = deque()
-        items: Iterable[Item]
-        if part.source.is_clip:
-            items = self._clip_rows(part.source.paths[0], errors.append)
-        else:
-            items = outputs = self.photos.outputs(self._pictures(part, errors.append))
-            if not self.photos.pipeline.chain.deferred:
-                items = self._photo_rows(part.source, outputs)
-        for item in items:
-            while errors:
-                yield errors.popleft()
-            yield item
-        yield from errors
+    @property
+    def file_count(self) -> int:
+        return sum(len(source.dataset) if isinstance(source, Photos) else 1 for source in self.sources)
 
-    def rows(self, report: Report, work: Callable[[Part], Iterable[Item]] | None = None) -> Iterator[Record]:
-        """One for each photo and frame, in order. `work` may fetch what was done earlier, or elsewhere."""
 
-        def results(parts: Iterable[Part]) -> Iterator[Any]:
-            for item in (item for part in parts for item in (work or self.work)(part)):
-                if isinstance(item, StablettaError):
-                    report(item)
-                else:
-                    yield item
+class JobRun:
+    """A job at work on a loaded model. Under torchrun the processes share it, and the first gets all the rows."""
 
+    def __init__(
+        self,
+        job: Job,
+        model: Model,
+        driver: Driver,
+        processes: Processes,
+        batch_size: int = 16,
+        allow_truncated: bool = False,
+        learn: bool = True,
+    ) -> None:
+        """Unless it may `learn`, a model stage only predicts, with what the job's state holds."""
+        self._job, self._driver, self._batch_size, self._allow_truncated = job, driver, batch_size, allow_truncated
+        self._checkpoints = Checkpoints(driver.store)
+        photos, clips = (Pipeline(model, chain, job.choice.state, learn) for chain in (job.photo_chain, job.clip_chain))
+        # A model stage goes on from photos to clips.
+        clips.adapter = photos.adapter
+        self._photos, self._clips = (
+            Predictor(pipeline, batch_size, driver, self._checkpoints, job.choice.recipe is not None)
+            for pipeline in (photos, clips)
+        )
+        # What is learned depends on every earlier batch, so the first process does such a job alone.
+        self._processes = Processes(processes.rank, 1) if learn and photos.chain.learns else processes
+
+    @property
+    def state(self) -> AdaptationState | None:
+        """What the model stage has learned from the rows so far."""
+        self._checkpoints.catch_up()
+        return self._photos.pipeline.state
+
+    def rows(self, advance: Advance = lambda share: None) -> Iterator[Row]:
+        """Yield one row for each photo and frame, in order. Shots are numbered through all of them."""
+        sources = self._job.sources if self._processes.rank < self._processes.count else []
         # A table's rows all have the same columns, a clip's too.
-        shot, of_bursts = -1, ("group", "captured") * any(source.captured for source in self.sources)
-        for source, parts in groupby(self.parts(), lambda part: part.source):
+        has_times = any(isinstance(source, Photos) and source.captured for source in sources)
+        columns = dict.fromkeys(("group", "captured") if has_times else ())
+        shot = -1
+        for rows in self._each_source(sources, advance):
             before = None
-            deferred = not source.is_clip and self.photos.pipeline.chain.deferred
-            for row in self._photo_rows(source, results(parts)) if deferred else results(parts):
+            for row in rows:
                 if row["shot"] is not None:
                     shot, before = shot + (row["shot"] != before), row["shot"]
                     row["shot"] = shot
-                yield row | {key: None for key in of_bursts if key not in row}
+                yield row | {key: None for key in columns if key not in row}
 
-    def _pictures(self, part: Part, report: Report) -> Iterator[Marked]:
-        source = part.source
-        for number in part.numbers:
-            marks = {"number": number} | ({"group": source.group_numbers[number]} if source.groups else {})
-            try:
-                yield load_image(Path(source.paths[number]), allow_truncated=self.allow_truncated), marks
-            except StablettaError as error:
-                report(error)
+    def _each_source(self, sources: Sequence[Photos | Path], advance: Advance) -> Iterator[Iterable[Row]]:
+        one_file = 1 / max(self._job.file_count, 1)
+        for _, alike in groupby(sources, type):
+            clips = []
+            for source in alike:
+                if isinstance(source, Photos):
+                    yield self._photo_rows(source, lambda files: advance(files * one_file))
+                else:
+                    clips.append(source)
+            own = (self._clip_items(clip) for number, clip in enumerate(clips) if self._processes.owns(number))
+            for items in self._processes.in_order(len(clips), own):
+                yield self._reporting(items)
+                advance(one_file)
 
-    def _photo_rows(self, source: Source, outputs: Iterable[Outputs]) -> Iterator[dict[str, Any]]:
-        for batch in self.photos.finish(outputs):
-            for number, prediction in zip(batch.extras["number"].tolist(), self.photos.answers(batch), strict=True):
-                group = {"group": source.groups[number]} if source.groups else {}
-                row = photo_row(source.paths[number], number, prediction, source.shot(number), **group)
-                yield row | ({"captured": source.captured[number]} if source.captured else {})
+    def _photo_rows(self, photos: Photos, advance: Advance) -> Iterator[Row]:
+        dataset, indices = photos.dataset, deque[int]()
+        starts = range(0, len(dataset), self._batch_size)
+        own_starts = (start for number, start in enumerate(starts) if self._processes.owns(number))
+        requests = (Request(range(len(dataset))[start : start + self._batch_size]) for start in own_starts)
 
-    def _clip_rows(self, path: str, report: Report) -> Iterator[dict[str, Any]]:
-        shots, answer = Shots(), dict[str, Any]()
+        def batches() -> Iterator[Classified]:
+            for items in self._processes.in_order(len(starts), self._photo_items(photos, requests)):
+                for read, batch in self._reporting(items):
+                    indices.extend(read)
+                    yield batch
+                advance(len(dataset) / len(starts))
+
+        for prediction in self._photos.answers(batches()):
+            index = indices.popleft()
+            group = {"group": dataset.groups[index]} if dataset.groups else {}
+            row = photo_row(dataset.names[index], index, prediction, photos.shot(index), **group)
+            yield row | ({"captured": photos.captured[index]} if photos.captured else {})
+
+    def _photo_items(self, photos: Photos, requests: Iterable[Request]) -> Iterator[list[Any]]:
+        """Yield for each request what could not be read, and then the indices of the others with their outputs."""
+        groups = photos.dataset.groups
+        numbers = {name: number for number, name in enumerate(dict.fromkeys(groups or ()))}
+        loader = Loader(photos.dataset, self._photos.pipeline.framings, allow_truncated=self._allow_truncated)
+        for loaded, passes in self._driver.feed(loader, requests):
+            items: list[Any] = [StablettaError("{file}: {cause}".format(**failure)) for failure in loaded.failures]
+            if passes is not None:
+                marks = {"group": [numbers[groups[index]] for index in loaded.indices]} if groups else {}
+                items.append((loaded.indices, self._photos.classify(passes, marks)))
+            yield items
+
+    def _clip_items(self, clip: Path) -> Iterator[Row | StablettaError]:
+        """Yield a row for each frame that can be decoded, and then why the rest cannot."""
+        arrangement, shots, errors = self._job.arrangement, Shots(), []
 
         def frames() -> Iterator[Frame]:
             try:
-                yield from read_frames(Path(path), self.fps, watch=shots.see)
+                yield from read_frames(clip, arrangement.fps, watch=shots.see)
             except StablettaError as error:
-                report(error)
+                errors.append(error)
 
-        for frame in classify_frames(self.clips, frames(), self.every_frame or self.fps is not None, shots):
+        answer: Row = {}
+        for frame in self._clips.frames(frames(), arrangement.classifies_every_frame, shots):
             answer = frame.prediction.as_dict() if frame.classified else answer | {"passes": 0}
-            place = {"file": path, "frame": frame.number, "time": frame.seconds}
+            place = {"file": str(clip), "frame": frame.number, "time": frame.seconds}
             yield place | answer | {"shot": frame.shot, "classified": frame.classified}
+        yield from errors
+
+    def _reporting(self, items: Iterable[Any]) -> Iterator[Any]:
+        for item in items:
+            if isinstance(item, StablettaError):
+                self._job.report(item)
+            else:
+                yield item

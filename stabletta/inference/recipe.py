@@ -19,7 +19,7 @@ from stabletta.models.classifier import Classifier
 from stabletta.models.duo import load_duo
 from stabletta.models.hub import cached_revisions
 from stabletta.models.loading import load
-from stabletta.models.model import Model
+from stabletta.models.model import Model, ModelSource
 
 FORMAT = 2
 """Format 1 reads the same. It lacks the stages `look-alikes` and `restraint`, and the revision of a Hub model."""
@@ -112,10 +112,11 @@ class Recipe:
         """In plain words."""
         return [f"{method.name}: {as_step(method)}." for method in self.chain.methods]
 
-    def model(
-        self, name: str | os.PathLike[str] | nn.Module | None = None, small: str | None = None, **arguments: Any
-    ) -> Model:
-        """Its own model, or the same weights from another place. `arguments` go to `load`."""
+    def model(self, name: ModelSource | None = None, small: str | None = None, **arguments: Any) -> Model:
+        """Return the recipe's model, or the same weights from the places given. `arguments` go to `load`."""
+        if not (name is None or isinstance(name, str | os.PathLike | nn.Module)):
+            self.require_fits(name)
+            return name
         is_own = name is None and small is None and not arguments
         if is_own and self.loaded is not None:
             return self.loaded

@@ -35,6 +35,8 @@ class RandomViews(Voting):
             raise StablettaError("Mixing weights must be a range within 0 to 1, not {} to {}.".format(*self.weights))
         if self.policy in MIXING_POLICIES:
             object.__setattr__(self, "partner", self.drawn.partner)
+        elif self.partner == "reference":  # That is no batch-mate, which holds for a policy that mixes nothing.
+            object.__setattr__(self, "partner", None)
 
     @classmethod
     def candidates(cls, budget: int) -> Sequence[Self]:
@@ -47,25 +49,29 @@ class RandomViews(Voting):
 
     @property
     def drawn(self) -> Views:
-        """The standard policies mix with the neighbour, as torchvision does."""
+        """Which views it draws. The standard policies mix with the neighbour, as torchvision does."""
         if self.policy == "stable":
             return Views(self.policy, self.partner or "reference", self.weights, self.seed)
         partner = (self.partner or "neighbour") if self.policy in MIXING_POLICIES else "reference"
         return Views(self.policy, partner, None, self.seed)
 
     def experts(self, classifier: Classifier, passes: Passes) -> Outputs:
-        """Only the views that no other method has asked for yet are made."""
+        """Return the outputs of the N views. Only those that no other method has asked for yet are made."""
         views, engine = self.drawn, classifier.engine().name
         if self.portable:
             shared = (SharedView(classifier, views, number) for number in range(self.n))
-            return Outputs.join((passes.changed(classifier, view) for view in shared), torch.stack)
+            return Outputs.join(
+                (passes.changed(classifier, view, (views, view.number)) for view in shared), torch.stack
+            )
         done = [key[1] for key in passes.keys(classifier) if isinstance(key, tuple) and key[0] == views]
         spans = [span for span in done if span.start < self.n]
-        if (reached := spans[-1].stop if spans else 0) < self.n:
+        reached = spans[-1].stop if spans else 0
+        if reached < self.n:
             spans.append(range(reached, self.n))
         parts = []
         for span in spans:
-            work, share = partial(self._make, classifier, passes, span), min(1, (self.n - span.start) / len(span))
+            work = partial(Experts(classifier, passes, views).outputs, span)
+            share = min(1, (self.n - span.start) / len(span))
             parts.append(passes.run(classifier, (views, span), work, len(span), engine, share))
         return Outputs.join(parts)[: self.n]
 
@@ -74,7 +80,7 @@ class RandomViews(Voting):
             return super().outputs(classifier, passes)
 
         def settle() -> tuple[Outputs, NDArray[np.int64]]:
-            return Experts.of(classifier, passes, self.drawn).vote_until_settled(self.n, self.vote, self.k)
+            return Experts(classifier, passes, self.drawn).vote_until_settled(self.n, self.vote, self.k)
 
         # Its cost is known only afterwards.
         used = passes.run(classifier, self, settle)[1]
@@ -87,6 +93,3 @@ class RandomViews(Voting):
     def partners(self, identities: Sequence[int]) -> NDArray[np.int64]:
         """Return `[views, B]`: the batch-mate that each image is mixed with in each view."""
         return self.drawn.plan(identities, range(self.n), (1, 1)).partner
-
-    def _make(self, classifier: Classifier, passes: Passes, span: range) -> Outputs:
-        return Experts.of(classifier, passes, self.drawn).outputs(span)

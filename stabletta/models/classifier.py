@@ -57,6 +57,8 @@ class Classifier:
         """JSON values with which `load(name, **arguments)` makes it again. None for a module or a changed copy."""
         self.revision: str | None = None
         """The commit of a model from the Hub."""
+        self.is_changing = False
+        """Whether it is a twin in the middle of adapting, which its fingerprint does not describe."""
         self._engines: dict[tuple[int, int], Engine] = {}
         self._lock, self._building = threading.Lock(), threading.Lock()
 
@@ -64,7 +66,7 @@ class Classifier:
         return f"Classifier({self.name!r}, {len(self.labels)} classes, on {self.device})"
 
     def __call__(self, pixels: Pixels) -> torch.Tensor:
-        """Logits `[B, C]` on the model's device, for RGB pixels in 0..1."""
+        """Return logits `[B, C]` on the model's device, for RGB pixels in 0..1."""
         return self.outputs(pixels).logits
 
     def outputs(self, pixels: Pixels) -> Outputs:
@@ -72,17 +74,17 @@ class Classifier:
 
     @torch.no_grad()
     def with_batch_statistics(self, pixels: torch.Tensor) -> Outputs:
-        """With BatchNorm on the statistics of these very pixels, which therefore go through in one piece."""
+        """Run with BatchNorm on the statistics of these very pixels, which therefore go through in one piece."""
         with self._lock:  # The layers' modes are set on the way through.
             joined = self._batch_statistics.with_features(pixels.to(self.device, memory_format=self.layout))
         return self._checked(joined)
 
     def windows(self, pixels: Pixels) -> Outputs:
-        """`[windows, B, ...]` for `feature-crop`, from one PyTorch pass."""
+        """Return `[windows, B, ...]` for `feature-crop`, from one PyTorch pass."""
         return self._in_pieces(self._feature_crop, pixels).map(lambda values: values.transpose(0, 1))
 
     def engine(self, size: tuple[int, int] | None = None) -> Engine:
-        """The engine for an input size, built on first use."""
+        """Return the engine for an input size, which is built on first use."""
         size = size or self.framing.size
         # Compiling one engine must not hold up those that are ready.
         if size not in self._engines:
@@ -91,8 +93,13 @@ class Classifier:
                     self._engines[size] = self._build_engine(size)
         return self._engines[size]
 
+    def identity(self, size: tuple[int, int] | None = None) -> str:
+        """Return all that decides its outputs for pixels of this size: weights, normalisation, classes and engine."""
+        engine = self.engine(size)
+        return f"{self._computation} {engine.name} {engine.calibration}"
+
     def running(self, network: Network, compiled: bool = False) -> Self:
-        """This classifier with an adapted twin in its network's place.
+        """Return this classifier with an adapted twin in its network's place.
 
         Unless the twin has stopped changing, it lives too briefly to be `compiled`.
         """
@@ -100,7 +107,7 @@ class Classifier:
         if compiled:
             adapted.fingerprint = fingerprint(network.model)
         else:
-            adapted.choice = EngineChoice(self.device, backend="eager")
+            adapted.choice, adapted.is_changing = EngineChoice(self.device, backend="eager"), True
         return adapted
 
     def named(self, name: str) -> Self:
@@ -226,22 +233,25 @@ class Classifier:
         return self._checked(torch.cat(results))
 
     def _checked(self, joined: torch.Tensor) -> Outputs:
-        """Looking would stall a GPU, so there the check waits until the answers are read."""
+        """Refuse scores that are not finite. Looking would stall a GPU, so there it waits until they are read."""
         outputs = Outputs.of(joined, len(self.labels))
         return outputs if joined.is_cuda or torch.jit.is_tracing() else require_finite(outputs, self.name)
 
     def _with(self, network: Network) -> Self:
-        """A copy without the engines and twins that were made from this one's network."""
+        """Return a copy without the engines and twins that were made from this one's network."""
         other = copy.copy(self)
         other.network, other._engines, other.arguments = network, {}, None
-        for name in ("_feature_crop", "_batch_statistics"):
+        for name in ("_feature_crop", "_batch_statistics", "_computation"):
             vars(other).pop(name, None)
         return other
 
-    def _build_engine(self, size: tuple[int, int]) -> Engine:
+    @cached_property
+    def _computation(self) -> str:
         constants = [buffer.tolist() for buffer in self.network.buffers(recurse=False)]
-        identity = f"{self.fingerprint} {self.network.behaviour} {constants}"
-        return build_engine(self.network, identity, self.framing, size, self.choice)
+        return f"{self.fingerprint} {self.network.behaviour} {constants}"
+
+    def _build_engine(self, size: tuple[int, int]) -> Engine:
+        return build_engine(self.network, self._computation, self.framing, size, self.choice)
 
 
 def gives_nan(name: str) -> StablettaError:

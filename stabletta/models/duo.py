@@ -28,14 +28,14 @@ _OWN_TO_A_FILE = ("architecture", "size", "mean", "std")
 
 @dataclass(frozen=True)
 class Duo:
-    """Made by `stabletta.load_duo`."""
+    """A large and a small classifier as one model. `stabletta.load_duo` makes it."""
 
     large: Classifier
     small: Classifier
     calibration: Calibration
     fit: str
     corruption: str = "clean"
-    """Whose temperatures the oracle takes."""
+    """The corruption whose temperatures the oracle takes."""
 
     def __post_init__(self) -> None:
         require_choice("fit for this pair", self.fit, self.calibration.choices)
@@ -98,10 +98,13 @@ class Duo:
         return stamp | {"default fit": self.fit, "JointTempNet": network and fingerprint(network)}
 
     def image_temperatures(self, own: Sequence[Outputs]) -> torch.Tensor | None:
-        """JointTempNet's `[B, 2]`, if this pair has one. It stays on the CPU: it is tiny."""
+        """Return JointTempNet's `[B, 2]`, if this pair has one. It stays on the CPU: it is tiny."""
         if self.calibration.network is None:
             return None
         return self.calibration.network(*(outputs.features.cpu() for outputs in own)).to(self.device)
+
+    def identity(self) -> str:
+        return f"{self.large.identity()} {self.small.identity()} {self.stamp} {self.corruption}"
 
     def framings(self, more: Callable[[Classifier], Sequence[Framing]] = lambda classifier: ()) -> list[Framing]:
         return list(dict.fromkeys([self.large.framing, self.small.framing, *more(self.large), *more(self.small)]))
@@ -115,6 +118,10 @@ class Duo:
         logits = duo_logits(own[0].logits, own[1].logits, self.temperatures if each is None else each)
         # At unit length, so that neither member's features outweigh the other's.
         return Outputs(logits, torch.cat([functional.normalize(outputs.features, dim=-1) for outputs in own], -1))
+
+    def with_fixed_temperatures(self) -> "Duo":
+        """Return the pair under its two fixed temperatures alone."""
+        return load_duo(self.large, self.small, (self.temperatures.large, self.temperatures.small))
 
     def restricted(self, classes: Sequence[int]) -> "Duo":
         return replace(self, large=self.large.restricted(classes), small=self.small.restricted(classes))
@@ -131,10 +138,26 @@ def load_duo(
     fit: str | None = None,
     **options: Any,
 ) -> Duo:
-    """Pair two models with the same labels. `options` go to `load`.
+    """Pair a large and a small model that have the same classes. The duo can be used wherever a model can.
 
-    `temperatures` is a file from `stabletta calibrate` or two numbers; by default, those shipped for this pair.
-    `fit` picks among a file's: `clean`, `mixed` or `network`.
+    Args:
+        large: A name or a file for `load`, or a loaded classifier. It gives the plain answer.
+        small: The same for the small model.
+        temperatures: A file from `stabletta calibrate`, or two numbers. By default they are those shipped for this
+            pair, or else 1 and 1 with a warning.
+        fit: Which of a file's temperatures to use: `clean`, `mixed` or `network`.
+        **options: Arguments of `load`, for both models.
+
+    Returns:
+        The duo.
+
+    Raises:
+        StablettaError: The models' classes or devices differ, or the temperatures were fitted for other weights.
+
+    Example:
+        >>> duo = stabletta.load_duo(model, model, (0.9, 1.2))
+        >>> stabletta.predict("photo.jpg", duo).method
+        'duo'
     """
     first, second = _load_pair((large, options), (small, options))
     require_compatible(first, second)
@@ -149,8 +172,10 @@ def load_model(
     fit: str | None = None,
     **options: Any,
 ) -> Classifier | Duo:
-    """A duo if there is a `small` model. What describes a checkpoint file reaches the small model only if it is one,
-    and then does not reach an image-text large one.
+    """Load one model, or a duo if there is a `small` one.
+
+    What describes a checkpoint file reaches the small model only if it is one, and then
+    does not reach an image-text large one.
     """
     if small is None:
         return load(model, **options)
@@ -161,11 +186,12 @@ def load_model(
 
 
 def _load_pair(*pair: tuple[Any, dict[str, Any]]) -> tuple[Classifier, Classifier]:
-    """From each model and its options. An image-text model that is given no labels takes the other's."""
+    """Load each model with its options. An image-text model that is given no labels takes the other's."""
     loaded: dict[int, Classifier] = {}
     for position in sorted((0, 1), key=lambda position: _takes_names(pair[position][0])):
         model, options = pair[position]
-        if (other := loaded.get(1 - position)) and other.labels != numbered_labels(len(other.labels)):
+        other = loaded.get(1 - position)
+        if other and other.labels != numbered_labels(len(other.labels)):
             options = options | {"default_labels": other.labels.names}
         loaded[position] = model if isinstance(model, Classifier) else load(model, **options)
     return loaded[0], loaded[1]
@@ -190,7 +216,8 @@ def require_compatible(large: Classifier, small: Classifier) -> None:
 
 def _calibration(large: Classifier, small: Classifier, source: TemperatureSource) -> Calibration:
     if source is None:
-        if shipped := shipped_calibration(large, small):
+        shipped = shipped_calibration(large, small)
+        if shipped:
             return shipped
         warn(
             f"No temperatures are fitted for {large.name} with {small.name}, so both are 1. "

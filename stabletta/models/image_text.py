@@ -82,6 +82,7 @@ class ImageTextClassifier(Classifier):
                 network.get_submodule("model.tower"), self._preprocessing, None, self._tower.network.behaviour
             )
             adapted._tower, adapted.choice = self._tower.running(tower.to(self.device).eval(), compiled), self.choice
+            adapted.is_changing = False
             adapted.fingerprint = _hashed(adapted._tower.fingerprint, self.fingerprint)
         return adapted
 
@@ -93,7 +94,7 @@ class ImageTextClassifier(Classifier):
 
 class _ThenHead:
     def __init__(self, tower: Engine, network: Network) -> None:
-        self.name, self._tower = tower.name, tower
+        self.name, self.calibration, self._tower = tower.name, tower.calibration, tower
         head, rows = network.get_submodule("model.head"), slice(None) if network.classes is None else network.classes
         self._weight, self._bias = (head.get_parameter(name)[rows] for name in ("weight", "bias"))
 

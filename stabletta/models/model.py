@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import torch
 from torch import nn
 
+from stabletta.core.choices import DEFAULT_MODEL
 from stabletta.core.labels import Labels
 from stabletta.imaging.framing import Framing
 from stabletta.models.classifier import Classifier
@@ -55,6 +56,9 @@ class Model(Protocol):
     def stamp(self) -> dict[str, Any]:
         """All that its answers depend on, as JSON values."""
 
+    def identity(self) -> str:
+        """Return all that decides its outputs for given pixels."""
+
     def framings(self, more: Callable[[Classifier], Sequence[Framing]] = ...) -> list[Framing]:
         """Return the usual crop of each classifier, the lead's first, and then what `more` asks for each."""
 
@@ -71,8 +75,13 @@ class Model(Protocol):
         """Return the same model under one of its sets of temperatures, if it has any."""
 
 
-def as_model(model: str | os.PathLike[str] | nn.Module | Model) -> Model:
+ModelSource = str | os.PathLike[str] | nn.Module | Model
+"""What `load` takes, or a model that is loaded already."""
+
+
+def as_model(model: ModelSource | None) -> Model:
     """Load a model, unless it is loaded already. The latest published models are kept, as their weights are fixed."""
+    model = DEFAULT_MODEL if model is None else model
     if isinstance(model, str) and not Path(model).expanduser().exists():
         return _load_published(model)
     return load(model) if isinstance(model, str | os.PathLike | nn.Module) else model

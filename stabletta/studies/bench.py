@@ -99,7 +99,7 @@ class Bench:
         reference = self.reference
         self._batch = Batch.cut([self._photos[turn % len(self._photos)]], [reference.framing])
         self._pixels = self._batch.pixels(reference.framing, reference.device)
-        self._views = Experts(reference, self._pixels, self._batch.identities, Views()).render(range(self._n))[:]
+        self._views = Experts(reference, Passes(self._batch), Views()).render(range(self._n))[:]
 
     def _ttach(self) -> Contender:
         import ttach

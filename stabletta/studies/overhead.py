@@ -11,7 +11,7 @@ import torch
 from stabletta.core.devices import synchronize
 from stabletta.imaging.framing import Batch
 from stabletta.imaging.images import load_image
-from stabletta.inference.prediction import predict
+from stabletta.inference.predictor import predict
 from stabletta.inference.recipe import Recipe
 from stabletta.methods.chain import Chain
 from stabletta.methods.learned.calibrated import Calibrated

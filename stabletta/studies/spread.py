@@ -11,6 +11,7 @@ from stabletta.imaging.framing import Batch
 from stabletta.methods.experts import Experts
 from stabletta.methods.random_views import RandomViews
 from stabletta.models.classifier import Classifier
+from stabletta.models.passes import Passes
 
 _LEVELS = np.linspace(0, 1, 101)
 _MOST_POINTS = 400
@@ -26,7 +27,7 @@ class Spread:
 
     def add(self, batch: Batch) -> None:
         classifier, views, n = self._classifier, self._method.drawn, self._method.n
-        experts = Experts(classifier, batch.pixels(classifier.framing, classifier.device), batch.identities, views)
+        experts = Experts(classifier, Passes(batch), views)
         logits = experts.outputs(range(n)).logits.cpu()
         # Logits that never vary have no p-value.
         varying = logits.double().flatten(1)[:, logits.std(0).flatten() > 1e-4]

@@ -1,4 +1,4 @@
-"""The poster's two sweeps, both from cached outputs: every pair of models, and JointTempNet's training set."""
+"""The poster's two sweeps, both from stored outputs: every pair of models, and JointTempNet's training set."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -8,26 +8,25 @@ from typing import Any
 
 from stabletta.imaging.conditions import CLEAN, Condition
 from stabletta.tuning.temperatures.fitting import duo_figures, fit_parts, member_figures
-from stabletta.tuning.temperatures.split import Photos
+from stabletta.tuning.temperatures.split import PhotoOutputs
 from stabletta.tuning.temperatures.training import train_network
 
 
 @dataclass(frozen=True)
-class Candidate:
+class SweptModel:
     """A model's clean outputs, kept after the model itself is gone."""
 
     name: str
     gflops: float
-    photos: Photos
+    photos: PhotoOutputs
 
 
-def rank_pairs(candidates: Sequence[Candidate], seed: int) -> list[dict[str, Any]]:
-    """Best first, by top-1 on the held-out photos. The member with more GFLOPs is the large one."""
+def rank_pairs(candidates: Sequence[SweptModel], seed: int) -> list[dict[str, Any]]:
+    """Rank every pair by top-1 on the held-out photos. The member with more GFLOPs is the large one."""
     rows = []
     for large, small in itertools.combinations(sorted(candidates, key=lambda one: -one.gflops), 2):
-        outputs = large.photos.outputs[CLEAN]
-        both = replace(outputs, arrays=[*outputs.arrays, *small.photos.outputs[CLEAN].arrays])
-        photos = replace(large.photos, outputs={CLEAN: both})
+        one, other = large.photos.parts[CLEAN], small.photos.parts[CLEAN]
+        photos = replace(large.photos, parts={CLEAN: replace(one, arrays=[*one.arrays, *other.arrays])})
         fit, part = fit_parts([photos.part(CLEAN, "fit", seed)]), photos.part(CLEAN, "report", seed)
         alone = [member_figures(part, model)["top1"] for model in (0, 1)]
         duo = duo_figures(part, fit)
@@ -39,7 +38,7 @@ def rank_pairs(candidates: Sequence[Candidate], seed: int) -> list[dict[str, Any
 
 
 def sweep_composition(
-    photos: Photos,
+    photos: PhotoOutputs,
     held_out: Sequence[Condition],
     test: Sequence[Condition],
     sizes: Sequence[int],

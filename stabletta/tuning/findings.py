@@ -3,24 +3,29 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
-from stabletta.data.loader import Request
+from stabletta.core.choices import MAX_VIEWS
+from stabletta.core.errors import require_range
+from stabletta.data.loader import Loader, Request
 from stabletta.evaluation.gallery import THUMBNAIL, Case
 from stabletta.inference.recipe import Recipe
 from stabletta.methods.base import Method
 from stabletta.methods.chain import Chain
 from stabletta.methods.wording import setting_words
+from stabletta.tuning.folds import FEWEST_IMAGES
 from stabletta.tuning.sample import Sample
 from stabletta.tuning.trial import Dropped
 
+MOST_IMAGES = 20_000
 _CASES = 8
 
 
 @dataclass(frozen=True)
 class Goal:
+    """What a search is asked for. `tune` describes each field."""
+
     budget: int = 4
     max_error: float = 0.05
     max_class_loss: float = 0.05
@@ -29,24 +34,39 @@ class Goal:
     limit: int | None = None
     seed: int = 0
 
+    def __post_init__(self) -> None:
+        require_range("The budget", self.budget, 1, MAX_VIEWS)
+        require_range("The largest error", self.max_error, 0, 1, whole=False)
+        require_range("The largest loss of a class", self.max_class_loss, 0, 1, whole=False)
+        if self.limit is not None:
+            require_range("The limit", self.limit, FEWEST_IMAGES, MOST_IMAGES)
+        require_range("The seed", self.seed, 0, 2**63)
+        # NumPy's numbers cannot be written as JSON.
+        for name, kind in (("budget", int), ("max_error", float), ("limit", int), ("seed", int)):
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, kind(getattr(self, name)))
+
 
 @dataclass(frozen=True)
 class Tried:
+    """A chain that was scored on the whole sample."""
+
     label: str
     last: Method
     passes: float
     top1: float
-    """Of stages that never saw the image's label. The best of many is flattered by luck."""
+    """Its accuracy, from stages that never saw the image's label. The best of many is flattered by luck."""
     chosen: bool
 
 
 @dataclass(frozen=True)
 class ClassChange:
+    """How many of a class's images the plain model and the recipe each got right."""
+
     name: str
     images: int
     plain: int
     recipe: int
-    """Right answers."""
 
     @property
     def loss(self) -> float:
@@ -64,11 +84,13 @@ class LabelFacts:
     disputed: Sequence[str]
     """For each picture that has copies under several labels, one file of each."""
     classes_in_all: int
-    """In all of the data, whatever the limit."""
+    """The number of classes in all of the data, whatever the limit."""
 
 
 @dataclass(frozen=True)
 class Findings:
+    """The recipe, and all that the verdict and the report say about it."""
+
     recipe: Recipe
     goal: Goal
     labels: LabelFacts
@@ -78,7 +100,6 @@ class Findings:
     """What the search gains if one protection is dropped: that of `unlabelled` classes, or that against a `loss`."""
     spared: Sequence[str]
     """The classes that would lose too much without the second, the worst hit first."""
-    saved_passes: Path
     tried: Sequence[Tried]
     dropped: Sequence[Dropped]
     skipped: Mapping[str, str]
@@ -86,11 +107,11 @@ class Findings:
     fixed: Sequence[Case]
     broken: Sequence[Case]
     reliability: Mapping[str, Sequence[Mapping[str, float]]]
-    """Of `plain` and of the `recipe`."""
+    """The confidence bins of `plain` and of the `recipe`."""
 
 
 def chain_label(chain: Chain) -> str:
-    """Each method with the settings that were searched. A learned stage goes by the method that it came from."""
+    """Name each method with the settings that were searched. A learned stage goes by the method that it came from."""
     labels = []
     for method in chain.methods:
         details = [text for key, text in setting_words(method).items() if key not in ("portable", "origin", "values")]
@@ -129,4 +150,4 @@ class Outcomes:
     def _case(self, row: int) -> Case | None:
         sample = self._sample
         names = (sample.model.labels[classes[row]] for classes in (self._targets, self._plain, self._answers))
-        return Case.of(sample.loader([THUMBNAIL]), Request([int(sample.indices[row])]), names)
+        return Case.of(Loader(sample.dataset, [THUMBNAIL]), Request([int(sample.indices[row])]), names)

@@ -1,24 +1,21 @@
-"""The labelled images and the forward passes on them. Every batch is saved, so a stopped search goes on."""
+"""The labelled images of a search, and chains' outputs on them."""
 
-import hashlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch.nn import functional
 
-import stabletta
 from stabletta.core import seeds
-from stabletta.core.errors import StablettaError, warn
-from stabletta.core.paths import cache_folder
-from stabletta.core.tensor_files import DamagedFileError, read_tensors, write_tensors
+from stabletta.core.errors import StablettaError
 from stabletta.data.dataset import Dataset, Indices
 from stabletta.data.loader import Loader, Request
 from stabletta.imaging.framing import Framing
 from stabletta.imaging.images import to_levels
 from stabletta.imaging.likeness import SKETCH
+from stabletta.inference.checkpoints import Checkpoints
+from stabletta.inference.driver import Advance, Driver
 from stabletta.inference.pipeline import PLAIN, Pipeline, framings_of
 from stabletta.methods.chain import Chain
 from stabletta.methods.learned.look_alikes import turns_by_class
@@ -26,19 +23,14 @@ from stabletta.models.model import Model
 from stabletta.models.outputs import Outputs
 from stabletta.models.passes import Passes
 
-Tensors = dict[str, torch.Tensor]
-Advance = Callable[[float], None]
-"""Told each share of a job that is done."""
-
 BATCH = 32
 _THUMBNAIL = 16
 # The fewest and the most images that each class gets before the rest of a sample is drawn at random.
 _ALWAYS_KEPT = (4, 50)
-_FORMAT = 2
 
 
 @dataclass(frozen=True)
-class Source:
+class ChainOutputs:
     """A model stage and a view stage, with their outputs on some rows of the sample."""
 
     chain: Chain
@@ -51,104 +43,58 @@ class Source:
 class Sample:
     """Its rows are the readable images in the order of their pixels' hashes, so names and folders play no part."""
 
-    def __init__(self, model: Model, dataset: Dataset, chosen: Indices, workers: int | None, advance: Advance) -> None:
-        self.model, self.dataset, self._workers = model, dataset, workers
-        engines = [member.engine().name for member in model.members]
-        stamp = stabletta.__version__, _FORMAT, model.stamp, engines, dataset.digest, dataset.checksums(chosen.tolist())
-        self.folder = cache_folder("tuning") / _digest(*stamp)
-        """Where its passes are saved."""
-        read = self._read_all(chosen, advance)
-        order = read["identities"].argsort(stable=True)
-        self.identities, self.thumbnails = read["identities"][order].numpy(), read["thumbnails"][order]
-        self.sketches = read["sketches"][order]
-        self.indices: Indices = read["indices"][order].numpy()
+    def __init__(self, model: Model, dataset: Dataset, chosen: Indices, driver: Driver, advance: Advance) -> None:
+        self.model, self.dataset, self.driver = model, dataset, driver
+        framing, batches = model.lead.framing, []
+        requests = [Request(part.tolist()) for part in in_parts(chosen)]
+        for indices, passes in driver.readable(Loader(dataset, [framing, SKETCH]), requests, advance):
+            outputs = passes.outputs(model.lead).with_extras(
+                indices=torch.tensor(indices),
+                identities=torch.tensor(passes.batch.identities),
+                thumbnails=functional.adaptive_avg_pool2d(passes.batch.pixels(framing), _THUMBNAIL),
+                sketches=to_levels(passes.batch.pixels(SKETCH).mean(1)),
+            )
+            batches.append(outputs.map(torch.Tensor.cpu))
+        read = Outputs.join(batches)
+        read = read[read.extras["identities"].argsort(stable=True)]
+        self.indices: Indices = read.extras["indices"].numpy()
+        self.identities = read.extras["identities"].numpy()
+        self.thumbnails, self.sketches = read.extras["thumbnails"], read.extras["sketches"]
         self.targets = torch.from_numpy(dataset.targets(model.labels)[self.indices])
-        self.plain = Source(PLAIN, Outputs(read["logits"], read["features"])[order], 1)
+        self.plain = ChainOutputs(PLAIN, Outputs(read.logits, read.features), 1)
 
     def __len__(self) -> int:
         return len(self.indices)
 
-    def loader(self, framings: Sequence[Framing]) -> Loader:
-        return Loader(self.dataset, framings)
-
     def batches(self, parts: Sequence[Indices], framings: Sequence[Framing]) -> Iterator[Passes]:
-        """One for each part of the rows, with the plain pass done already."""
-        requests, lead = [Request(self.indices[rows].tolist()) for rows in parts], self.model.lead
-        loads = self.loader([lead.framing, *framings]).load(requests, lead.device, self._workers) if parts else ()
-        for rows, loaded in zip(parts, loads, strict=True):
-            if loaded.batch is None or loaded.failures:
+        """Yield the passes for each part of the rows."""
+        loader = Loader(self.dataset, [self.model.lead.framing, *framings])
+        for loaded, passes in self.driver.feed(loader, [Request(self.indices[rows].tolist()) for rows in parts]):
+            if passes is None or loaded.failures:
                 raise StablettaError(f"{loaded.failures[0]['file']} could be read at first, but no longer.")
-            passes = Passes(loaded.batch)
-            passes.adopt(lead, self.plain.outputs[torch.from_numpy(rows)].map(lambda values: values.to(lead.device)))
             yield passes
 
-    def run(self, chains: Sequence[Chain], rows: Indices, advance: Advance, model: Model | None = None) -> list[Source]:
-        """The chains share their passes. One that learns goes through the rows in order, so it is saved only whole."""
+    def run(
+        self, chains: Sequence[Chain], rows: Indices, advance: Advance, model: Model | None = None
+    ) -> list[ChainOutputs]:
+        """Run the chains on these rows, in order. They share their passes."""
         pipelines, parts = [Pipeline(model or self.model, chain) for chain in chains], in_parts(rows)
-        keys = [_digest([chain.stored for chain in chains], self.indices[part].tolist()) for part in parts]
-        stored = [self._stored(key) for key in keys]
-        if any(chain.learns for chain in chains) and not all(stored):
-            stored = [{}] * len(parts)
-        missing = [at for at, tensors in enumerate(stored) if not tensors and chains]
-        advance(1 - len(missing) / len(parts))
-        for at, passes in zip(
-            missing, self.batches([parts[at] for at in missing], framings_of(pipelines)), strict=True
-        ):
-            stored[at] = {}
-            for number, result in enumerate(pipeline(passes) for pipeline in pipelines):
-                own = {"logits": result.outputs.logits, "features": result.outputs.features}
-                own["passes"] = torch.full([len(parts[at])], float(result.cost.passes))
-                own["plain"] = torch.tensor([result.cost.has_plain_pass(self.model.lead)])
-                stored[at] |= {f"{name}.{number}": values.cpu() for name, values in own.items()}
-            self._store(keys[at], stored[at])
+        streams = [Checkpoints(self.driver.store) for _ in chains]
+        results: list[list[ChainOutputs]] = [[] for _ in chains]
+        for passes in self.batches(parts, framings_of(pipelines)) if chains else ():
+            for chain, pipeline, stream, own in zip(chains, pipelines, streams, results, strict=True):
+                result = stream.run(pipeline, passes)
+                outputs, cost = result.outputs.map(torch.Tensor.cpu), result.cost
+                own.append(ChainOutputs(chain, outputs, cost.passes, cost.has_plain_pass(self.model.lead)))
             advance(1 / len(parts))
+        advance(not chains)
+        return list(map(_joined, results))
 
-        def joined(name: str, number: int) -> torch.Tensor:
-            return torch.cat([tensors[f"{name}.{number}"] for tensors in stored])
 
-        def source(chain: Chain, at: int) -> Source:
-            outputs = Outputs(joined("logits", at), joined("features", at))
-            return Source(chain, outputs, float(joined("passes", at).mean()), bool(joined("plain", at).all()))
-
-        return [source(chain, at) for at, chain in enumerate(chains)]
-
-    def remembered(self, key: object, make: Callable[[], Tensors]) -> Tensors:
-        return self._stored(_digest(key)) or self._store(_digest(key), make())
-
-    def _read_all(self, chosen: Indices, advance: Advance) -> Tensors:
-        lead, parts = self.model.lead, [part.tolist() for part in in_parts(chosen)]
-        stored = [self._stored(_digest(part)) for part in parts]
-        missing = [at for at, tensors in enumerate(stored) if not tensors]
-        advance(1 - len(missing) / len(parts))
-        requests = [Request(parts[at]) for at in missing]
-        loads = self.loader([lead.framing, SKETCH]).load(requests, lead.device, self._workers)
-        for at, loaded in zip(missing, loads, strict=True):
-            for failure in loaded.failures:
-                warn(f"Left out {failure['file']}: {failure['cause']}")
-            if loaded.batch is not None:
-                outputs = Pipeline(lead, PLAIN)(Passes(loaded.batch)).outputs.map(torch.Tensor.cpu)
-                tensors = {
-                    "logits": outputs.logits,
-                    "features": outputs.features,
-                    "indices": torch.tensor(loaded.indices),
-                }
-                tensors["identities"] = torch.tensor(loaded.batch.identities)
-                tensors["thumbnails"] = functional.adaptive_avg_pool2d(loaded.batch.pixels(lead.framing), _THUMBNAIL)
-                tensors["sketches"] = to_levels(loaded.batch.pixels(SKETCH).mean(1))
-                stored[at] = self._store(_digest(parts[at]), tensors)
-            advance(1 / len(parts))
-        if not (read := list(filter(None, stored))):
-            raise StablettaError("No image could be read.")
-        return {name: torch.cat([tensors[name] for tensors in read]) for name in read[0]}
-
-    def _stored(self, key: str) -> Tensors:
-        with suppress(DamagedFileError):
-            return read_tensors(self.folder / key, "saved passes", _FORMAT)[0]
-        return {}
-
-    def _store(self, key: str, tensors: Tensors) -> Tensors:
-        write_tensors(self.folder / key, tensors, {"format": _FORMAT})
-        return tensors
+def _joined(batches: Sequence[ChainOutputs]) -> ChainOutputs:
+    outputs = Outputs.join(batch.outputs for batch in batches)
+    passes = sum(batch.passes * len(batch.outputs) for batch in batches) / len(outputs)
+    return ChainOutputs(batches[0].chain, outputs, passes, all(batch.has_plain_pass for batch in batches))
 
 
 def choose_images(targets: Indices, limit: int, seed: int) -> Indices:
@@ -160,9 +106,5 @@ def choose_images(targets: Indices, limit: int, seed: int) -> Indices:
 
 
 def in_parts(rows: Indices) -> list[Indices]:
-    """Of nearly equal size, so that none is too small for batch statistics."""
+    """Split rows into batches of nearly equal size, so that none is too small for batch statistics."""
     return np.array_split(rows, -(-len(rows) // BATCH))
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]

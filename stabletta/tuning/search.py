@@ -5,12 +5,14 @@ from functools import partial
 import numpy as np
 
 from stabletta.data.dataset import Dataset
+from stabletta.inference.driver import Advance, Driver
 from stabletta.inference.recipe import Recipe
 from stabletta.methods.chain import Chain
 from stabletta.models.model import Model
 from stabletta.tuning.confidence import calibrate
 from stabletta.tuning.copies import near_duplicates
 from stabletta.tuning.findings import (
+    MOST_IMAGES,
     Findings,
     Goal,
     LabelFacts,
@@ -22,22 +24,24 @@ from stabletta.tuning.findings import (
 from stabletta.tuning.folds import Split
 from stabletta.tuning.judging import judge, widened
 from stabletta.tuning.protection import Protection
-from stabletta.tuning.sample import Advance, Sample, choose_images
+from stabletta.tuning.sample import Sample, choose_images
 from stabletta.tuning.selection import Restrained, Selection
 from stabletta.tuning.trial import Trial
 
 # Without a limit, a sample has this many images, or more if that leaves the classes too few each.
-USUAL_LIMIT, USUAL_PER_CLASS, MOST_IMAGES = 2000, 5, 20_000
+USUAL_LIMIT, USUAL_PER_CLASS = 2000, 5
 
 
-def search(model: Model, dataset: Dataset, goal: Goal, workers: int | None, advance: Advance) -> Findings:
+def search(model: Model, dataset: Dataset, goal: Goal, driver: Driver, advance: Advance) -> Findings:
+    """Try chains on a sample of the dataset, and return the best as a recipe, with the evidence for it."""
+
     def part(size: float) -> Advance:
         return lambda share: advance(size * share)
 
     every_target = dataset.targets(model.labels)
     present = len(np.unique(every_target))
     limit = goal.limit or min(max(USUAL_LIMIT, USUAL_PER_CLASS * present), MOST_IMAGES)
-    sample = Sample(model, dataset, choose_images(every_target, limit, goal.seed), workers, part(0.08))
+    sample = Sample(model, dataset, choose_images(every_target, limit, goal.seed), driver, part(0.08))
     targets, plain = sample.targets.numpy(), sample.plain.outputs.logits.argmax(1).numpy()
     bursts = dataset.groups and [dataset.groups[index] for index in sample.indices]
     groups = near_duplicates(sample.thumbnails, sample.sketches, sample.plain.outputs.features, bursts)
@@ -85,7 +89,6 @@ def search(model: Model, dataset: Dataset, goal: Goal, workers: int | None, adva
         untaught=list(selection.too_few),
         gains_without={"unlabelled": gain_of(closed), "loss": gain_of(ruthless)},
         spared=[one.name for one in losers if one.loss > goal.max_class_loss],
-        saved_passes=sample.folder,
         tried=[_tried(one, targets, one is winner) for one in choices],
         dropped=trial.dropped,
         skipped=trial.skipped,

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from stabletta.inference.pipeline import corrected_by, finish
+from stabletta.inference.driver import Advance
+from stabletta.inference.set_stages import corrected_by, finish
 from stabletta.methods.base import SetMethod
 from stabletta.methods.chain import Chain
 from stabletta.methods.learned.base import Fittable
@@ -15,7 +16,7 @@ from stabletta.methods.table import table
 from stabletta.models.outputs import Outputs
 from stabletta.tuning.folds import FOLDS
 from stabletta.tuning.protection import Proposals, Protection, Resemblance
-from stabletta.tuning.sample import Advance, Source
+from stabletta.tuning.sample import ChainOutputs
 
 # In accuracy. Of two chains that are about as good, the cheaper and the one that answers a single photo wins.
 _PER_PASS, _PER_STAGE, _FOR_THE_WHOLE_SET = 0.001, 0.001, 0.005
@@ -25,7 +26,7 @@ _FAIR_SAMPLE = 50
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    source: Source
+    source: ChainOutputs
     stages: tuple[SetMethod, ...]
     """As they are before learning."""
     proposals: Proposals
@@ -69,7 +70,7 @@ class Selection:
         self.too_few: dict[str, None] = {}
         """The names of the stages that had too few images to learn from."""
 
-    def add(self, sources: Sequence[Source], taught: Sequence[Source], advance: Advance) -> None:
+    def add(self, sources: Sequence[ChainOutputs], taught: Sequence[ChainOutputs], advance: Advance) -> None:
         """Stages that use labels cost the most to fit, so only the `taught` sources get them."""
         for source in sources:
             self.candidates += self._extensions(source, any(source is one for one in taught))
@@ -142,7 +143,7 @@ class Selection:
             protection = replace(protection, unlabelled=nothing, outnumbered=nothing)
         return protection
 
-    def _extensions(self, source: Source, taught: bool) -> Iterator[Candidate]:
+    def _extensions(self, source: ChainOutputs, taught: bool) -> Iterator[Candidate]:
         outputs, protection = source.outputs, self._protection
         is_needed = (protection.unlabelled | protection.outnumbered).any()
         features = outputs.features if is_needed else outputs.features[:, :0]

@@ -9,10 +9,12 @@ import torch
 
 from stabletta.core import seeds
 from stabletta.core.errors import StablettaError
-from stabletta.core.packing import pack, unpack
 from stabletta.data.dataset import Indices
 from stabletta.imaging.framing import Batch
+from stabletta.inference.checkpoints import chain_key
+from stabletta.inference.driver import Advance
 from stabletta.inference.pipeline import PLAIN, Pipeline
+from stabletta.inference.store import key_of
 from stabletta.methods.base import Method, ViewMethod
 from stabletta.methods.chain import Chain
 from stabletta.methods.learned.fixed_norms import FixedNorms
@@ -20,9 +22,8 @@ from stabletta.methods.table import table
 from stabletta.methods.view_stage.auto import Auto
 from stabletta.models.model import Model
 from stabletta.models.outputs import Outputs
-from stabletta.models.passes import Passes
 from stabletta.tuning.confidence import fit_temperature
-from stabletta.tuning.sample import Advance, Sample, Source, in_parts
+from stabletta.tuning.sample import ChainOutputs, Sample, in_parts
 
 _KEPT_VIEWS = 3
 # Model stages cost several passes an image, and show their worth on few.
@@ -33,22 +34,26 @@ _PROMISE = 0.03
 
 @dataclass(frozen=True)
 class Dropped:
+    """A chain that lost in the trial."""
+
     chain: Chain
     passes: float
     gain: float
-    """Over plain, on the images of the trial."""
+    """Its gain over plain, on the images of the trial."""
     images: int
 
 
 class Trial:
+    """The first round of a search, on some `rows` of the sample."""
+
     def __init__(self, sample: Sample, rows: Indices, budget: int) -> None:
         self._sample, self._rows, self._budget = sample, rows, budget
         self.dropped: list[Dropped] = []
         self.skipped: dict[str, str] = {}
-        """Why, by method."""
+        """Why each method that this model cannot run was left out."""
 
-    def views(self, advance: Advance) -> list[Source]:
-        """The best few on all rows, the very best first."""
+    def views(self, advance: Advance) -> list[ChainOutputs]:
+        """Return the best few view stages with their outputs on all rows, the very best first."""
         sample, rest = self._sample, np.setdiff1d(np.arange(len(self._sample)), self._rows)
         ranked = self._ranked(
             sample.run(list(self._view_chains()), self._rows, lambda share: advance(0.4 * share)), self._rows
@@ -62,11 +67,11 @@ class Trial:
             for one, other in zip(kept, others, strict=True)
         ]
 
-    def adaptation(self, views: Sequence[Source], advance: Advance) -> list[Source]:
-        """The best model stage, if any helps, as it is after learning: alone, and with the best views."""
+    def adaptation(self, views: Sequence[ChainOutputs], advance: Advance) -> list[ChainOutputs]:
+        """Return the best model stage, if any helps, as it is after learning: alone, and with the best views."""
         sample, rows, lead = self._sample, self._rows[:_ADAPTATION_TRIAL], self._sample.model.lead
         stages = _candidates("model", self._budget) if len(rows) >= _FEWEST_TO_ADAPT else []
-        chains = [chain for stage in stages if self._runs(chain := Chain((stage,)), lead)]
+        chains = [Chain((stage,)) for stage in stages if self._runs(Chain((stage,)), lead)]
         # Their guards speak of a stream that the user never sees.
         with warnings.catch_warnings(action="ignore"):
             ranked = self._ranked(sample.run(chains, rows, lambda share: advance(0.6 * share), lead), rows)
@@ -81,7 +86,7 @@ class Trial:
         return sample.run(chains, np.arange(len(sample)), lambda share: advance(0.4 * share))
 
     def _view_chains(self) -> Iterator[Chain]:
-        """Those that give each photo an answer of its own, within the budget."""
+        """Yield the view stages that give each photo an answer of its own, within the budget."""
         model = self._sample.model
         for view in _candidates("view", self._budget):
             assert isinstance(view, ViewMethod)
@@ -94,36 +99,42 @@ class Trial:
             return False
         try:
             pipeline = Pipeline(model, chain)
-            blank = Passes(Batch.fit(torch.zeros(1, 3, *model.lead.framing.size), pipeline.framings))
+            blank = self._sample.driver.passes(
+                Batch.fit(torch.zeros(1, 3, *model.lead.framing.size), pipeline.framings)
+            )
             return not cost or pipeline(blank).cost.passes <= self._budget
         except StablettaError as error:
             self.skipped[chain.name] = str(error)
             return False
 
     def _learned(self, chain: Chain) -> FixedNorms:
-        sample, lead = self._sample, self._sample.model.lead
+        """Return the normalisation layers as the chain's model stage leaves them, from the store if it has them."""
+        sample, lead, store = self._sample, self._sample.model.lead, self._sample.driver.store
+        rows = seeds.generator("adaptation").permutation(len(sample))[: _MOST_TO_ADAPT if chain.learns else 0]
+        # The last batch is a large one, since a method without memory keeps only its statistics.
+        parts = [*(in_parts(rows) if len(rows) else ()), self._rows]
+        key = key_of(chain_key(chain, lead), [sample.identities[part].tolist() for part in parts])
+        values = store and store.get([key])[0]
+        if values:
+            return FixedNorms(chain.name, values.decode())
+        pipeline = Pipeline(lead, chain)
+        assert pipeline.adapter is not None
+        *learning, last = sample.batches(parts, pipeline.framings)
+        for passes in learning:
+            pipeline(passes)
+        with torch.no_grad():
+            fixed = FixedNorms.of(chain.name, pipeline.adapter.predict(last).own[0].classifier())
+        if store:
+            store.put({key: fixed.values.encode()})
+        return fixed
 
-        def learn() -> dict[str, torch.Tensor]:
-            rows = seeds.generator("adaptation").permutation(len(sample))[: _MOST_TO_ADAPT if chain.learns else 0]
-            pipeline = Pipeline(lead, chain)
-            assert pipeline.adapter is not None
-            # The last batch is a large one, since a method without memory keeps only its statistics.
-            *learning, last = sample.batches([*(in_parts(rows) if len(rows) else ()), self._rows], pipeline.framings)
-            for passes in learning:
-                pipeline(passes)
-            with torch.no_grad():
-                adapted = pipeline.adapter.predict(last).own[0].classifier()
-            return {"values": unpack(FixedNorms.of(chain.name, adapted).values)}
-
-        return FixedNorms(chain.name, pack(sample.remembered((chain.stored, self._rows.tolist()), learn)["values"]))
-
-    def _ranked(self, sources: Sequence[Source], rows: Indices) -> list[tuple[float, Source]]:
+    def _ranked(self, sources: Sequence[ChainOutputs], rows: Indices) -> list[tuple[float, ChainOutputs]]:
         return sorted(((self._nll(source.outputs, rows), source) for source in sources), key=lambda pair: pair[0])
 
     def _nll(self, outputs: Outputs, rows: Indices) -> float:
         return fit_temperature(outputs.logits, self._sample.targets[rows])[1]
 
-    def _drop(self, sources: Sequence[Source], rows: Indices) -> None:
+    def _drop(self, sources: Sequence[ChainOutputs], rows: Indices) -> None:
         targets = self._sample.targets[rows]
         plain = int((self._sample.plain.outputs.logits[rows].argmax(1) == targets).sum())
         for source in sources:

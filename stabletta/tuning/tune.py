@@ -1,69 +1,30 @@
-"""`tune`: find what makes this model better on this data, for Python, the command line and the app."""
+"""`tune`: find what makes this model better on this data."""
 
 import os
-import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
-from stabletta.core.choices import DEFAULT_MODEL, MAX_VIEWS
-from stabletta.core.errors import StablettaError, require_range
+from stabletta.core.choices import DEFAULT_MODEL
+from stabletta.core.errors import StablettaError
 from stabletta.data.conditions import Data
 from stabletta.evaluation.evaluate import Progress
+from stabletta.inference.driver import Driver
 from stabletta.inference.recipe import Recipe
-from stabletta.models.duo import load_duo, load_model
-from stabletta.models.model import Model
-from stabletta.reporting.verdict import verdict
+from stabletta.inference.store import Store
+from stabletta.models.duo import Duo, load_model
+from stabletta.models.model import ModelSource
 from stabletta.tuning.findings import Findings, Goal
-from stabletta.tuning.folds import FEWEST_IMAGES
-from stabletta.tuning.search import MOST_IMAGES, search
+from stabletta.tuning.search import search
 
 PathLike = str | os.PathLike[str]
 
 
-@dataclass(frozen=True)
-class Tuning:
-    findings: Findings
-
-    @property
-    def recipe(self) -> Recipe:
-        return self.findings.recipe
-
-    @property
-    def verdict(self) -> list[str]:
-        return verdict(self.findings)
-
-    def report(self) -> str:
-        """A self-contained HTML page."""
-        from stabletta.reporting.tuning_report import render_tuning
-
-        return render_tuning(self.findings)
-
-    def forget_passes(self) -> None:
-        """Delete the saved passes. Until then, the same search runs none of them again."""
-        shutil.rmtree(self.findings.saved_passes, ignore_errors=True)
-
-
 def tune(
-    data: PathLike, model: PathLike | nn.Module | Model = DEFAULT_MODEL, budget: int = Goal.budget, **options: Any
-) -> Recipe:
-    """Search chains on labelled images, as `stabletta tune` does, within `budget` forward passes an image.
-
-    `options` are `max_error`, `max_class_loss`, `only_labelled_classes`, `per_image`, `labels`, `small`,
-    `temperatures`, `limit`, `seed`, `workers`, and `loading`, which holds arguments of `load`. The recipe's `measured`
-    has the gain and its interval.
-    """
-    tuning = run_tuning(data, model, budget, **options)
-    tuning.forget_passes()
-    return tuning.recipe
-
-
-def run_tuning(
     data: PathLike,
-    model: PathLike | nn.Module | Model = DEFAULT_MODEL,
+    model: ModelSource = DEFAULT_MODEL,
     budget: int = Goal.budget,
     *,
     max_error: float = Goal.max_error,
@@ -78,14 +39,60 @@ def run_tuning(
     workers: int | None = None,
     loading: Mapping[str, Any] | None = None,
     progress: Progress = lambda share, earlier: None,
-) -> Tuning:
-    require_range("The budget", budget, 1, MAX_VIEWS)
-    require_range("The largest error", max_error, 0, 1, whole=False)
-    require_range("The largest loss of a class", max_class_loss, 0, 1, whole=False)
-    if limit is not None:
-        require_range("The limit", limit, FEWEST_IMAGES, MOST_IMAGES)
-    require_range("The seed", seed, 0, 2**63)
-    if (images := Data(Path(data), None if labels is None else Path(labels))).is_tree:
+) -> Recipe:
+    """Search for the chain that does best on labelled images, as `stabletta tune` does.
+
+    The passes are kept in the store, so another search on the same pictures repeats none of them.
+
+    Args:
+        data: Class folders, a folder with a label table, a zip, or tar or parquet shards.
+        model: A name or a file for `load`, a module, or a loaded model.
+        budget: The most forward passes that the recipe may spend on an image.
+        max_error: The largest share of sure answers that may be wrong.
+        max_class_loss: The most recall that any class may lose against the plain model. 1 allows any loss.
+        only_labelled_classes: Say that classes without labels never occur, so the recipe need not spare them.
+        per_image: Leave out the stages that need a whole set, so that the recipe can be exported.
+        labels: A table of files and their labels, if the data does not hold them.
+        small: The small model of a duo. `model` is then the large one.
+        temperatures: A duo's temperature file, or its two temperatures.
+        limit: The most images to use. By default it is 2,000, or five for each class if that is more.
+        seed: Fixes the sample and its folds.
+        workers: How many processes decode images.
+        loading: Arguments of `load`, for a model that is not loaded yet.
+        progress: Is called with each share of the work that is done, and whether it was done before.
+
+    Returns:
+        The recipe. Its `measured` has the gain over the plain model, with its interval. If nothing is convincingly
+        better, it is the plain model with calibrated confidence.
+
+    Raises:
+        StablettaError: There are fewer than 20 different labelled images, or a label is none of the model's classes.
+
+    Example:
+        >>> recipe = stabletta.tune("labelled", model, budget=2, per_image=True)
+        >>> recipe.measured["top1"] >= recipe.measured["plain_top1"]
+        True
+        >>> stabletta.predict("photo.jpg", recipe=recipe).method
+        'recipe'
+    """
+    goal = Goal(budget, max_error, max_class_loss, only_labelled_classes, per_image, limit, seed)
+    return investigate(data, model, goal, labels, small, temperatures, loading, workers, progress).recipe
+
+
+def investigate(
+    data: PathLike,
+    model: ModelSource,
+    goal: Goal,
+    labels: PathLike | None = None,
+    small: str | None = None,
+    temperatures: str | tuple[float, float] | None = None,
+    loading: Mapping[str, Any] | None = None,
+    workers: int | None = None,
+    progress: Progress = lambda share, earlier: None,
+) -> Findings:
+    """Do what `tune` does, and return the evidence too."""
+    images = Data(Path(data), None if labels is None else Path(labels))
+    if images.is_tree:
         raise StablettaError(
             "tune takes one set of images, not an ImageNet-C tree. Copy one severity's folder out of it."
         )
@@ -94,9 +101,8 @@ def run_tuning(
         model = load_model(name, small, temperatures, **{"default_labels": images.class_names(), **(loading or {})})
     elif small is not None:
         raise StablettaError("To pair a loaded model, pass the result of load_duo in place of `small`.")
-    if pair := model.details.get("temperatures"):
+    if isinstance(model, Duo):
         # A recipe holds two numbers, not JointTempNet.
-        model = load_duo(model.lead, model.members[1], (pair["large"], pair["small"]))
-    rules = float(max_error), float(max_class_loss), only_labelled_classes, per_image
-    goal = Goal(int(budget), *rules, limit and int(limit), int(seed))
-    return Tuning(search(model, images.dataset(), goal, workers, lambda share: progress(share, False)))
+        model = model.with_fixed_temperatures()
+    driver = Driver(model.device, Store(), workers)
+    return search(model, images.dataset(), goal, driver, lambda share: progress(share, False))

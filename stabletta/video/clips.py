@@ -1,28 +1,31 @@
 """From a clip's frames to an answer for each: find the cuts, classify the key frames, and let the others follow."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
-from stabletta.inference.prediction import Marked, Prediction, Predictor
-from stabletta.methods.base import Method
-from stabletta.methods.chain import Chain
-from stabletta.methods.spanning import Spanning
+from PIL import Image
+
 from stabletta.video.cuts import THUMBNAIL_SIDE, CutDetector
 from stabletta.video.key_frames import Camera, KeyFrames
 from stabletta.video.reading import Frame
-from stabletta.video.shots import LOOKAHEAD
+
+Answer = TypeVar("Answer")
+Marked = tuple[Image.Image, Mapping[str, float]]
+"""A picture, with numbers that travel in its outputs' extras: its `group`, or what `Seen` holds of a frame."""
 
 
 @dataclass(frozen=True)
-class FrameAnswer:
+class FrameAnswer(Generic[Answer]):
+    """The answer for one frame. Shots are numbered from 0, and the number rises at each cut."""
+
     number: int
     seconds: float
     shot: int
-    """From 0; it rises at each cut."""
     classified: bool
     """If not, `prediction` is that of the last frame that was, in the same shot."""
-    prediction: Prediction
+    prediction: Answer
 
 
 class Shots:
@@ -45,20 +48,13 @@ class Shots:
         return self._shot
 
 
-def for_clips(chain: Chain) -> Chain:
-    """A clip may be endless, so a method that reads its order gets a window in place of the whole stream."""
-
-    def waits_for_the_end(method: Method) -> bool:
-        return isinstance(method, Spanning) and "order" in method.needs and method.reach == "set"
-
-    return chain.changing(waits_for_the_end, span=f"window:{LOOKAHEAD}")
-
-
 def classify_frames(
-    predictor: Predictor, frames: Iterable[Frame], every_frame: bool = False, shots: Shots | None = None
-) -> Iterator[FrameAnswer]:
-    """One answer for each frame, in order. Only a chain that pools frames skips any, and not with `every_frame`."""
-    every_frame = every_frame or not predictor.pipeline.chain.needs("order")
+    classify: Callable[[Iterable[Marked]], Iterable[Answer]],
+    frames: Iterable[Frame],
+    every_frame: bool = False,
+    shots: Shots | None = None,
+) -> Iterator[FrameAnswer[Answer]]:
+    """Yield one answer for each frame, in order. `classify` is given the key frames, or else `every_frame`."""
     shots, key_frames, camera = shots or Shots(), KeyFrames(), Camera()
     waiting: deque[tuple[int, float, int, bool]] = deque()
 
@@ -72,14 +68,15 @@ def classify_frames(
                 motion = {"fixed_camera": camera.is_fixed, "still": camera.is_still}
                 yield frame.image, {"shot": shot, "seconds": frame.seconds, **motion}
 
-    def followers(prediction: Prediction) -> Iterator[FrameAnswer]:
+    def followers(prediction: Answer) -> Iterator[FrameAnswer[Answer]]:
         while waiting and not waiting[0][-1]:
             yield FrameAnswer(*waiting.popleft(), prediction)
 
     last = None
-    for prediction in predictor.stream(chosen()):
+    for prediction in classify(chosen()):
         yield from followers(last or prediction)
-        yield FrameAnswer(*waiting.popleft(), last := prediction)
+        yield FrameAnswer(*waiting.popleft(), prediction)
+        last = prediction
         yield from followers(last)
     if last is not None:
         yield from followers(last)

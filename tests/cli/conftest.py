@@ -8,7 +8,6 @@ import torch
 from huggingface_hub import constants
 
 from stabletta.cli import main
-from stabletta.models.network import Network
 
 
 @dataclass
@@ -80,11 +79,3 @@ def rows():
             return list(csv.DictReader(file))
 
     return read
-
-
-@pytest.fixture
-def forwards(monkeypatch):
-    """The size of every batch that goes through any model."""
-    sizes, forward = [], Network.forward
-    monkeypatch.setattr(Network, "forward", lambda self, pixels: sizes.append(len(pixels)) or forward(self, pixels))
-    return sizes

@@ -222,7 +222,8 @@ def test_a_duo(predict, tiny_vit_folder, class_folders):
         ("--method scales --partner-image a.png", "has the setting partner", 1),
         ("--method stable -n 5000", "1 to 1024", 1),
         ("--fps 0", "--fps", 2),
-        ("-n many", "-n", 2),
+        ("-n many", "whole numbers", 1),
+        ("-n 2,4", "-n takes one value", 1),
         ("--jsno", "--json", 2),
     ],
 )

@@ -1,19 +1,17 @@
-"""`predict --out` in parts: stopped and resumed, or shared under torchrun, it gives one whole run's rows."""
+"""`predict --out`: stopped and resumed, or shared under torchrun, it gives one whole run's rows."""
 
 import os
 import shutil
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import av
 import pytest
 
-from stabletta.inference import job
-from stabletta.inference.stored_parts import read_items
-
-SAMPLE = Path(__file__).parents[1] / "inference" / "samples" / "predict-part-1.jsonl.gz"
+from stabletta.inference import checkpoints
+from stabletta.inference.predictor import Predictor
+from stabletta.inference.store import Store
 
 
 @pytest.fixture
@@ -30,7 +28,7 @@ def photos(class_folders, paint, tmp_path):
 
 @pytest.fixture
 def predict(cli, tiny, photos, tmp_path, monkeypatch):
-    monkeypatch.setattr(job, "_PART_PHOTOS", 16)
+    monkeypatch.setattr(checkpoints, "_IMAGES_BETWEEN", 32)
     return lambda *options, out="out.jsonl", status=1: cli(
         "predict", photos, *tiny, *(["--out", tmp_path / out] if out else ["--json"]), *options, status=status
     )
@@ -38,22 +36,22 @@ def predict(cli, tiny, photos, tmp_path, monkeypatch):
 
 @pytest.fixture
 def stop(predict, tmp_path):
-    """Runs until the fourth part has begun, and returns the files of the first three."""
+    """Starts with an empty store, and runs until the fifth batch has begun."""
 
     def run(*options):
-        work = job.Job.work
+        classify, batches = Predictor.classify, []
 
-        def interrupted(self, part):
-            for item in work(self, part):
-                yield item
-                if part.numbers.start == 48:
-                    raise KeyboardInterrupt
+        def interrupted(self, passes, marks):
+            if len(batches) == 4:
+                raise KeyboardInterrupt
+            batches.append(passes)
+            return classify(self, passes, marks)
 
+        Store().clear()
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(job.Job, "work", interrupted)
+            patch.setattr(Predictor, "classify", interrupted)
             predict(*options, status=130)
         assert not (tmp_path / "out.jsonl").exists()
-        return sorted((tmp_path / ".out.jsonl.parts").iterdir())
 
     return run
 
@@ -74,39 +72,24 @@ def test_a_stopped_run_goes_on_to_the_same_rows(predict, stop, photos, tmp_path,
     if "--groups" in options:
         (photos / "a.mp4").unlink()
     whole, passes = predict(*options.split(), out=None), sum(forwards)
-    assert len(stop(*options.split())) == 3
+    stop(*options.split())
     forwards.clear()
     resumed = predict(*options.split())
     assert (tmp_path / "out.jsonl").read_text() == whole.out and sum(forwards) < 0.6 * passes
-    assert "48 of 7" in resumed.err and resumed.err.count("blue0.jpg") == 1
+    assert resumed.err.count("blue0.jpg") == 1
     assert sorted(path.name for path in tmp_path.iterdir()) == ["out.jsonl", "photos"]
 
 
 def test_a_resumed_run_saves_the_same_state(predict, stop, tmp_path):
     predict("--method", "tent", "--save-state", tmp_path / "whole.safetensors", out=None)
     stop("--method", "tent", "--save-state", tmp_path / "resumed.safetensors")
-    assert "48 of" in predict("--method", "tent", "--save-state", tmp_path / "resumed.safetensors").err
+    assert "Resumed: 63 of 74" in predict("--method", "tent", "--save-state", tmp_path / "resumed.safetensors").err
     assert (tmp_path / "whole.safetensors").read_bytes() == (tmp_path / "resumed.safetensors").read_bytes()
 
 
-@pytest.mark.parametrize("change", ["damage", "repair", "setting", "model"])
-def test_what_has_changed_is_done_again(predict, stop, photos, paint, tiny_vit_folder, tmp_path, change):
-    part = stop()[0]
-    options = {"setting": ["--method", "scales"], "model": ["--model", tiny_vit_folder]}.get(change, [])
-    if change == "damage":
-        data = bytearray(part.read_bytes())
-        data[len(data) // 2] ^= 1
-        part.write_bytes(data)
-    if change == "repair":
-        paint("blue", 50).save(photos / "blue" / "blue0.jpg")
-    resumed = predict(*options, status=change != "repair")
-    assert ("32 of" in resumed.err) if not options else ("Resumed" not in resumed.err)
-    assert (tmp_path / "out.jsonl").read_text() == predict(*options, out=None, status=change != "repair").out
-
-
-def test_a_stored_part_of_format_1_opens():
-    error, *rows = read_items(SAMPLE)
-    assert "blue0.jpg" in str(error) and [row["frame"] for row in rows] == [1, 2, 3]
+def test_a_run_that_skips_a_model_stage_still_gives_its_warnings(predict):
+    first, second = (predict("--method", "batch-stats", "--batch-size", 4).err for _ in range(2))
+    assert first.count("A batch of 4 is too small") == second.count("A batch of 4 is too small") == 1
 
 
 def test_two_processes_give_one_processs_rows(cli, tiny, photos, tmp_path):
@@ -122,4 +105,5 @@ def test_two_processes_give_one_processs_rows(cli, tiny, photos, tmp_path):
     loopback = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, env=loopback, timeout=300)
     assert done.returncode == 0 and done.stderr.count("Wrote") == 1, done.stderr
+    Store().clear()
     assert (tmp_path / "out.jsonl").read_text() == cli(*arguments, "--json").out

@@ -11,11 +11,12 @@ from PIL import ExifTags, Image
 
 import stabletta
 from benchmarks.made_clips import dissolve
+from stabletta.inference.choice import for_clips
 from stabletta.inference.pipeline import Pipeline
-from stabletta.inference.prediction import Predictor
+from stabletta.inference.predictor import Predictor
+from stabletta.inference.store import Store
 from stabletta.methods.chain import Chain
 from stabletta.ui.work.example_clips import pan_and_zoom
-from stabletta.video.clips import classify_frames, for_clips
 from stabletta.video.reading import read_frames
 
 RATE = 24
@@ -47,6 +48,7 @@ def predict(cli, tiny):
 def test_every_frame_has_a_row_and_few_have_a_pass(predict, clip, forwards):
     predict(clip, "--json", "--method", "plain")
     plain_passes = sum(forwards)
+    Store().clear()
     forwards.clear()
     records = predict(clip, "--json").records
     assert [(r["frame"], r["shot"], r["label"]) for r in records] == [
@@ -78,7 +80,7 @@ def test_sampling_still_finds_the_cuts_between_samples(predict, shot, tmp_path):
 
 def test_the_apps_function_gives_the_commands_answers(predict, clip, tiny_cnn):
     predictor = Predictor(Pipeline(tiny_cnn, for_clips(Chain.parse("coherent"))))
-    answers = classify_frames(predictor, read_frames(clip))
+    answers = predictor.frames(read_frames(clip))
     assert [(one.number, one.shot, one.classified, one.prediction.top()) for one in answers] == [
         (r["frame"], r["shot"], r["classified"], r["top5"]) for r in predict(clip, "--json").records
     ]
@@ -196,7 +198,7 @@ def test_the_target_on_real_clips(resnet18, shared):
     predictor = Predictor(Pipeline(resnet18, for_clips(Chain.parse("coherent"))))
     hits, passes = [], 0
     for name, accepted in json.loads((shared / "clips" / "accepted.json").read_text()).items():
-        for answer in classify_frames(predictor, read_frames(shared / "clips" / name)):
+        for answer in predictor.frames(read_frames(shared / "clips" / name)):
             assert answer.shot == 0
             hits.append(answer.prediction.index in accepted)
             passes += answer.classified

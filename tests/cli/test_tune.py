@@ -27,8 +27,10 @@ from stabletta.methods.learned.refit import Refit
 from stabletta.methods.learned.restraint import Restraint
 from stabletta.models.outputs import Outputs
 from stabletta.models.passes import Passes
-from stabletta.tuning import sample
-from stabletta.tuning.tune import run_tuning
+from stabletta.reporting.tuning_report import render_tuning
+from stabletta.reporting.verdict import verdict
+from stabletta.tuning.findings import Goal
+from stabletta.tuning.tune import investigate
 
 
 @pytest.fixture(scope="module")
@@ -94,12 +96,13 @@ def test_labels_without_signal_give_plain_and_nothing_sure(tiny_cnn, tinted, tmp
     (tmp_path / "labels.csv").write_text(
         "\n".join(f"{file},{label}" for file, label in zip(files, labels, strict=True))
     )
-    tuning = run_tuning(tinted / "0", tiny_cnn, labels=tmp_path / "labels.csv", workers=0)
+    tuning = investigate(tinted / "0", tiny_cnn, Goal(), labels=tmp_path / "labels.csv", workers=0)
     assert tuning.recipe.chain.name == "plain+calibrated+familiar" and tuning.recipe.measured["gain"] == 0
     for part in ("recipe is plain", "nothing is marked sure", "are too few to learn it"):
-        assert part in " ".join(tuning.verdict)
+        assert part in " ".join(verdict(tuning))
     answers = stabletta.predict(files, recipe=tuning.recipe)
-    assert not any(one.sure or one.index != one.plain.index for one in answers) and "recipe is plain" in tuning.report()
+    assert not any(one.sure or one.index != one.plain.index for one in answers)
+    assert "recipe is plain" in render_tuning(tuning)
 
 
 def subset(source, target, counts):
@@ -128,44 +131,21 @@ def test_a_limit_that_starves_the_stages_that_learn_is_named(tinted, tmp_path):
     (tmp_path / "labels.csv").write_text("\n".join(f"{file},{at % 9}" for at, file in enumerate(files)))
     module = nn.Sequential(nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(12, 9))
     model = stabletta.load(module, size=16, backend="eager", device="cpu")
-    told = run_tuning(tinted / "0", model, 1, labels=tmp_path / "labels.csv", limit=24, workers=0).verdict[-1]
+    told = verdict(investigate(tinted / "0", model, Goal(1, limit=24), tmp_path / "labels.csv", workers=0))[-1]
     assert "were not tried" in told and "had 2.7. Raise --limit to 45." in told
 
 
-def test_a_search_whose_recipe_could_not_be_saved_runs_no_pass_again(
-    cli, tiny, tinted, tmp_path, monkeypatch, forwards
-):
-    command = "tune", tinted / "0", *tiny, "--out", tmp_path / "a.json", "--budget", 2, "--workers", 0
-    with monkeypatch.context() as full_disk:
-        full_disk.setattr(Recipe, "save", lambda *_: open("/absent/folder/a.json", "w"))  # noqa: PTH123, SIM115
-        cli(*command, status=1)
-    forwards.clear()
-    cli(*command)
-    # Only blank pictures go through the model, to count each method's passes.
-    assert max(forwards) <= 2
-
-
-def test_names_and_order_of_files_play_no_part_and_a_stopped_search_resumes(tiny_cnn, tinted, tmp_path, monkeypatch):
+def test_another_search_on_renamed_files_runs_no_pass_and_finds_the_same(tiny_cnn, tinted, tmp_path, forwards):
     expected = stabletta.tune(tinted / "0", tiny_cnn, 2, workers=0)
     files, lines = sorted((tinted / "0").glob("*/*.png")), []
     for number, at in enumerate(np.random.default_rng(1).permutation(len(files))):
         shutil.copy(files[at], tmp_path / f"{number}.png")
         lines.append(f"{number}.png,{files[at].parent.name}")
     (tmp_path / "labels.csv").write_text("\n".join(lines))
-    written, write = [], sample.write_tensors
-
-    def stopping(path, *content):
-        if len(written) == 8 and not written.append(None):
-            raise KeyboardInterrupt
-        write(path, *content)
-        written.append(path)
-
-    monkeypatch.setattr(sample, "write_tensors", stopping)
-    with pytest.raises(KeyboardInterrupt):
-        stabletta.tune(tmp_path, tiny_cnn, 2, workers=0)
-    resumed = stabletta.tune(tmp_path, tiny_cnn, 2, workers=0)
-    assert (resumed.chain.name, resumed.measured["gain"]) == (expected.chain.name, expected.measured["gain"])
-    assert len(written) == len(set(written)) > 9 and not written[0].parent.exists() and resumed.measured["passes"] <= 2
+    forwards.clear()
+    again = stabletta.tune(tmp_path, tiny_cnn, 2, max_error=0.3, workers=0)
+    assert (again.chain.name, again.measured["gain"]) == (expected.chain.name, expected.measured["gain"])
+    assert not forwards and again.measured["passes"] <= 2 and again.measured["max_error"] == 0.3
 
 
 def test_a_users_method_takes_part_within_the_budget_and_a_module_is_a_model(tiny_cnn, tinted, monkeypatch, tmp_path):
@@ -185,8 +165,8 @@ def test_a_users_method_takes_part_within_the_budget_and_a_module_is_a_model(tin
             return passes.changed(classifier, untinted)
 
     loading = {"labels": tiny_cnn.labels.names, "backend": "eager", "device": "cpu"}
-    tuning = run_tuning(tinted / "0", tiny_cnn.network.model, 1, max_class_loss=1, loading=loading, workers=0)
-    assert tuning.recipe.chain.view_stage.name == "untint" and [one.label for one in tuning.findings.tried] == [
+    tuning = investigate(tinted / "0", tiny_cnn.network.model, Goal(1, max_class_loss=1), loading=loading, workers=0)
+    assert tuning.recipe.chain.view_stage.name == "untint" and [one.label for one in tuning.tried] == [
         "plain",
         "untint",
     ]

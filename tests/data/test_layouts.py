@@ -15,7 +15,7 @@ import pytest
 import torch
 from PIL import Image
 
-from stabletta import StablettaError, StablettaWarning
+from stabletta import StablettaError, StablettaWarning, load_image
 from stabletta.core.labels import imagenet_labels
 from stabletta.data.conditions import Data
 from stabletta.data.loader import Loader, Request
@@ -68,7 +68,10 @@ def classes(path, table=None, condition=CLEAN):
     """Checks that each picture has its own label."""
     dataset = Data(path, table).dataset(condition)
     backwards = range(len(dataset))[::-1]
-    shown = [256 * red + green for red, green, _ in (image.getpixel((0, 0)) for image in dataset.images(backwards))]
+    shown = [
+        256 * red + green
+        for red, green, _ in (image.getpixel((0, 0)) for image in map(load_image, dataset.contents(backwards)))
+    ]
     assert dataset.targets(imagenet_labels()).tolist() == shown[::-1]
     return sorted(shown)
 
@@ -330,8 +333,8 @@ def test_parquet_of_paths_reads_the_files(tmp_path, form):
     pq.write_table(
         pa.table({"id": ["p", "q", "r"], "image": column, "label": [3, 4, 5]}), tmp_path / "data" / "0.parquet"
     )
-    pictures = Data(tmp_path).dataset().images(range(3))
-    assert [image.getpixel((0, 0))[1] for image in pictures] == ([3, 4, 5] if form == "mixed" else [3, 4])
+    pictures = read(Data(tmp_path).dataset())
+    assert pictures.batch.crops[Framing((4, 4), 4)][:, 1, 0, 0].tolist() == ([3, 4, 5] if form == "mixed" else [3, 4])
     assert [failure["cause"] for failure in pictures.failures] == ["No such file or directory"] * (form != "mixed")
 
 
@@ -360,14 +363,14 @@ def patch_zip(path, offset, layout, value):
 
 @pytest.mark.parametrize("name", ["a.zip", "a.tar", "a.tgz", "understated.zip"])
 def test_a_huge_member_is_refused_without_being_read(tmp_path, monkeypatch, name):
-    for module in ("stores", "tars"):
+    for module in ("containers", "tars"):
         monkeypatch.setattr(f"stabletta.data.{module}.MAX_MEMBER_BYTES", 1_000_000)
     path = write(tmp_path / name, {"tench/a.png": png(0), "goldfish/huge.png": bytes(20_000_000)})
     if name == "understated.zip":
         patch_zip(path, 24, "<I", 1000)
     tracemalloc.start()
-    pictures = Data(path).dataset().images([0, 1])
-    count, peak = len(list(pictures)), tracemalloc.get_traced_memory()[1]
+    pictures = read(Data(path).dataset())
+    count, peak = len(pictures.indices), tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert count == 1 and peak < 5_000_000
     assert ("CRC" if name == "understated.zip" else "unpacks to 20 MB, and the limit") in pictures.failures[0]["cause"]
@@ -402,7 +405,7 @@ def test_a_zip_without_the_utf8_flag_has_its_names_as_typed(tmp_path, encoding, 
         content = content.replace(letter * len(name) + b"/", name + b"/")
     (tmp_path / "a.zip").write_bytes(content)
     dataset = Data(tmp_path / "a.zip").dataset()
-    assert sorted(dataset.classes) == sorted(names) and len(list(dataset.images(range(len(names))))) == len(names)
+    assert sorted(dataset.classes) == sorted(names) and len(read(dataset).indices) == len(names)
 
 
 def test_blank_labels_in_parquet_are_no_labels(tmp_path):
@@ -412,3 +415,7 @@ def test_blank_labels_in_parquet_are_no_labels(tmp_path):
 
 def test_a_parquet_class_may_be_called_none(tmp_path):
     assert Data(parquet(tmp_path / "a.parquet", [0, 1], ["None", "nan"])).dataset().classes == ["None", "nan"]
+
+
+def read(dataset):
+    return Loader(dataset, [Framing((4, 4), 4)])[Request(range(len(dataset)))]

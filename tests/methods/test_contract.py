@@ -3,6 +3,7 @@
 import copy
 import csv
 import json
+import re
 
 import numpy as np
 import pytest
@@ -10,12 +11,19 @@ import torch
 from torch.testing import assert_close
 
 import stabletta
+from stabletta.core.processes import Processes
+from stabletta.evaluation.entries import run_label
 from stabletta.imaging.framing import Batch
-from stabletta.inference.pipeline import Pipeline, finish, run_batch
+from stabletta.inference.choice import ChainChoice
+from stabletta.inference.driver import Driver
+from stabletta.inference.job import Job, JobRun
+from stabletta.inference.pipeline import Pipeline, run_batch
+from stabletta.inference.set_stages import finish
+from stabletta.inference.sources import Arrangement
+from stabletta.inference.store import Store
 from stabletta.methods.base import STAGES
 from stabletta.methods.chain import Chain, settings_of
 from stabletta.methods.table import table
-from stabletta.models.network import Network
 
 pytestmark = pytest.mark.filterwarnings("ignore::stabletta.StablettaWarning")
 
@@ -86,23 +94,37 @@ def test_predict_eval_and_the_loop_agree(name, model, class_folders, tmp_path):
     pipeline = Pipeline(model, Chain.parse(name, settings))
     outputs = (run_batch([pipeline], batch)[0].outputs for batch in batches_for(pipeline, files))
     assert_close(torch.cat([batch.logits for batch in finish(pipeline.chain, outputs)]).log_softmax(-1), expected)
-    assert name in (tmp_path / "out" / "report.html").read_text().rpartition("</head>")[2]
+    report = (tmp_path / "out" / "report.html").read_text().rpartition("</head>")[2]
+    cells = [re.findall(r"<t[dh][^>]*>(.*?)</t[dh]>", row) for row in re.findall(r"(?s)<tr.*?</tr>", report)]
+    assert [run_label(run), f"{100 * run['top1']:.1f}"] in [row[:2] for row in cells]
 
 
-def test_it_reports_the_passes_that_it_made(name, model, files, monkeypatch):
+def test_a_second_run_gets_the_same_answers_from_the_store(name, model, files, forwards):
+    def run(store):
+        job = Job(files, Arrangement(), ChainChoice(model.is_pair, name, few_views(name)), pytest.fail)
+        return list(JobRun(job, model, Driver(model.device, store, 0), Processes()).rows())
+
+    expected = run(None)
+    assert run(Store()) == expected
+    forwards.clear()
+    assert run(Store()) == expected and not forwards
+
+
+def test_it_reports_the_passes_that_it_made(name, model, files, forwards):
     pipeline = Pipeline(model, Chain.parse(name, few_views(name)))
     first, second = batches_for(pipeline, files)
     run_batch([pipeline], first)
-    images, forward = [], Network.forward
-    monkeypatch.setattr(Network, "forward", lambda self, pixels: images.append(len(pixels)) or forward(self, pixels))
-    assert run_batch([pipeline], second)[0].cost.passes == pytest.approx(sum(images) / 16)
+    forwards.clear()
+    assert run_batch([pipeline], second)[0].cost.passes == pytest.approx(sum(forwards) / 16)
 
 
 def test_order_plays_a_part_only_if_it_says_so(name, model, files):
-    if not Chain.parse(name).resolve(model.is_pair).order_matters:
-        assert_close(
-            answers(files[::-1], model, name, batch_size=5).flip(0), answers(files, model, name), atol=1e-3, rtol=0
-        )
+    method = Chain.parse(name).resolve(model.is_pair)
+    forward, backward = answers(files, model, name), answers(files[::-1], model, name, batch_size=5).flip(0)
+    is_the_same = torch.allclose(forward, backward, atol=1e-3, rtol=0)
+    # Two methods say that order matters, and then leave these unrelated, familiar pictures as they are.
+    is_plain = torch.allclose(forward, answers(files, model, "plain"), atol=1e-3, rtol=0)
+    assert is_the_same != method.order_matters or (method.order_matters and is_plain)
 
 
 def test_it_chains_with_the_other_stages(name, model, files):

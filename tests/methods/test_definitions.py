@@ -12,7 +12,7 @@ from torch.testing import assert_close
 from torchvision.transforms.v2 import functional as transforms
 
 import stabletta
-from stabletta.inference.pipeline import finish
+from stabletta.inference.set_stages import finish
 from stabletta.methods.chain import Chain
 from stabletta.methods.set_stage import neighbours
 from stabletta.models.outputs import Outputs

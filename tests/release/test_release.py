@@ -23,12 +23,9 @@ def here(tmp_path, monkeypatch):
 
 def assert_holds(now, released, where=""):
     """Every released key is still there with its value. New keys are welcome."""
-    if where.endswith("/interval") and released:
-        # The release's bootstrap was too narrow on few batches or few changes. The corrected one about covers it.
-        assert now[0] < released[0] + 0.01 and now[1] > released[1] - 0.01, where
-        assert now[1] - now[0] < 2 * (released[1] - released[0]) + 0.1, where
-    elif isinstance(released, dict):
-        for key, value in released.items():
+    if isinstance(released, dict):
+        # The release's intervals were a bootstrap's, and too narrow. `assert_intervals` checks today's.
+        for key, value in ((key, value) for key, value in released.items() if key != "interval"):
             assert_holds(now[key], value, f"{where}/{key}")
     elif isinstance(released, list):
         assert len(now) == len(released), where
@@ -36,6 +33,18 @@ def assert_holds(now, released, where=""):
             assert_holds(one, other, f"{where}/{at}")
     else:
         assert now == (pytest.approx(released, abs=2e-3) if isinstance(released, float) else released), where
+
+
+def assert_intervals(runs):
+    """Bonett and Price's interval, from the counts alone. One over batches may only be wider."""
+    for run in runs:
+        change, count = run["vs_plain"], run["images"] + 2
+        if change and change["interval"]:
+            fixed, broken = (change["fixed"] + 1) / count, (change["broken"] + 1) / count
+            reach = 1.96 * ((fixed + broken - (fixed - broken) ** 2) / count) ** 0.5
+            low, high = change["interval"]
+            slack = fixed - broken - reach - low, high - (fixed - broken + reach)
+            assert min(slack) > -1e-3 and (change["resampled"] == "batches" or max(slack) < 1e-3), run["method"]
 
 
 def runs_of(name):
@@ -78,6 +87,7 @@ def test_a_result_folder_resumes_and_keeps_its_work(name):
         # Chunks of format 1 do not name their engine, and here no summary does either.
         released = [run | {"engine": f"unrecorded + {run['engine']}"} for run in released]
     assert_holds(runs_of(name), released)
+    assert_intervals(runs_of(name))
 
 
 def test_a_folder_with_one_run_six_times_over_opens_with_it_once():

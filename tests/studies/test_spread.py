@@ -5,13 +5,14 @@ from scipy import stats
 from stabletta.imaging.framing import Batch
 from stabletta.methods.experts import Experts
 from stabletta.methods.view_stage.stable import Stable
+from stabletta.models.passes import Passes
 from stabletta.studies.spread import measure_spread
 
 
 def test_both_analyses_equal_plain_loops(tiny_cnn, paint):
     batch, method = Batch.cut([paint("red", n) for n in range(5)], [tiny_cnn.framing]), Stable(n=16)
     found = measure_spread(tiny_cnn, {"stable": method}, [batch])["stable"]
-    experts = Experts(tiny_cnn, batch.pixels(tiny_cnn.framing), batch.identities, method.drawn)
+    experts = Experts(tiny_cnn, Passes(batch), method.drawn)
     logits, views = (
         experts.outputs(range(16)).logits.numpy(),
         experts.render(range(16))[:].unflatten(0, (16, 5)).numpy(),

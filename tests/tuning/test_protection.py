@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 import torch
 
-from stabletta.inference.pipeline import PLAIN, corrected_by
+from stabletta.inference.pipeline import PLAIN
+from stabletta.inference.set_stages import corrected_by
 from stabletta.models.outputs import Outputs
 from stabletta.tuning.confidence import calibrate
 from stabletta.tuning.folds import Split
 from stabletta.tuning.judging import judge
 from stabletta.tuning.protection import Protection
-from stabletta.tuning.sample import Source
+from stabletta.tuning.sample import ChainOutputs
 from stabletta.tuning.selection import Selection
 
 
@@ -29,7 +30,7 @@ def drawn(counts, seed, signal, own_signal):
 def tuned_and_scored(counts, seed, signal, own_signal, max_loss=0.05, only_labelled=False):
     """Return each class's change in recall and its share of wrong and sure answers, on fresh images."""
     outputs, targets = drawn(counts, seed, signal, own_signal)
-    split, source = Split.of(np.arange(len(targets)), targets.numpy(), 0), Source(PLAIN, outputs, 1)
+    split, source = Split.of(np.arange(len(targets)), targets.numpy(), 0), ChainOutputs(PLAIN, outputs, 1)
     plain = outputs.logits.argmax(1).numpy()
     selection = Selection(Protection.of(targets.numpy(), plain, split, len(counts), max_loss, only_labelled), 4, True)
     selection.add([source], [source], lambda _: None)

@@ -8,7 +8,9 @@ from stabletta import StablettaError, StablettaWarning, load_image
 from stabletta.data.conditions import Data
 from stabletta.data.corrupted_copies import Export, destinations
 from stabletta.imaging.conditions import CLEAN, Condition
-from stabletta.tuning.temperatures.split import SIDES, Photos
+from stabletta.inference.driver import Driver
+from stabletta.inference.store import Store
+from stabletta.tuning.temperatures.split import SIDES, PhotoOutputs
 
 FOG = Condition("fog", 1)
 
@@ -16,7 +18,8 @@ FOG = Condition("fog", 1)
 @pytest.fixture
 def extract(tiny_cnn, tiny_vit):
     def run(folder, conditions=(CLEAN, FOG), **options):
-        return Photos.extract([tiny_cnn, tiny_vit], Data(folder), conditions, lambda _: None, workers=0, **options)
+        driver = Driver(tiny_cnn.device, Store(), 0)
+        return PhotoOutputs.extract([tiny_cnn, tiny_vit], Data(folder), conditions, driver, lambda _: None, **options)
 
     return run
 
@@ -41,7 +44,7 @@ def test_outputs_are_cached_until_a_picture_changes(extract, tiny_cnn, class_fol
         extract(folder, [CLEAN])
         assert sum(seen) == 72
     paint("red", 0).save(folder / "blue" / "blue0.png")
-    logits = extract(folder, [CLEAN]).outputs[CLEAN].logits(0, [0])
+    logits = extract(folder, [CLEAN]).parts[CLEAN].of([0]).labelled_logits()[0]
     assert_close(logits, tiny_cnn(tiny_cnn.framing.cut(paint("red", 0))[None] / 255), atol=1e-4, rtol=0)
 
 
@@ -49,10 +52,10 @@ def test_a_trees_files_are_matched_to_their_photos(extract, tiny_cnn, class_fold
     assert not any(Export(tmp_path, [FOG], False, 0, None, torch.device("cpu")).write(destinations([class_folders])))
     files = tmp_path / "fog" / "1"
     shutil.copy(files / "red" / "red0.JPEG", files / "blue" / "an extra.JPEG")
-    outputs = extract(class_folders, tree=Data(tmp_path)).outputs
+    outputs = extract(class_folders, tree=Data(tmp_path)).parts
     assert outputs[FOG].targets.tolist() == outputs[CLEAN].targets.tolist()
     first = tiny_cnn(tiny_cnn.framing.cut(load_image(files / "blue" / "blue0.JPEG"))[None] / 255)
-    assert_close(outputs[FOG].logits(0, [0]), first, atol=0.05, rtol=0)
+    assert_close(outputs[FOG].of([0]).labelled_logits()[0], first, atol=0.05, rtol=0)
     (files / "red" / "red3.JPEG").unlink()
     with pytest.raises(StablettaError, match="no fog 1 file for the image red3"):
         extract(class_folders, tree=Data(tmp_path))

@@ -17,7 +17,7 @@ from stabletta.tuning.confidence import fit_familiar, fit_temperature, sure_thre
 from stabletta.tuning.copies import near_duplicates
 from stabletta.tuning.folds import FOLDS, Split
 from stabletta.tuning.protection import Protection
-from stabletta.tuning.sample import Source, choose_images
+from stabletta.tuning.sample import ChainOutputs, choose_images
 from stabletta.tuning.selection import Selection
 
 
@@ -43,7 +43,7 @@ def test_an_images_answer_does_not_depend_on_its_own_label():
     outputs = Outputs(normal(120, 4) + torch.eye(4)[targets], normal(120, 30, seed=1) + 1.5 * torch.eye(30)[targets])
     split, answers = Split.of(np.arange(120), targets.numpy(), 0), []
     for labels in (targets, torch.where(torch.from_numpy(split.parts == 2), 3 - targets, targets)):
-        answers.append(selection_of([Source(PLAIN, outputs, 1)], labels, split=split).held_out_answers())
+        answers.append(selection_of([ChainOutputs(PLAIN, outputs, 1)], labels, split=split).held_out_answers())
     assert (answers[0] == answers[1])[split.parts == 2].all() and (answers[0] != answers[1]).any()
 
 
@@ -53,7 +53,9 @@ def test_the_best_of_many_useless_chains_is_lucky_but_the_reported_score_is_not(
         targets = torch.arange(100) % 2
         noise = [Outputs(normal(100, 2, seed=100 * seed + at), torch.zeros(100, 0)) for at in range(12)]
         selection = selection_of(
-            [Source(Chain.parse(f"stable(seed={at})"), one, 1) for at, one in enumerate(noise)], targets, max_loss=1
+            [ChainOutputs(Chain.parse(f"stable(seed={at})"), one, 1) for at, one in enumerate(noise)],
+            targets,
+            max_loss=1,
         )
         best.append((selection.best(selection.restrained()).answers == targets.numpy()).mean())
         reported.append((selection.held_out_answers() == targets.numpy()).mean())
@@ -63,7 +65,9 @@ def test_the_best_of_many_useless_chains_is_lucky_but_the_reported_score_is_not(
 def test_copies_cannot_teach_each_other_their_labels():
     pictures, features = normal(60, 3, 16, 16).repeat(3, 1, 1, 1), normal(60, 200, seed=1).repeat(3, 1)
     targets = torch.randint(3, (60,), generator=torch.Generator().manual_seed(0)).repeat(3)
-    source = Source(PLAIN, Outputs(normal(60, 3, seed=2).repeat(3, 1), features + 0.1 * normal(180, 200, seed=3)), 1)
+    source = ChainOutputs(
+        PLAIN, Outputs(normal(60, 3, seed=2).repeat(3, 1), features + 0.1 * normal(180, 200, seed=3)), 1
+    )
     for thumbnails, seen in (
         (0.8 * pictures + 0.05 * normal(180, 3, 16, 16, seed=4), features[:, :0]),
         (normal(180, 3, 16, 16), source.outputs.features),

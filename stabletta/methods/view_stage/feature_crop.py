@@ -3,8 +3,9 @@ from dataclasses import dataclass
 from stabletta.methods.table import register
 from stabletta.methods.voting import Voting
 from stabletta.models.classifier import Classifier
+from stabletta.models.feature_crop import WINDOWS
 from stabletta.models.outputs import Outputs
-from stabletta.models.passes import Passes
+from stabletta.models.passes import Passes, Rows
 
 
 @register
@@ -15,4 +16,9 @@ class FeatureCrop(Voting):
     needs = ("layers",)
 
     def experts(self, classifier: Classifier, passes: Passes) -> Outputs:
-        return passes.run(classifier, "windows", lambda: classifier.windows(passes.pixels(classifier)))
+        def compute(first: int, rows: Rows) -> Outputs:
+            pixels = passes.pixels(classifier)
+            return classifier.windows(pixels if rows is None else pixels[rows])[first:]
+
+        views = [(passes.view(classifier.framing), "window", number) for number in range(WINDOWS)]
+        return passes.run(classifier, "windows", lambda: passes.recall(classifier, views, compute))

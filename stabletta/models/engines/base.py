@@ -15,6 +15,8 @@ _TOLERANCE = {"fp32": 0.01, "fp16": 0.05, "bf16": 0.2, "int8": 0.5}
 
 class Engine(Protocol):
     name: str
+    calibration: str = ""
+    """A hash of the pictures that it was quantised on, if it was."""
 
     def __call__(self, pixels: torch.Tensor) -> torch.Tensor: ...
 

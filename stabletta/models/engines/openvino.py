@@ -40,6 +40,7 @@ class OpenVinoEngine:
         config = settings(precision)
         samples = calibration(size) if precision == "int8" else None
         key = hashlib.sha256(bytes([RECIPE]) + (b"" if samples is None else samples.numpy().tobytes()))
+        self.calibration = key.hexdigest()
         versions = [version(package) for package in ("openvino", "nncf", "torch")]
         processor = CORE.get_property("CPU", "FULL_DEVICE_NAME"), torch.backends.cpu.get_cpu_capability(), _abilities()
         key.update(repr((identity, repr(network), versions, size, precision, config, processor)).encode())

@@ -4,6 +4,7 @@ import threading
 
 import torch
 
+from stabletta.models.engines.base import Engine
 from stabletta.models.engines.rewrites import with_folded_batch_norms
 from stabletta.models.network import Network
 
@@ -16,7 +17,7 @@ _LARGEST_GRAPH = 128
 _RECORDING = threading.Lock()
 
 
-class EagerEngine:
+class EagerEngine(Engine):
     name = "eager-fp32"
 
     def __init__(self, network: Network) -> None:
@@ -27,7 +28,7 @@ class EagerEngine:
         return self._network.with_features(pixels)
 
 
-class TorchEngine:
+class TorchEngine(Engine):
     """BatchNorm folded into the convolutions, channels-last, and any float precision."""
 
     def __init__(self, network: Network, device: torch.device, precision: str, example: torch.Tensor) -> None:
@@ -44,7 +45,7 @@ class TorchEngine:
         return torch.cat([run(piece.to(self._dtype, memory_format=self._layout)) for piece in pieces]).float()
 
 
-class GraphEngine:
+class GraphEngine(Engine):
     """Replays CUDA graphs of a `TorchEngine`, since launching its kernels takes longer than running them."""
 
     def __init__(self, engine: TorchEngine) -> None:

@@ -14,7 +14,7 @@ from stabletta.imaging.conditions import CLEAN, Condition
 from stabletta.models.calibration import Calibration, ModelStamp
 from stabletta.models.joint_temp_net import JointTempNet
 from stabletta.models.temperatures import Temperatures, duo_logits, fit_temperatures
-from stabletta.tuning.temperatures.split import Part, Photos
+from stabletta.tuning.temperatures.split import Part, PhotoOutputs
 from stabletta.tuning.temperatures.training import train_network
 
 Figures = dict[str, float]
@@ -22,11 +22,13 @@ Figures = dict[str, float]
 
 @dataclass(frozen=True)
 class Fitting:
+    """Which temperatures to fit, and under which conditions."""
+
     fits: Sequence[str]
     training: Sequence[Condition]
     """What `mixed` and `network` see beside the clean images."""
     reported: Sequence[Condition]
-    """Scored on held-out photos, beside the clean images. `oracle` fits each of them."""
+    """The conditions that are scored on held-out photos, beside the clean images. `oracle` fits each of them."""
     hidden: int = 256
     seed: int = 0
 
@@ -41,9 +43,12 @@ class Fitting:
 
 
 def calibrate(
-    photos: Photos, stamps: Sequence[ModelStamp], fitting: Fitting, provenance: Mapping[str, Any]
+    photos: PhotoOutputs, stamps: Sequence[ModelStamp], fitting: Fitting, provenance: Mapping[str, Any]
 ) -> Calibration:
-    """The default is the fit with the lowest mean held-out NLL; never an oracle, which must know the corruption."""
+    """Fit and score the temperatures.
+
+    The default is the fit with the lowest mean held-out NLL; never an oracle, which must know the corruption.
+    """
 
     def parts(conditions: Sequence[Condition], side: str) -> list[Part]:
         return [photos.part(condition, side, fitting.seed) for condition in dict.fromkeys(conditions)]
@@ -88,7 +93,7 @@ def fit_parts(parts: Sequence[Part]) -> Temperatures:
 
 
 def member_figures(part: Part, model: int) -> Figures:
-    return _figures(part, lambda piece: piece.outputs.logits(model, piece.rows))
+    return _figures(part, lambda piece: piece.labelled_logits()[model])
 
 
 def duo_figures(part: Part, fit: Temperatures | JointTempNet) -> Figures:
@@ -100,6 +105,6 @@ def duo_figures(part: Part, fit: Temperatures | JointTempNet) -> Figures:
 
 
 def _figures(part: Part, logits: Callable[[Part], torch.Tensor]) -> Figures:
-    scored = [score(logits(piece), torch.from_numpy(piece.outputs.targets[piece.rows])) for piece in part.pieces()]
+    scored = [score(logits(piece), torch.from_numpy(piece.targets[piece.rows])) for piece in part.pieces()]
     metrics = Scores.of(torch.cat(scored)).metrics()
     return {name: round(metrics[name], 4) for name in ("top1", "nll", "ece")}

@@ -1,4 +1,4 @@
-"""Train JointTempNet on cached features."""
+"""Train JointTempNet on the models' features."""
 
 import copy
 from collections.abc import Sequence
@@ -21,11 +21,11 @@ _FEWEST_STEPS_BETWEEN_CHECKS, _PATIENCE, _MOST_CHECKS = 10, 8, 200
 def train_network(
     train: Sequence[Part], stop: Sequence[Part], start: Temperatures, hidden: int, seed: int = 0
 ) -> JointTempNet:
-    """Each batch takes from every part in proportion to its size, and at least one image.
+    """Return the weights with the lowest NLL on `stop`, which are the initial ones if training never helps.
 
-    Returns the weights with the lowest NLL on `stop`, which are the initial ones if training never helps.
+    Each batch takes from every part in proportion to its size, and at least one image.
     """
-    large, small = Part(train[0].outputs, train[0].rows[:1]).features()
+    large, small = train[0].of(train[0].rows[:1]).features()
     network = JointTempNet((large.shape[1], small.shape[1]), start, hidden, seed)
     optimizer = torch.optim.Adam(network.parameters(), _RATE)
     fixed, random = torch.tensor([start.large, start.small]), seeds.generator("JointTempNet batches", seed)
@@ -34,9 +34,7 @@ def train_network(
     best, lowest, waited = copy.deepcopy(network), held_out_nll(network, stop), 0
     for _ in range(_MOST_CHECKS):
         for _ in range(max(_FEWEST_STEPS_BETWEEN_CHECKS, total // (4 * _BATCH))):
-            drawn = [
-                Part(part.outputs, random.choice(part.rows, quota)) for part, quota in zip(train, quotas, strict=True)
-            ]
+            drawn = [part.of(random.choice(part.rows, quota)) for part, quota in zip(train, quotas, strict=True)]
             *logits, targets = map(torch.cat, zip(*(part.labelled_logits() for part in drawn), strict=True))
             with torch.enable_grad():
                 temperatures = network(*map(torch.cat, zip(*(part.features() for part in drawn), strict=True)))
@@ -44,9 +42,10 @@ def train_network(
                 (nll + _PENALTY * (temperatures / fixed - 1).square().mean()).backward()
             optimizer.step()
             optimizer.zero_grad()
-        if (current := held_out_nll(network, stop)) < lowest:
+        current, waited = held_out_nll(network, stop), waited + 1
+        if current < lowest:
             best, lowest, waited = copy.deepcopy(network), current, 0
-        elif (waited := waited + 1) == _PATIENCE:
+        if waited == _PATIENCE:
             break
     return best.requires_grad_(False)
 

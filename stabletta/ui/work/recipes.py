@@ -4,15 +4,18 @@ import tempfile
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from stabletta.core.paths import scratch_cache
 from stabletta.evaluation.evaluate import Progress
 from stabletta.imaging.thumbnails import data_uri
-from stabletta.inference.pipeline import PLAIN, Pipeline, finish, run_batch
+from stabletta.inference.pipeline import PLAIN, Pipeline, run_batch
 from stabletta.inference.recipe import BESIDE, Recipe
+from stabletta.inference.set_stages import finish
 from stabletta.methods.view_stage.auto import Auto
-from stabletta.tuning.tune import Tuning, run_tuning
+from stabletta.reporting.tuning_report import render_tuning
+from stabletta.reporting.verdict import verdict
+from stabletta.tuning.findings import Findings, Goal
+from stabletta.tuning.tune import investigate
 from stabletta.ui.answers import Answer, Ranking, plain_answer
 from stabletta.ui.host import Host, Subject, is_local
 from stabletta.ui.markup import counted
@@ -42,22 +45,27 @@ class Found:
 def find_recipe(host: Host, search: Search) -> Updates[Found]:
     model = host.model(search.subject)
 
-    def tune(progress: Progress) -> Tuning:
+    def tune(progress: Progress) -> Findings:
         # The model's own engine is the host's to keep, but nothing that comes of a visitor's pictures is.
         model.lead.engine()
-        with scratch_cache():
-            how: dict[str, Any] = {"max_error": search.max_error, "per_image": search.per_image, "workers": 0}
-            how["only_labelled_classes"] = search.only_labelled_classes
-            return run_tuning(search.archive, model, search.budget, progress=progress, **how)
+        goal = Goal(
+            search.budget,
+            search.max_error,
+            only_labelled_classes=search.only_labelled_classes,
+            per_image=search.per_image,
+        )
+        with scratch_cache("store", "compiled"):
+            return investigate(search.archive, model, goal, workers=0, progress=progress)
 
-    tuning = yield from with_progress("Searching for a recipe…", tune)
-    names = zip(tuning.recipe.members, host.members(search.subject.name), strict=False)
+    findings = yield from with_progress("Searching for a recipe…", tune)
+    names = zip(findings.recipe.members, host.members(search.subject.name), strict=False)
     members = tuple(replace(one, name=BESIDE * is_local(host.place(name)) + name) for one, name in names)
-    recipe = replace(tuning.recipe, members=members, loaded=None)
+    recipe = replace(findings.recipe, members=members, loaded=None)
     with tempfile.TemporaryDirectory() as folder:
-        recipe.save(path := Path(folder, "recipe.json"))
+        path = Path(folder, "recipe.json")
+        recipe.save(path)
         file = path.read_bytes()
-    yield Found(recipe, file, tuning.verdict, Tuning(replace(tuning.findings, recipe=recipe)).report())
+    yield Found(recipe, file, verdict(findings), render_tuning(replace(findings, recipe=recipe)))
 
 
 @dataclass(frozen=True)
@@ -69,12 +77,13 @@ class Trial:
 
 @model_work(20, "Classifying…")
 def try_recipe(host: Host, trial: Trial) -> Updates[tuple[str, Answer, Answer]]:
-    """What the model sees, as a data URI, the recipe's answer and the plain one."""
+    """Yield what the model sees, as a data URI, the recipe's answer and the plain one."""
     model = host.model(trial.subject)
     model.lead.engine()
-    with nullcontext() if trial.recipe == host.recipe else scratch_cache():
+    with nullcontext() if trial.recipe == host.recipe else scratch_cache("compiled"):
         recipe, plain = Pipeline(model, trial.recipe.chain), Pipeline(model, PLAIN)
-        own, alone = run_batch([recipe, plain], batch := trial.scene.batch(recipe.framings))
+        batch = trial.scene.batch(recipe.framings)
+        own, alone = run_batch([recipe, plain], batch)
     (final,), names = finish(recipe.chain, [own.outputs]), model.labels.names
     cost, sure = counted(round(own.cost.passes), "pass", "es"), bool(final.extras.get("sure", False))
     answer = Answer("Recipe", Auto.name, Ranking.of(final.logits[0], names), cost, sure=sure)

@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from stabletta.api import evaluate
+from stabletta.core.paths import scratch_cache
+from stabletta.evaluation.evaluate import Progress
 from stabletta.imaging.conditions import Condition
 from stabletta.inference.pipeline import PLAIN
 from stabletta.methods.chain import Chain
@@ -36,4 +38,10 @@ def compare_methods(host: Host, asked: Comparison) -> Updates[str]:
     if any(isinstance(view, Stable) for view in views):
         how["partner"] = "batch"
     model, methods = host.model(asked.subject), asked.methods or PLAIN.name
-    yield (yield from with_progress("Evaluating…", evaluate, asked.archive, model, methods, **how)).report()
+
+    def compare(progress: Progress) -> str:
+        # Nothing that comes of a visitor's pictures is kept.
+        with scratch_cache("store"):
+            return evaluate(asked.archive, model, methods, progress=progress, **how).report()
+
+    yield (yield from with_progress("Evaluating…", compare))

@@ -10,13 +10,16 @@ from PIL import Image
 
 from stabletta.core.errors import StablettaError
 from stabletta.core.paths import EXAMPLES
+from stabletta.data.dataset import Dataset
 from stabletta.imaging.conditions import CLEAN, Condition
 from stabletta.imaging.framing import IMAGENET_C_FRAMING, Batch
 from stabletta.imaging.images import load_image, natural_order, to_image
 from stabletta.imaging.preparation import prepare
 from stabletta.imaging.thumbnails import data_uri
+from stabletta.inference.choice import for_clips
 from stabletta.inference.pipeline import PLAIN, Pipeline, run_batch
-from stabletta.inference.prediction import Prediction, Predictor
+from stabletta.inference.prediction import Prediction
+from stabletta.inference.predictor import Predictor
 from stabletta.methods.chain import Chain
 from stabletta.methods.set_stage.coherent import Coherent
 from stabletta.methods.view_stage.stable import Stable
@@ -26,8 +29,8 @@ from stabletta.ui.screen.jobs import Progress
 from stabletta.ui.work.example_clips import make_clip
 from stabletta.ui.work.running import Updates, model_work, reporting
 from stabletta.ui.work.scene import open_upload
-from stabletta.video.bursts import by_capture_time
-from stabletta.video.clips import Shots, classify_frames, for_clips
+from stabletta.video.bursts import in_time_order
+from stabletta.video.clips import Marked, Shots
 from stabletta.video.reading import Frame, clip_seconds, is_animated, is_video, read_frames
 
 MOST_FRAMES = 120
@@ -41,7 +44,7 @@ _THUMBNAIL_SIDE = 112
 
 @dataclass(frozen=True)
 class Footage:
-    """Without `files`, the example clip."""
+    """The files to classify as a sequence. Without any, it is the example clip."""
 
     files: tuple[Path, ...]
     subject: Subject
@@ -103,7 +106,8 @@ def classify_sequence(host: Host, footage: Footage) -> Updates[SequenceResult]:
     thumbnails = [data_uri(batch.crops[classifier.framing][0], _THUMBNAIL_SIDE) for batch in reader.inputs]
     tracks = Track.of([one.plain for one in pooled]), Track.of(pooled), Track.of([])
     names, engine = classifier.labels.names, pooled[0].engine
-    yield (known := SequenceResult(names, engine, reader.places, thumbnails, *tracks, reader.fps, reader.problems))
+    known = SequenceResult(names, engine, reader.places, thumbnails, *tracks, reader.fps, reader.problems)
+    yield known
     stable, voted = Pipeline(classifier, Chain((Stable(n=footage.n, partner="batch"),))), list[Prediction]()
     for start in range(0, len(pooled), BATCH):
         (result,) = run_batch([stable], Batch.join(reader.inputs[start : start + BATCH]))
@@ -123,27 +127,31 @@ class _Reader:
         files = sorted(footage.files, key=lambda path: order[path.name])
         self._clips = [path for path in files if is_video(path) or is_animated(path)]
         photos = [path for path in files if path not in self._clips]
-        self._photos = by_capture_time(photos) if footage.by_time else photos
+        if footage.by_time:
+            photos = list(map(Path, in_time_order(Dataset.of_files(list(map(str, photos)))).names))
+        self._photos = photos
         # Each clip has a frame at time 0 too.
         seconds, room = sum(map(_length, self._clips)), max(1, MOST_FRAMES - len(files))
         self.fps = max(min(footage.fps, room / seconds), _LOWEST_FPS) if seconds else footage.fps
         self._expected = len(photos) + math.ceil(seconds * self.fps) or _EXAMPLE_FRAMES * len(_EXAMPLE_SHOTS)
 
     def classify(self, report: Callable[[Progress], None]) -> list[Prediction]:
-        """As `predict` does."""
+        """Classify the photos and the clips as `predict` does."""
         chain = Chain((Coherent(),))
-        predictions = list(Predictor(Pipeline(self._classifier, chain), BATCH)(self._stills(report)))
+        stills: Iterator[Marked] = ((picture, {}) for picture in self._stills(report))
+        predictions = list(Predictor(Pipeline(self._classifier, chain), BATCH).pictures(stills))
         predictor = Predictor(Pipeline(self._classifier, for_clips(chain)), BATCH)
         for name, frames, shots in self._each_clip():
             first = self.places[-1].shot + 1 if self.places else 0
-            for answer in classify_frames(predictor, self._frames(name, frames, shots, report), True, shots):
+            for answer in predictor.frames(self._frames(name, frames, shots, report), True, shots):
                 self.places.append(Place(name, answer.seconds, first + answer.shot))
                 predictions.append(answer.prediction)
         return predictions
 
     def _each_clip(self) -> Iterator[tuple[str, Iterator[Frame], Shots]]:
         for clip in self._clips:
-            yield clip.name, read_frames(clip, self.fps, clip.name, (shots := Shots()).see), shots
+            shots = Shots()
+            yield clip.name, read_frames(clip, self.fps, clip.name, shots.see), shots
         if not self._photos and not self._clips:
             photos = [load_image(EXAMPLES / f"{name}.jpg") for name in _EXAMPLE_SHOTS]
             pictures = make_clip(photos, _EXAMPLE_FRAMES, ["motion_blur"], seed=2)
@@ -172,7 +180,7 @@ class _Reader:
             self.problems.append(str(error))
 
     def _taken(self, picture: Image.Image, report: Callable[[Progress], None]) -> Image.Image:
-        """Under the corruption. Its crop is kept for StableTTA and the page."""
+        """Return the picture under the corruption. Its crop is kept for StableTTA and the page."""
         if self._condition != CLEAN:
             picture = to_image(prepare([picture], [IMAGENET_C_FRAMING], self._condition).crops[IMAGENET_C_FRAMING][0])
         self.inputs.append(Batch.cut([picture], [self._classifier.framing]))

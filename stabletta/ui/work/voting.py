@@ -12,7 +12,7 @@ from stabletta.imaging.images import load_image
 from stabletta.imaging.thumbnails import data_uri
 from stabletta.inference.job import photo_row
 from stabletta.inference.pipeline import PLAIN, Pipeline, run_batch
-from stabletta.inference.prediction import predict
+from stabletta.inference.predictor import predict
 from stabletta.inference.recipe import Recipe
 from stabletta.methods.base import ViewMethod
 from stabletta.methods.chain import Chain
@@ -70,7 +70,7 @@ class _EachView(ViewMethod):
     stop: int = 1
 
     def outputs(self, classifier: Classifier, passes: Passes) -> Outputs:
-        pixels = Experts.of(classifier, passes, Views()).render(range(self.start, self.stop))[:]
+        pixels = Experts(classifier, passes, Views()).render(range(self.start, self.stop))[:]
         each = classifier.outputs(pixels)
         return each[:1].with_extras(logits=each.logits[None], pixels=pixels[None])
 

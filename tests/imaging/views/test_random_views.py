@@ -13,6 +13,7 @@ from stabletta.imaging.framing import Batch
 from stabletta.imaging.views.rendering import ViewRenderer
 from stabletta.imaging.views.sampling import plan_views
 from stabletta.methods.experts import Experts, Views
+from stabletta.models.passes import Passes
 
 SIZE = (72, 96)
 PIXELS = torch.rand(4, 3, *SIZE, generator=torch.Generator().manual_seed(0))
@@ -119,8 +120,7 @@ def test_the_micro_batch_bounds_memory_and_changes_nothing(tiny_cnn, tiny_cnn_fo
     model.network.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
     batch = Batch.cut(pictures, [model.framing])
     ours, usual = (
-        Experts(one, batch.pixels(one.framing), batch.identities, Views(partner="batch")).outputs(range(8)).logits
-        for one in (model, tiny_cnn)
+        Experts(one, Passes(batch), Views(partner="batch")).outputs(range(8)).logits for one in (model, tiny_cnn)
     )
     assert_close(ours, usual, atol=1e-4, rtol=0)
     assert max(sizes) == min(micro_batch, 24) and sum(sizes) == 24
@@ -129,7 +129,7 @@ def test_the_micro_batch_bounds_memory_and_changes_nothing(tiny_cnn, tiny_cnn_fo
 @pytest.mark.parametrize("rule", ["nss", "hard"])
 def test_early_stopping_gives_the_vote_of_the_views_that_it_took(tiny_cnn, class_folders, rule):
     batch = Batch.cut(map(stabletta.load_image, sorted(class_folders.rglob("*.png"))), [tiny_cnn.framing])
-    experts = Experts(tiny_cnn, batch.pixels(tiny_cnn.framing), batch.identities, Views())
+    experts = Experts(tiny_cnn, Passes(batch), Views())
     logits, (result, used) = experts.outputs(range(18)).logits, experts.vote_until_settled(18, rule, 3)
     for image, count in enumerate(used):
         assert_close(result.logits[image], stabletta.vote(logits[:count, image], rule, 3), atol=1e-4, rtol=0)
