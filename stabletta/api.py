@@ -14,15 +14,16 @@ from torch import nn
 from stabletta.core.choices import DEFAULT_MODEL
 from stabletta.core.errors import StablettaError, warn
 from stabletta.core.storage import write_bytes
-from stabletta.evaluation.evaluate import Progress, Summary, carry_out
+from stabletta.evaluation.evaluate import Progress, carry_out
 from stabletta.evaluation.gallery import Gallery
 from stabletta.evaluation.plan import Plan, Run, grid
+from stabletta.evaluation.summary import RunEntry, Summary
 from stabletta.inference.recipe import Recipe
 from stabletta.methods.chain import require_taken, split
 from stabletta.methods.view_stage.auto import Auto
 from stabletta.methods.view_stage.duo import BothModels
 from stabletta.methods.view_stage.stable import Stable
-from stabletta.models.duo import load_model
+from stabletta.models.duo import Duo, load_model
 from stabletta.models.model import Model
 from stabletta.reporting.conclusions import conclusions
 from stabletta.reporting.corruption_tables import corruption_tables
@@ -38,8 +39,22 @@ _MACHINE = ("device", "backend", "micro_batch")
 
 @dataclass(frozen=True)
 class Evaluation:
+    """The results of `evaluate`.
+
+    Attributes:
+        summary: What summary.json holds. Under torchrun, it is empty in all processes but the first.
+        galleries: Thumbnails of the images that the best method fixed and broke, for the report.
+        headline: Tables that open the report.
+
+    Example:
+        >>> result = stabletta.evaluate("labelled", model, "mirror")
+        >>> [(run["method"], run["passes"]) for run in result.runs]
+        [('plain', 1.0), ('mirror', 2.0)]
+        >>> "plain" in result.conclusion and "</html>" in result.report()
+        True
+    """
+
     summary: Summary
-    """As in summary.json. Under torchrun, it is empty in all processes but the first."""
     galleries: Sequence[Gallery] = ()
     headline: Sequence[TextTable] = ()
 
@@ -47,7 +62,8 @@ class Evaluation:
         return f"Evaluation({', '.join('{method} {top1:.1%}'.format(**run) for run in self.runs)})"
 
     @property
-    def runs(self) -> list[dict[str, Any]]:
+    def runs(self) -> list[RunEntry]:
+        """One dictionary for each method on each stream, with its `top1`, `nll`, `ece` and so on."""
         return self.summary.get("runs", [])
 
     @property
@@ -56,7 +72,7 @@ class Evaluation:
         return "\n\n".join(map(str, conclusions(self.summary.get("conclusions", []))))
 
     def report(self) -> str:
-        """A self-contained HTML page."""
+        """Return the report as a self-contained HTML page."""
         from stabletta.reporting.report import render_report
 
         return render_report(self.summary, self.headline, self.galleries)
@@ -93,12 +109,51 @@ def evaluate(
     progress: Progress = lambda share, earlier: None,
     **settings: Any,
 ) -> Evaluation:
-    """Score chains on labelled images, beside `plain`, as `stabletta eval` does. The arguments are its flags.
+    """Score chains on labelled images, beside the plain model, as `stabletta eval` does.
 
-    `model` is a name, several, a module or a loaded model, and `loading` holds arguments of `load` for the first three.
-    `settings` go to the methods that have them, and a list is tried with each of its values. With `out`, the results
-    and the report are written there, and the same call resumes. A `recipe` brings its own model. Photos are read as
-    `predict` reads them, unless `as_stored` ignores their orientation and colour profile, as published scores do.
+    Most arguments take several values, and every combination runs. The passes are kept in the store.
+
+    Args:
+        data: Class folders, a folder with a label table, a zip, tar or parquet shards, or an ImageNet-C tree.
+        model: A name, several names, a module or a loaded model. By default it is the recipe's, or ResNet-50.
+        methods: Chains such as `scales+centre`. By default they are `stable` (or `duo`) and `auto`.
+        out: A folder for the results and the report. The same call resumes it.
+        recipe: A recipe from `tune`, or its file, to run beside the methods.
+        labels: A table of files and their labels, if the data does not hold them.
+        order: `shuffled`, `sorted`, `bursts:L`, `dirichlet:A` or `groups`.
+        corruption: Names, or the groups `test`, `held-out`, `all` and `clean`.
+        severity: From 1 to 5. By default it is 5, or all that a tree has.
+        seed: Each seed draws its own order, views and corruptions.
+        batch_size: How many images are batch-mates.
+        limit: Take a seeded sample of at most this many images.
+        reset: When a method that learns starts afresh: `corruption`, `continual` or `episodic`.
+        mix_corruptions: Shuffle every image under every corruption into one stream.
+        small: The small model of a duo. `model` is then the large one.
+        temperatures: A duo's temperature file, or its two temperatures.
+        fit: Which of that file's temperatures to use.
+        members: Also let each model of the duo adapt alone.
+        mask_classes: Predict only the classes that are in the data.
+        as_stored: Ignore EXIF orientations and colour profiles, as published scores do.
+        allow_truncated: Score what there is of a file that is cut short.
+        save_logits: Keep every run's logits in `out`.
+        frost_textures: A folder of frost photos, in place of generated textures.
+        partner_image: The photo that StableTTA's views are mixed with, in place of the bundled one.
+        loading: Arguments of `load`, for a model that is not loaded yet.
+        workers: How many processes decode images.
+        progress: Is called with each share of the work that is done, and whether it was done before.
+        **settings: Settings, such as `n=[8, 32]`. Each goes to the methods that have it.
+
+    Returns:
+        The runs, the conclusion and the report.
+
+    Raises:
+        StablettaError: The data or its labels cannot be read, no method takes a setting, or `out` holds the results
+            of other settings.
+
+    Example:
+        >>> result = stabletta.evaluate("labelled", model, ["auto", "stable"], n=[2, 4], out="results")
+        >>> [run["method"] for run in result.runs]
+        ['plain', 'auto', 'stable', 'stable']
     """
     loading, loaded = {"precision": "auto", **(loading or {})}, {}
     if recipe is not None:
@@ -114,8 +169,8 @@ def evaluate(
     elif small and not isinstance(model, str | os.PathLike | Sequence):
         raise StablettaError("To pair a loaded model, pass the result of load_duo in place of `small`.")
     if not isinstance(model, str | os.PathLike | Sequence):
-        names = [member.name for member in model.members]
-        loaded, model, small = {names[0]: model}, names[0], next(iter(names[1:]), None)
+        small = model.small.name if isinstance(model, Duo) else None
+        loaded, model = {model.lead.name: model}, model.lead.name
 
     chains = [chain for text in _several(methods or ()) for chain in split(text, ",")]
     if not chains and recipe is None:
@@ -125,7 +180,7 @@ def evaluate(
     how: dict[str, Any] = {"fits": _several(fit) or [None], "resets": _several(reset), "seeded": seed is not None}
     chosen = grid(chains, duo=small is not None, members=members, **how, **settings)
     if recipe is not None:
-        on, stages = "duo" if len(recipe.members) > 1 else "model", tuple(one.name for one in recipe.chain.methods)
+        on, stages = "duo" if recipe.temperatures else "model", tuple(one.name for one in recipe.chain.methods)
         own = Run("recipe", recipe.chain, on, own_seeds=stages)
         chosen = list(dict.fromkeys([*chosen, *filter(None, [own.unadapted]), own]))
     elif not methods:
@@ -157,7 +212,7 @@ def evaluate(
 
 
 def run_plan(plan: Plan, out: Path | None, headline: Headline = lambda summary: (), **how: Any) -> Evaluation:
-    """`headline` makes tables to open the report with, and `how` goes to `carry_out`."""
+    """Carry out a plan and write its report. `headline` makes tables to open it, and `how` is for `carry_out`."""
     with tempfile.TemporaryDirectory() as scratch:
         summary, galleries = carry_out(plan, out or Path(scratch), **how)
     evaluation = Evaluation(summary, galleries, headline(summary) if summary else ())
@@ -174,10 +229,7 @@ def _model_of(recipe: Recipe, model: Any, small: str | None, loading: Mapping[st
     given, *more = [model] if isinstance(model, nn.Module) else _several(model) or [None]
     if more:
         raise StablettaError("A recipe belongs to one model. --model may only say where its weights now are.")
-    if given is None or isinstance(given, str | os.PathLike | nn.Module):
-        return recipe.model(given, small, **{name: value for name, value in loading.items() if value != "auto"})
-    recipe.require_fits(given)
-    return given
+    return recipe.model(given, small, **{name: value for name, value in loading.items() if value != "auto"})
 
 
 def _several(value: Any) -> list[Any]:

@@ -1,5 +1,7 @@
 """The manual's commands and Python examples run, on tiny stand-ins for the models and the data that they name."""
 
+import doctest
+import inspect
 import json
 import re
 import runpy
@@ -16,6 +18,7 @@ from torch import nn
 import stabletta
 from benchmarks import results
 from stabletta.cli import main
+from stabletta.methods import table
 from stabletta.models import loading, sources
 from stabletta.models.calibration import Calibration, ModelStamp
 from stabletta.models.joint_temp_net import JointTempNet
@@ -110,7 +113,7 @@ def test_the_commands_run(page, stand_ins, capsys):
         # Quantising is slow, and tested with the engines.
         flags = ["--precision", "auto", "--device", "cpu", "--backend", "torch" if words[0] == "bench" else "eager"]
         with pytest.raises(SystemExit) as stop:
-            main([*words, *SMALL.get(words[0], "").split(), *flags * (words[0] != "corrupt")])
+            main([*words, *SMALL.get(words[0], "").split(), *flags * (words[0] not in ("corrupt", "store"))])
         assert not stop.value.code, (words, capsys.readouterr().err[-300:])
         shutil.rmtree("results", ignore_errors=True)
 
@@ -127,6 +130,21 @@ def test_the_python_examples_run(page, stand_ins, tiny_cnn):
     for block in blocks(page, "python"):
         if not any(word in block for word in RUN_ELSEWHERE):
             exec(block, names)
+
+
+@pytest.mark.filterwarnings("ignore::stabletta.StablettaWarning")
+@pytest.mark.parametrize("name", stabletta.__all__)
+def test_each_public_name_explains_its_arguments_and_has_an_example_that_runs(name, stand_ins, tiny_cnn, monkeypatch):
+    monkeypatch.setattr(table, "_TABLE", table.table(learned=True))
+    public = getattr(stabletta, name)
+    if inspect.isfunction(public):
+        assert [one for one in inspect.signature(public).parameters if f"{one}: " not in public.__doc__] == []
+    names = {"stabletta": stabletta, "torch": torch, "model": tiny_cnn, "__name__": __name__}
+    names["pixels"] = torch.rand(16, 3, 32, 32, generator=torch.Generator())
+    runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
+    for example in doctest.DocTestFinder().find(public, name, globs=names):
+        runner.run(example)
+    assert runner.tries and not runner.failures
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

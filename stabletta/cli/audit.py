@@ -40,5 +40,5 @@ def audit(
     out = out or cache_folder("audits") / f"{seeds.address(repr(plan.stored)):016x}"
     with showing_progress("Evaluating") as progress:
         how = {"workers": workers, "progress": progress, **flags.machine()}
-        result = run_plan(plan, out, lambda summary: [audit_table(summary)], **how)
+        result = run_plan(plan, out, lambda summary: [audit_table(summary["runs"])], **how)
     report(result, out)

@@ -66,7 +66,8 @@ def _from_files(model: Any, folder: Path, flags: ModelFlags, n: int, rounds: int
     from stabletta.reporting.tables import TextTable
     from stabletta.studies.overhead import overheads
 
-    if not (files := [folder / name for name in list_images(folder)]):
+    files = [folder / name for name in list_images(folder)]
+    if not files:
         raise StablettaError(f"{folder} holds no images.")
     classifier = load(model, **flags.arguments())
     with progress_bar("Compiling and timing", 1) as bar:

@@ -12,7 +12,7 @@ from stabletta.core.text import printable
 
 
 def corrupt(
-    files: Annotated[list[Path], Argument(help="Images, or folders, whose class folders are kept.")],
+    files: Annotated[list[Path], Argument(help="Images, or folders or archives, whose class folders are kept.")],
     corruption: Annotated[str, Option(help="Names, or the groups test, held-out and all.")],
     out: Annotated[Path, Option(help="Gets CORRUPTION/SEVERITY/NAME.JPEG, as in ImageNet-C."), Writes()],
     severity: Annotated[str, Option(help="Like 3,5 or 1-5.")] = "1-5",

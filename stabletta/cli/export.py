@@ -20,7 +20,8 @@ def export(
     from stabletta.inference.recipe import Recipe
     from stabletta.tuning import export as exporting
 
-    exporting.require_exportable(loaded := Recipe.load(recipe), out)
+    loaded = Recipe.load(recipe)
+    exporting.require_exportable(loaded, out)
     exporting.export(loaded, out, loaded.model(model, small, **flags.arguments()))
     height, width = loaded.members[0].preprocessing["size"]
     say(f"Wrote {out}: from float32 [B, 3, {height}, {width}] in 0..1 to {len(loaded.class_names):,} probabilities.")

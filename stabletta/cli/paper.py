@@ -80,7 +80,8 @@ def paper(
         raise StablettaError(f"{experiment} takes one model and one order.")
     plan = Plan(data, {orders[0]: [PLAIN]}, models or [choices.DEFAULT_MODEL], **common)  # type: ignore[arg-type]
     with progress_bar("Making views", 1) as bar:
-        tables = spread_tables(*(found := study(plan, out, bar.update, workers, flags.machine())))
+        found = study(plan, out, bar.update, workers, flags.machine())
+        tables = spread_tables(*found)
     write_study(out, "spread", found[0], list(tables.values()))
     print_tables([tables[experiment]])
     say(f"The figures are in {out / 'spread.html'}.")

@@ -21,15 +21,17 @@ class Changes:
     by_batch: NDArray[np.float64]
 
     @classmethod
-    def of(cls, change: NDArray[np.int64], photos: Units, batches: Units) -> "Changes":
-        totals = (np.stack([np.bincount(units, change), np.bincount(units)], 1) for units in (photos, batches))
+    def of(cls, change: NDArray[np.int64], photos: Units | None, batches: Units | None) -> "Changes":
+        """Add up each answer's change, 1, 0 or -1. Without `photos` or `batches`, each answer is a unit of its own."""
+        both = (np.arange(len(change)) if units is None else units for units in (photos, batches))
+        totals = (np.stack([np.bincount(units, change), np.bincount(units)], 1) for units in both)
         return cls(*(one.astype(np.float64) for one in totals))
 
     def __add__(self, other: "Changes") -> "Changes":
         return Changes(_sum(self.by_photo, other.by_photo), _sum(self.by_batch, other.by_batch))
 
     def against(self, other: "Changes") -> "Changes":
-        """With another method, on the same answers, as the baseline."""
+        """Return the changes with another method, on the same answers, as the baseline."""
         return Changes(self.by_photo - other.by_photo * [1, 0], self.by_batch - other.by_batch * [1, 0])
 
     @property
@@ -37,7 +39,7 @@ class Changes:
         return float(self.by_photo[:, 0].sum() / self.by_photo[:, 1].sum())
 
     def interval(self, in_batches: bool, tried: int = 1) -> list[float] | None:
-        """For the change in top-1. It holds for all of so many `tried` methods at once, by Bonferroni's rule.
+        """Return the interval of the change in top-1. It holds for so many `tried` methods at once, by Bonferroni.
 
         If images interact `in_batches`, it covers both the spread of photos and that of batches. Either alone can be
         far too small: two batches may agree by luck. None if there is a single photo or batch.

@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -22,6 +22,8 @@ from stabletta.evaluation.plan import Run
 from stabletta.evaluation.run_details import brief, details_of, recorded
 from stabletta.evaluation.streams import Stream
 from stabletta.evaluation.subject import EvaluatedModel
+from stabletta.evaluation.summary import RunEntry, Scored
+from stabletta.imaging.conditions import Condition
 from stabletta.inference.set_stages import finish
 from stabletta.methods.spanning import Spanning
 from stabletta.models.outputs import Outputs
@@ -56,8 +58,8 @@ class Outcome:
         self.indices, self._batches = torch.cat([tensors["places"] for tensors in kept]).numpy().T
         self.targets = stream.targets[self.indices]
         self._photos = self.indices
-        if isinstance(mixture := stream.dataset, Mixture):
-            self._photos = self.indices - np.array(mixture.starts)[mixture.part_of(self.indices)]
+        if isinstance(stream.dataset, Mixture):
+            self._photos = self.indices - np.array(stream.dataset.starts)[stream.dataset.part_of(self.indices)]
         self.scores, self._sure = [], []
         for number, run in enumerate(stream.runs):
             scored = torch.cat([tensors[f"scores.{number}"] for tensors in kept])
@@ -71,7 +73,7 @@ class Outcome:
         self._details = details_of(stream.runs, [self._circumstances(run) for run in stream.runs])
 
     def changes(self, number: int) -> Changes:
-        """Against plain. Under one seed, batches hold the same photos in every condition, so they count as one."""
+        """Return what a run changed against plain. A seed's batches are the same in every condition, so count once."""
         seeds = self._folder.plan.seeds
         change = self.scores[number].correct.astype(np.int64) - self.scores[0].correct
         return Changes.of(change, self._photos, self._batches * len(seeds) + seeds.index(self.stream.seed))
@@ -79,48 +81,58 @@ class Outcome:
     def class_name(self, output: int) -> str:
         return self._subject.labels[self._subject.classes[output]]
 
-    def describe(self, number: int) -> dict[str, Any]:
-        """A run as summary.json lists it. Its predictions are written on the way."""
+    def describe(self, number: int) -> RunEntry:
+        """Return a run as summary.json lists it. Its predictions are written on the way."""
         stream, run, scores, total = self.stream, self.stream.runs[number], self.scores[number], self._totals[number]
         model, chain = self._subject.model_for(run, stream.condition.corruption), run.chain
         images = len(self.indices)
         # What this run would take alone: its own passes, and all the time that was no model's.
         seconds = total["seconds"] + self._idle
-        entry: dict[str, Any] = {"model": model.name, "method": run.name, "chain": chain.name, "order": stream.order}
-        entry |= {"corruption": stream.condition.corruption, "severity": stream.condition.severity, "seed": stream.seed}
-        entry |= {"images": images, **scores.metrics(), "passes": total["passes"] / images, "seconds": seconds}
-        entry |= {
+        entry: RunEntry = {
+            "model": model.name,
+            "method": run.name,
+            "chain": chain.name,
+            "order": stream.order,
+            "seed": stream.seed,
+            **self._scored(number, np.arange(images), stream.condition),
+            "passes": total["passes"] / images,
+            "seconds": seconds,
             "images_per_second": images / seconds,
             "engine": self._engines[number],
             "batch_size": stream.batch_size,
             "reset": run.reset,
             "subject": self._subject.model.lead.name,
             "masked": self._subject.masked,
+            "generated": bool(stream.condition.severity and not stream.dataset.cropped),
+            "parameters": model.parameter_count,
+            "gflops": model.gflops,
+            "on": run.on,
+            "adapts": chain.model_stage is not None,
+            "details": self._details[number],
+            "leakage": leakage.audit(total["same"], total["met"], self.targets),
+            "reliability": scores.reliability(),
+            "predictions": self._file(number),
+            "unreadable": len(self.failures),
         }
-        entry["generated"] = bool(stream.condition.severity and not stream.dataset.cropped)
-        entry["parameters"] = model.parameter_count
-        entry |= {"gflops": model.gflops, "on": run.on, **model.details}
-        entry |= {"adapts": chain.model_stage is not None, "details": self._details[number]}
-        for method in chain.methods:
-            entry |= {key: brief(value) for key, value in recorded(method, run.on_pair).items() if key not in entry}
+        for more in (model.details, *(recorded(method, run.on_pair) for method in chain.methods)):
+            entry |= cast(RunEntry, {key: brief(value) for key, value in more.items() if key not in entry})
         if self._by_groups(run):
             entry["span"] = "groups"
         if chain.model_stage:
             entry["alarms"] = _counted(total, "alarm:")
-        if decisions := _counted(total, "decision:"):
-            entry["decisions"] = decisions
+        if _counted(total, "decision:"):
+            entry["decisions"] = _counted(total, "decision:")
         if chain.learns:
             state = self._folder.state(stream.key, stream.chunks[-1], number)
             entry["state"] = state.relative_to(self._folder.path).as_posix()
-        if (sure := self._sure[number]) is not None:
-            wrong = float((~scores.correct[sure]).mean()) if sure.any() else None
-            entry |= {"sure_share": float(sure.mean()), "sure_error": wrong}
-        entry |= self._comparisons(number, np.arange(images))
+        sure = self._sure[number]
+        if sure is not None:
+            entry["sure_share"] = float(sure.mean())
+            entry["sure_error"] = float((~scores.correct[sure]).mean()) if sure.any() else None
         if isinstance(stream.dataset, Mixture):
-            entry["by_corruption"] = list(self._by_corruption(number, stream.dataset))
-        entry["leakage"] = leakage.audit(total["same"], total["met"], self.targets)
-        entry["reliability"] = scores.reliability()
-        entry["predictions"] = self._file(number)
+            parts = stream.dataset.part_of(self.indices)
+            present = [(at, one) for at, one in enumerate(stream.dataset.conditions) if at in parts]
+            entry["by_corruption"] = [self._scored(number, np.flatnonzero(parts == at), one) for at, one in present]
         write_records(self._folder.path / entry["predictions"], self._predictions(number))
         return entry
 
@@ -134,7 +146,7 @@ class Outcome:
         return self.stream.order == "groups" and run.chain.needs("order")
 
     def _circumstances(self, run: Run) -> dict[str, str]:
-        """What tells it from other runs, beside its methods' settings."""
+        """Return what tells a run from other runs, beside its methods' settings."""
         fit = self._subject.model_for(run, self.stream.condition.corruption).details.get("fit")
         resets = {other.reset for other in self.stream.runs if other.chain.name == run.chain.name}
         reset = {"continual": "continual", "corruption": len(resets) > 1 and "reset per corruption"}.get(
@@ -144,20 +156,15 @@ class Outcome:
         words |= {"on": run.on == "small" and "small model", "fit": fit and f"T {fit}"}
         return {key: text for key, text in words.items() if isinstance(text, str)}
 
-    def _comparisons(self, number: int, rows: np.ndarray) -> dict[str, Any]:
-        run, correct = self.stream.runs[number], self.scores[number].correct[rows]
+    def _scored(self, number: int, rows: np.ndarray, condition: Condition) -> Scored:
+        """Return a run's figures on some of its rows, and its comparison with each of its baselines."""
+        run, scores = self.stream.runs[number], self.scores[number][rows]
         units = self._batches[rows] if run.chain.order_matters else None, self._photos[rows]
-        return {
-            key: compare(correct, self.scores[baseline].correct[rows], *units) if baseline != number else None
+        comparisons = {
+            key: compare(scores.correct, self.scores[baseline].correct[rows], *units) if baseline != number else None
             for key, baseline in self._baselines(run).items()
         }
-
-    def _by_corruption(self, number: int, mixture: Mixture) -> Iterator[dict[str, Any]]:
-        parts = mixture.part_of(self.indices)
-        for at, condition in enumerate(mixture.conditions):
-            if len(rows := np.flatnonzero(parts == at)):
-                figures = self.scores[number][rows].metrics() | self._comparisons(number, rows)
-                yield {**vars(condition), "images": len(rows), **figures}
+        return cast(Scored, {**vars(condition), "images": len(rows), **scores.metrics(), **comparisons})
 
     def _baselines(self, run: Run) -> dict[str, int]:
         others = {"duo": run.unadapted, **run.controls} if run.chain.model_stage else run.controls
@@ -182,7 +189,7 @@ class Outcome:
             }
 
     def _finish(self, number: int) -> tuple[torch.Tensor, list[torch.Tensor]]:
-        """The scores, and which answers are sure, after the set stages that had to wait for the whole stream."""
+        """Return the scores, and which answers are sure, after the set stages that had to wait for the whole stream."""
         started, run = time.perf_counter(), self.stream.runs[number]
         chain, groups = run.seeded(self.stream.seed), None
         if self._by_groups(run):
@@ -214,7 +221,8 @@ class Outcome:
         """Add a run's final logits to each chunk as its batches go by."""
         for chunk in self.stream.chunks:
             tensors, header = self._folder.read_chunk(self.stream.key, chunk)
-            if batches := list(islice(finished, len(tensors["places"][:, 1].unique()))):
+            batches = list(islice(finished, len(tensors["places"][:, 1].unique())))
+            if batches:
                 tensors[f"waiting.{number}"] = waiting_logits(tensors, number)
                 tensors[f"logits.{number}"] = torch.cat([batch.logits for batch in batches])
                 self._folder.write_chunk(self.stream.key, chunk, tensors, header)

@@ -1,90 +1,83 @@
 """Which method to use, for each model, order and batch size: judged over all conditions and seeds together."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
 from stabletta.evaluation.changes import Changes
-from stabletta.evaluation.entries import Entry, condition_label, parts_of, protocol_of, run_label, variant_of
-
-
-@dataclass
-class _Candidate:
-    changes: Changes
-    runs: list[Entry] = field(default_factory=list)
-
-    @property
-    def in_batches(self) -> bool:
-        return bool(self.runs[0]["vs_plain"]["resampled"] == "batches")
-
-    def mean(self, key: str) -> float:
-        return fmean(run[key] for run in self.runs)
-
-    def sign(self, tried: int) -> int:
-        """1 if it is convincingly better than plain, -1 if convincingly worse."""
-        return _sign(self.changes.interval(self.in_batches, tried))
+from stabletta.evaluation.entries import condition_label, parts_of, protocol_of, run_label, variant_of
+from stabletta.evaluation.summary import ConclusionEntry, Recommended, RunEntry
+from stabletta.evaluation.winner import Contender, sign, standings
 
 
 class Conclusions:
+    """Gathers the runs, and adds up the changes of those that differ only in their condition and seed."""
+
     def __init__(self) -> None:
-        self._found: dict[Any, dict[Any, _Candidate]] = defaultdict(dict)
+        self._runs: dict[Any, dict[Any, list[RunEntry]]] = defaultdict(lambda: defaultdict(list))
+        self._changes: dict[Any, Changes] = {}
 
-    def add(self, run: Entry, changes: Changes) -> None:
-        """Each stream's plain run comes first."""
-        candidates, key = self._found[protocol_of(run)], variant_of(run)
-        earlier = candidates.get(key)
-        candidates[key] = (
-            _Candidate(earlier.changes + changes, [*earlier.runs, run]) if earlier else _Candidate(changes, [run])
-        )
+    def add(self, run: RunEntry, changes: Changes) -> None:
+        """Take in a run. Each stream's plain run must come first."""
+        variant = variant_of(run)
+        self._runs[protocol_of(run)][variant].append(run)
+        self._changes[variant] = self._changes[variant] + changes if variant in self._changes else changes
 
-    def entries(self) -> list[dict[str, Any]]:
-        return [_conclude(*candidates.values()) for candidates in self._found.values()]
+    def entries(self) -> list[ConclusionEntry]:
+        return [
+            _conclude({contender(runs, self._changes[variant]): runs for variant, runs in variants.items()})
+            for variants in self._runs.values()
+        ]
 
 
-def _conclude(plain: _Candidate, *others: _Candidate) -> dict[str, Any]:
-    first, tried = plain.runs[0], len(others)
-    ranked = sorted(others, key=lambda one: (-one.changes.difference, one.mean("passes")))
-    better = [one for one in ranked if one.sign(tried) > 0]
-    best = next(iter(better or ranked), None)
+def contender(runs: Sequence[RunEntry], changes: Changes) -> Contender:
+    """Return the runs of one method as a contender, given what they changed together."""
+    versus = runs[0]["vs_plain"]
+    in_batches = versus is not None and versus["resampled"] == "batches"
+    return Contender(run_label(runs[0]), changes, in_batches, fmean(run["passes"] for run in runs))
 
-    def described(one: _Candidate) -> dict[str, Any]:
+
+def _conclude(runs: Mapping[Contender, Sequence[RunEntry]]) -> ConclusionEntry:
+    plain, *others = runs
+    first, found = runs[plain][0], standings(others)
+
+    def described(one: Contender | None) -> Recommended | None:
+        if one is None:
+            return None
         return {
-            "method": one.runs[0]["method"],
-            "label": run_label(one.runs[0]),
-            "top1": one.mean("top1"),
+            "method": runs[one][0]["method"],
+            "label": one.name,
+            "top1": fmean(run["top1"] for run in runs[one]),
             "difference": one.changes.difference,
             "interval": one.changes.interval(one.in_batches),
-            "interval_among_tried": one.changes.interval(one.in_batches, tried),
-            "passes": one.mean("passes"),
-            "time": one.mean("seconds") / plain.mean("seconds"),
-            "needs_order": any(run["leakage"] and run["leakage"]["above_chance"] for run in one.runs),
-            "loses_on": _losses(one.runs),
+            "interval_among_tried": one.changes.interval(one.in_batches, len(others)),
+            "passes": one.passes,
+            "time": fmean(run["seconds"] for run in runs[one]) / fmean(run["seconds"] for run in runs[plain]),
+            "needs_order": any(run["leakage"] and run["leakage"]["above_chance"] for run in runs[one]),
+            "loses_on": _losses(runs[one]),
         }
 
-    def is_as_good(one: _Candidate) -> bool:
-        return _sign(better[0].changes.against(one.changes).interval(better[0].in_batches or one.in_batches)) <= 0
-
-    cheaper = [one for one in better[1:] if one.mean("passes") < better[0].mean("passes") and is_as_good(one)]
-    return {key: first[key] for key in ("model", "order", "batch_size", "masked")} | {
-        "conditions": list(dict.fromkeys(map(condition_label, plain.runs))),
-        "seeds": len({run["seed"] for run in plain.runs}),
+    cheaper = [one for one in found.better if one in found.level and one.passes < found.better[0].passes]
+    return {
+        "model": first["model"],
+        "order": first["order"],
+        "batch_size": first["batch_size"],
+        "masked": first["masked"],
+        "conditions": list(dict.fromkeys(map(condition_label, runs[plain]))),
+        "seeds": len({run["seed"] for run in runs[plain]}),
         "photos": int((plain.changes.by_photo[:, 1] > 0).sum()),
-        "plain_top1": plain.mean("top1"),
-        "tried": tried,
-        "convincing": bool(better),
-        "best": best and described(best),
-        "cheaper": described(min(cheaper, key=lambda one: one.mean("passes"))) if cheaper else None,
-        "worse": [run_label(one.runs[0]) for one in reversed(ranked) if one.sign(tried) < 0],
+        "plain_top1": fmean(run["top1"] for run in runs[plain]),
+        "tried": len(others),
+        "convincing": bool(found.better),
+        "best": described(found.best),
+        "cheaper": described(min(cheaper, key=lambda one: one.passes, default=None)),
+        "worse": [one.name for one in reversed(found.worse)],
     }
 
 
-def _losses(runs: Sequence[Entry]) -> list[str]:
-    """The conditions in which the interval lies under plain, for any seed."""
-    lost = (part for run in runs for part in parts_of(run) if _sign(part["vs_plain"]["interval"]) < 0)
+def _losses(runs: Sequence[RunEntry]) -> list[str]:
+    """Name the conditions in which the interval lies under plain, for any seed."""
+    parts = (part for run in runs for part in parts_of(run))
+    lost = (part for part in parts if part["vs_plain"] and sign(part["vs_plain"]["interval"]) < 0)
     return list(dict.fromkeys(condition_label(part).removesuffix(" (generated)") for part in lost))
-
-
-def _sign(interval: Sequence[float] | None) -> int:
-    return 0 if interval is None else (interval[0] > 0) - (interval[1] < 0)

@@ -15,24 +15,26 @@ from stabletta.core.processes import Processes, joined
 from stabletta.core.storage import write_json
 from stabletta.data.conditions import Data
 from stabletta.evaluation.collect import Outcome
-from stabletta.evaluation.conclusions import Conclusions
-from stabletta.evaluation.entries import conditions_line, run_label
+from stabletta.evaluation.conclusions import Conclusions, contender
+from stabletta.evaluation.entries import conditions_line
 from stabletta.evaluation.findings import corruption_means, seed_means, warnings_about
-from stabletta.evaluation.folder import SUMMARY_FORMAT, ResultFolder
+from stabletta.evaluation.folder import ResultFolder
 from stabletta.evaluation.gallery import Gallery, gallery
 from stabletta.evaluation.plan import Plan
 from stabletta.evaluation.run_details import brief
 from stabletta.evaluation.runner import Runner
 from stabletta.evaluation.streams import Stream, stream_conditions, streams_by_dataset
 from stabletta.evaluation.subject import EvaluatedModel
+from stabletta.evaluation.summary import FORMAT as SUMMARY_FORMAT
+from stabletta.evaluation.summary import RunEntry, Summary
+from stabletta.evaluation.winner import standings
 from stabletta.imaging.corruptions.frost import read_textures
 from stabletta.imaging.images import load_image
 from stabletta.inference.store import Store
 from stabletta.models.model import Model
 
-Summary = dict[str, Any]
 Progress = Callable[[float, bool], None]
-"""Told each share of the whole that is done, and whether it was done before this call."""
+"""Is told each share of the whole that is done, and whether it was done before this call."""
 
 _MOST_GALLERIES = 4
 
@@ -46,7 +48,7 @@ def carry_out(
     loaded: Mapping[str, Model] | None = None,
     **machine: Any,
 ) -> tuple[Summary, list[Gallery]]:
-    """Under torchrun, both are empty in all processes but the first. `machine` goes to `load`."""
+    """Return the summary and the galleries, which only torchrun's first process gets. `machine` is for `load`."""
     with joined() as processes:
         folder = ResultFolder(out, plan)
         plan, data = folder.plan, Data(plan.data, plan.labels)
@@ -82,7 +84,7 @@ def carry_out(
 
 
 def _input_stamp(plan: Plan) -> dict[str, list[int]]:
-    """The pictures that a plan names by their paths alone. Reading them also shows a mistake early."""
+    """Hash the pictures that a plan names by their paths alone. Reading them also shows a mistake early."""
     stamp = {}
     if plan.frost_textures is not None:
         stamp["frost"] = [zlib.crc32(texture.tobytes()) for texture in read_textures(plan.frost_textures)]
@@ -94,13 +96,13 @@ def _input_stamp(plan: Plan) -> dict[str, list[int]]:
 class _Results:
     def __init__(self, folder: ResultFolder) -> None:
         self._plan, self._folder = folder.plan, folder
-        self._runs: list[dict[str, Any]] = []
+        self._runs: list[RunEntry] = []
         self.galleries: list[Gallery] = []
         self._skipped: list[dict[str, str]] = []
         self._warnings: list[str] = []
         self._unreadable: dict[str, dict[str, str]] = {}
         self._conclusions = Conclusions()
-        self._facts: dict[str, Any] = {}
+        self._facts: Summary = {}
 
     def skip(self, model: str, cause: str) -> None:
         self._skipped.append({"model": model, "cause": cause})
@@ -111,9 +113,12 @@ class _Results:
         # A folder of format 1 may hold the same run several times.
         numbers = [stream.runs.index(run) for run in dict.fromkeys(stream.runs)]
         runs = [outcome.describe(number) for number in numbers]
-        self._runs += [run | {"unreadable": len(outcome.failures)} for run in runs]
+        self._runs += runs
+        contenders = {}
         for number, run in zip(numbers, runs, strict=True):
-            self._conclusions.add(run, outcome.changes(number))
+            changes = outcome.changes(number)
+            self._conclusions.add(run, changes)
+            contenders[contender([run], changes)] = number
         self._unreadable |= {failure["file"]: failure for failure in outcome.failures}
         self._warnings += warnings_about(runs, len(subject.classes), stream.dataset.layout)
         present = len(set(stream.targets.tolist()))
@@ -124,10 +129,9 @@ class _Results:
                 "predictions to them, as is usual for ImageNet-A and ImageNet-R."
             )
         is_first = (stream.seed, stream.batch_size) == (self._plan.seeds[0], self._plan.batch_sizes[0])
-        if len(runs) > 1 and is_first and len(self.galleries) < _MOST_GALLERIES:
-            best = max(range(1, len(runs)), key=lambda number: runs[number]["top1"])
-            titles = run_label(runs[best]), conditions_line(runs[0])
-            self.galleries.append(gallery(self._plan, outcome, numbers[best], *titles))
+        best = standings(list(contenders)[1:]).best
+        if best and is_first and len(self.galleries) < _MOST_GALLERIES:
+            self.galleries.append(gallery(self._plan, outcome, contenders[best], best.name, conditions_line(runs[0])))
 
     def write(self, processes: Processes, unlabelled: list[str]) -> Summary:
         if not self._runs:
@@ -144,15 +148,21 @@ class _Results:
                 f"{'; '.join(self._folder.differences)}. Choose another --out to start afresh."
             )
         means = corruption_means(self._runs)
-        summary = {"format": SUMMARY_FORMAT, "conclusions": self._conclusions.entries(), "runs": self._runs}
-        summary |= {
+        summary: Summary = {
+            "format": SUMMARY_FORMAT,
+            "conclusions": self._conclusions.entries(),
+            "runs": self._runs,
             "means": means,
             "over_seeds": seed_means(self._runs, means),
             **self._facts,
             "unlabelled": unlabelled,
+            "unreadable": unreadable,
+            "skipped": self._skipped,
+            "warnings": list(dict.fromkeys(self._warnings)),
+            "processes": processes.count,
+            "settings": self._settings(),
+            "versions": versions(),
         }
-        summary |= {"unreadable": unreadable, "skipped": self._skipped, "warnings": list(dict.fromkeys(self._warnings))}
-        summary |= {"processes": processes.count, "settings": self._settings(), "versions": versions()}
         write_json(self._folder.path / "summary.json", summary)
         return summary
 

@@ -3,18 +3,19 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import fmean, stdev
-from typing import Any
+from typing import Any, get_args
 
-from stabletta.evaluation.entries import Entry, run_label, variant_of
+from stabletta.evaluation.entries import run_label, variant_of
+from stabletta.evaluation.summary import Metric, RunEntry
 from stabletta.imaging.corruptions.catalogue import SEVERITIES, TEST, mean_corruption_error
 
-_METRICS = ("top1", "top5", "nll", "ece", "brier", "aurc")
+_METRICS: tuple[Metric, ...] = get_args(Metric)
 _IDENTITY = ("subject", "model", "method", "order", "batch_size", "reset")
 
 
-def corruption_means(runs: Sequence[Entry]) -> list[dict[str, Any]]:
-    """For each method and severity, the mean over the test corruptions that ran; with all severities, also mCE."""
-    grouped: dict[tuple[Any, ...], list[Entry]] = defaultdict(list)
+def corruption_means(runs: Sequence[RunEntry]) -> list[dict[str, Any]]:
+    """Return each method's mean over the test corruptions at each severity and, if all five ran, its mCE."""
+    grouped: dict[tuple[Any, ...], list[RunEntry]] = defaultdict(list)
     for run in runs:
         if run["corruption"] in TEST:
             grouped[*variant_of(run), run["seed"]].append(run)
@@ -24,7 +25,8 @@ def corruption_means(runs: Sequence[Entry]) -> list[dict[str, Any]]:
         errors = {(run["corruption"], run["severity"]): 1 - run["top1"] for run in group}
         names = list(dict.fromkeys(name for name, _ in errors))
         for severity in SEVERITIES:
-            if len(chosen := [run for run in group if run["severity"] == severity]) > 1:
+            chosen = [run for run in group if run["severity"] == severity]
+            if len(chosen) > 1:
                 means.append(common | {"severity": severity, "corruptions": len(chosen)} | _mean(chosen))
         if len(errors) == len(names) * len(SEVERITIES):
             mce = mean_corruption_error({name: [errors[name, at] for at in SEVERITIES] for name in names})
@@ -32,8 +34,8 @@ def corruption_means(runs: Sequence[Entry]) -> list[dict[str, Any]]:
     return means
 
 
-def seed_means(runs: Sequence[Entry], means: Sequence[Entry]) -> list[dict[str, Any]]:
-    """Each figure's mean and sample standard deviation over the seeds, for `runs` and for their `means`."""
+def seed_means(runs: Sequence[RunEntry], means: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """Return each figure's mean and sample standard deviation over the seeds, for `runs` and for their `means`."""
     named = [{**run, **_identity(run)} for run in runs] + [{**mean, "corruption": "mean"} for mean in means]
     grouped: dict[tuple[Any, ...], list[Mapping[str, Any]]] = defaultdict(list)
     for entry in named:
@@ -49,23 +51,23 @@ def seed_means(runs: Sequence[Entry], means: Sequence[Entry]) -> list[dict[str, 
     return found
 
 
-def warnings_about(runs: Sequence[Entry], classes: int, layout: str) -> list[str]:
-    """For the runs of one stream."""
+def warnings_about(runs: Sequence[RunEntry], classes: int, layout: str) -> list[str]:
+    """Return what a reader must know about the runs of one stream."""
     plain, found = runs[0], []
     if not plain["severity"] and plain["top1"] <= 1 / classes + 0.05:
         found.append(
             f"{plain['model']} is right on only {plain['top1']:.1%} of clean images, which is near chance. "
             f"The label mapping is probably wrong: the labels were read from {layout}."
         )
-    leaky = [run for run in runs if run["leakage"] and run["leakage"]["above_chance"]]
+    leaky = [(run, run["leakage"]) for run in runs if run["leakage"] and run["leakage"]["above_chance"]]
     if leaky:
-        worst = max((run["leakage"] for run in leaky), key=lambda leak: leak["same_label"])
+        worst = max((leak for _, leak in leaky), key=lambda leak: leak["same_label"])
         found.append(
             f"Label leakage in order {plain['order']}: {worst['same_label']:.0%} of the batch-mates that an image met "
             f"had its own label, against {worst['chance']:.1%} by chance. A gain here will not carry over to single "
             "photos or shuffled data."
         )
-    if any(run["adapts"] for run in leaky):
+    if any(run["adapts"] for run, _ in leaky):
         found.append(
             f"In order {plain['order']}, batches hold few classes. That breaks BatchNorm statistics and can collapse "
             "TENT onto one class."
@@ -73,9 +75,9 @@ def warnings_about(runs: Sequence[Entry], classes: int, layout: str) -> list[str
     return found
 
 
-def _identity(run: Entry) -> dict[str, Any]:
-    return {key: run[key] for key in _IDENTITY} | {"label": run_label(run)}
+def _identity(run: RunEntry) -> dict[str, Any]:
+    return {key: run.get(key) for key in _IDENTITY} | {"label": run_label(run)}
 
 
-def _mean(runs: Sequence[Entry]) -> dict[str, float]:
+def _mean(runs: Sequence[RunEntry]) -> dict[str, float]:
     return {metric: fmean(run[metric] for run in runs) for metric in _METRICS}

@@ -17,23 +17,21 @@ from stabletta.evaluation.migrations import as_begun, computed_as, migrated
 from stabletta.evaluation.plan import Plan, Run
 
 FORMAT = 3
-SUMMARY_FORMAT = 2
-"""Of summary.json and the studies' figures. Their runs and rows are the same in format 1."""
-
 _NAMES = ("settings.json", "work", "summary.json", "report.html", "predictions", "tables")
 
 
 class ResultFolder:
     def __init__(self, path: Path, plan: Plan) -> None:
-        """Writes nothing yet, so that a mistyped command does not tie the folder to its settings."""
+        """Nothing is written yet, so that a mistyped command does not tie the folder to its settings."""
         self.path, self.plan = path, plan
         """The plan as the folder began it: chunks know their runs by number."""
         self.differences: list[str] = []
-        """From what the command means for a new folder, if an earlier release began this one."""
+        """How it differs from a new folder of the same command, if an earlier release began it."""
         if path.exists() and not path.is_dir():
             raise StablettaError(f"{path} is a file, not a folder for results.")
         require_writable(path, path)
-        if taken := next((name for name in _NAMES if (path / name).exists()), None):
+        taken = next((name for name in _NAMES if (path / name).exists()), None)
+        if taken:
             stored = self._read(path / "settings.json") if (path / "settings.json").is_file() else {}
             if "runs" not in stored:
                 raise StablettaError(f"{path / taken} is not part of an evaluation to resume. Choose another --out.")
@@ -67,12 +65,12 @@ class ResultFolder:
         return read_tensors(self._chunk(stream, chunk), "a chunk of results", FORMAT)
 
     def state(self, stream: str, chunk: int, run: int) -> Path:
-        """Where a run's adaptation state after a chunk is kept."""
+        """Return where a run's adaptation state after a chunk is kept."""
         return self.path / "work" / stream / f"state-run{run}-after{chunk}.safetensors"
 
     @cached_property
     def reported_engines(self) -> dict[str, str]:
-        """By each run's file of predictions. Chunks of format 1 do not name their engine, but their summary does."""
+        """Each run's engine, by its file of predictions. Chunks of format 1 name none, but their summary does."""
         with suppress(StablettaError, KeyError):
             return {run["predictions"]: run["engine"] for run in self._read(self.path / "summary.json")["runs"]}
         return {}

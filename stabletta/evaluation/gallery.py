@@ -28,7 +28,8 @@ class Case:
     @classmethod
     def of(cls, loader: Loader, request: Request, names: Iterable[str]) -> "Case | None":
         """For one image, from a loader of `THUMBNAIL`. None if it can no longer be read."""
-        if (batch := loader[request].batch) is None:
+        batch = loader[request].batch
+        if batch is None:
             return None
         return cls(loader.dataset.names[request.indices[0]], data_uri(batch.crops[THUMBNAIL][0], 160), *names)
 
@@ -50,7 +51,8 @@ def gallery(plan: Plan, outcome: Outcome, number: int, title: str, conditions: s
         # Spread over the stream, so that a sorted one does not show a single class.
         for row in rows[:: max(1, len(rows) // _EACH)][:_EACH].tolist():
             names = (outcome.class_name(of[row]) for of in (outcome.targets, plain.predicted, scores.predicted))
-            if case := Case.of(loader, Request([int(outcome.indices[row])], stream.condition, stream.seed), names):
+            case = Case.of(loader, Request([int(outcome.indices[row])], stream.condition, stream.seed), names)
+            if case:
                 found.append(case)
         return found
 

@@ -1,17 +1,17 @@
 """The leakage audit: how often an image meets a batch-mate of its own class."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from stabletta.data.dataset import Indices
+from stabletta.evaluation.summary import Leakage
 from stabletta.methods.chain import Chain
 from stabletta.methods.random_views import RandomViews
 
 
 def meetings(chain: Chain, identities: Sequence[int], targets: Indices) -> dict[str, int]:
-    """In one batch: the meetings with the `same` label, and all that were `met`."""
+    """Count one batch's meetings with the `same` label, and all that were `met`."""
     method = next((method for method in chain.methods if method.order_matters), None)
     if len(targets) < 2 or method is None:
         return {}
@@ -20,7 +20,7 @@ def meetings(chain: Chain, identities: Sequence[int], targets: Indices) -> dict[
     return {"same": same, "met": met}
 
 
-def audit(same: float, met: float, targets: Indices) -> dict[str, Any] | None:
+def audit(same: float, met: float, targets: Indices) -> Leakage | None:
     if not met:
         return None
     alike, pairs = _pairs(targets)

@@ -8,12 +8,13 @@ import torch
 from numpy.typing import NDArray
 
 from stabletta.evaluation.changes import Changes, Units
+from stabletta.evaluation.summary import Bin, Metrics, Versus
 
 ECE_BINS = 15
 
 
 def score(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-    """`[..., B, 5]` for logits `[..., B, C]`: the fields of `Scores`, which are all that the metrics need."""
+    """Return `[..., B, 5]` for logits `[..., B, C]`: the fields of `Scores`, which are all that the metrics need."""
     log_probabilities = logits.float().log_softmax(-1)
     best, predicted = log_probabilities.max(-1)
     true = log_probabilities.gather(-1, targets.expand_as(best)[..., None])
@@ -26,7 +27,7 @@ def score(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
 
 @dataclass(frozen=True)
 class Scores:
-    """One value per image."""
+    """How a run did on each image."""
 
     predicted: NDArray[np.int64]
     confidence: NDArray[np.float64]
@@ -47,7 +48,7 @@ class Scores:
     def correct(self) -> NDArray[np.bool_]:
         return self.rank == 0
 
-    def metrics(self) -> dict[str, float]:
+    def metrics(self) -> Metrics:
         bins = self.reliability()
         gaps = [entry["images"] * abs(entry["accuracy"] - entry["confidence"]) for entry in bins]
         return {
@@ -59,8 +60,8 @@ class Scores:
             "aurc": self._aurc(),
         }
 
-    def reliability(self) -> list[dict[str, float]]:
-        """The confidence bins that hold any image."""
+    def reliability(self) -> list[Bin]:
+        """Return the confidence bins that hold any image."""
         bins = np.minimum(self.confidence * ECE_BINS, ECE_BINS - 1).astype(np.int64)
         return [
             {
@@ -72,7 +73,7 @@ class Scores:
         ]
 
     def _aurc(self) -> float:
-        """The mean error among the most confident images, over every coverage. Equal confidences share their errors."""
+        """Return the mean error among the surest images, over every coverage. Equal confidences share their errors."""
         _, level, counts = np.unique(-self.confidence, return_inverse=True, return_counts=True)
         errors = np.repeat(np.bincount(level, ~self.correct) / counts, counts)
         return float((errors.cumsum() / np.arange(1, len(errors) + 1)).mean())
@@ -80,15 +81,12 @@ class Scores:
 
 def compare(
     correct: NDArray[np.bool_], baseline: NDArray[np.bool_], batches: Units | None, photos: Units | None = None
-) -> dict[str, Any]:
-    """The change in top-1 with its paired 95% interval. Answers of one batch, or one photo, may be alike."""
+) -> Versus:
+    """Return the change in top-1 with its paired 95% interval. Answers of one batch, or one photo, may be alike."""
     change = correct.astype(np.int64) - baseline
-    units = (
-        np.arange(len(change)) if one is None else np.unique(one, return_inverse=True)[1] for one in (photos, batches)
-    )
     return {
         "difference": float(change.mean()),
-        "interval": Changes.of(change, *units).interval(batches is not None),
+        "interval": Changes.of(change, photos, batches).interval(batches is not None),
         "resampled": "images" if batches is None else "batches",
         "fixed": int((change > 0).sum()),
         "broken": int((change < 0).sum()),

@@ -72,7 +72,8 @@ def _run_of_format_1(run: Mapping[str, Any], span: str) -> dict[str, Any]:
     """It had one method for each run, and one set of fields for all methods."""
     old, name = run["method"], run["method"]["name"]
     settings = {key: old[key] for key in ("n", "k", "vote", "early_stop") if old[key]}
-    if views := old["views"]:
+    views = old["views"]
+    if views:
         settings |= {"partner": views["partner"], "weights": views["weights"]}
         settings |= {"views": views["policy"]} if name == "tta" else {}
     if run["tent"]:

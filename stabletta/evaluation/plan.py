@@ -201,7 +201,8 @@ def grid(
         for (chain, continual), (at, on) in itertools.product(
             variants if duo and members else (), enumerate(("model", "small"))
         ):
-            if isinstance(stage := chain.model_stage, Learning):
+            stage = chain.model_stage
+            if isinstance(stage, Learning):
                 single = Chain((stage.alone(at), *chain.methods[1:])).resolve(pair=False)
                 run = Run(text, single, on, None, continual, own_seeds)
                 alone += [*run.controls.values(), run]

@@ -10,6 +10,7 @@ from stabletta.core.errors import StablettaError
 from stabletta.core.labels import Labels
 from stabletta.data.dataset import Dataset, Indices
 from stabletta.evaluation.plan import Plan, Run
+from stabletta.evaluation.summary import Masked
 from stabletta.imaging.conditions import Condition
 from stabletta.imaging.framing import Batch, Framing
 from stabletta.inference.pipeline import Pipeline, run_batch, unadapted
@@ -39,17 +40,18 @@ class EvaluatedModel:
         return cls(model.restricted(present), labels, present)
 
     @property
-    def masked(self) -> dict[str, int] | None:
+    def masked(self) -> Masked | None:
         """How many classes it may answer with, unless it is all of them."""
         return (
             {"kept": len(self.classes), "classes": len(self.labels)} if len(self.classes) < len(self.labels) else None
         )
 
     def targets(self, dataset: Dataset) -> Indices:
-        """The output that is right for each image."""
+        """Return the output that is right for each image."""
         output = {index: place for place, index in enumerate(self.classes)}
         targets = dataset.targets(self.labels)
-        if stray := set(targets.tolist()) - output.keys():
+        stray = set(targets.tolist()) - output.keys()
+        if stray:
             raise StablettaError(
                 f"--mask-classes needs the same classes throughout, but {self.labels[min(stray)]} is new."
             )

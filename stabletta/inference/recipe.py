@@ -35,7 +35,7 @@ class Member:
     fingerprint: str
     preprocessing: Mapping[str, Any]
     arguments: Mapping[str, Any] | None
-    """Of `load`. None for a Python module, which only its owner can make again."""
+    """The arguments of `load`. They are None for a Python module, which only its owner can make again."""
     revision: str | None = None
     """The commit of a model from the Hub, whose latest weights may be others by now."""
 
@@ -48,7 +48,7 @@ class Member:
         )
 
     def stored(self, folder: Path) -> dict[str, Any]:
-        """A file's place is also given from the recipe's folder, so that the two can move together."""
+        """Return its fields. A file's place is also given from the recipe's folder, so that both can move together."""
         near = os.path.relpath(self.name, folder) if Path(self.name).anchor == folder.anchor else None
         near = self.name if self.name.startswith(BESIDE) else near
         stored = {"name": self.name, "relative": near, "revision": self.revision, "fingerprint": self.fingerprint}
@@ -82,15 +82,31 @@ class Member:
 
 @dataclass(frozen=True)
 class Recipe:
-    """Made by `stabletta.tune`, and used by `predict(photos, recipe=...)`."""
+    """What `tune` has found: a chain with all that it learned, and the model that it belongs to.
+
+    Give it to `predict`, `evaluate` or `export`, or `save` it and give them the file.
+
+    Attributes:
+        chain: The methods, with their settings and learned values.
+        members: The one model or the two that it was tuned for, with their weights' fingerprints.
+        class_names: The model's classes.
+        temperatures: Those of a duo, and otherwise None.
+        measured: What `tune` found on images that played no part in its choice, such as `top1` and `plain_top1`.
+
+    Example:
+        >>> recipe = stabletta.Recipe.load("recipe.json")
+        >>> stabletta.predict("photo.jpg", recipe=recipe).sure in (True, False)
+        True
+        >>> recipe.save("copy.json")
+        >>> stabletta.Recipe.load("copy.json").steps == recipe.steps
+        True
+    """
 
     chain: Chain
     members: tuple[Member, ...]
     class_names: tuple[str, ...]
     temperatures: tuple[float, float] | None = None
-    """Of a duo."""
     measured: Mapping[str, Any] = field(default_factory=dict)
-    """What `tune` found, on images that played no part in its choice."""
     loaded: Model | None = field(default=None, compare=False)
     """Its own model, once it has been in hand, so that each call does not load it again."""
 
@@ -109,7 +125,7 @@ class Recipe:
 
     @property
     def steps(self) -> list[str]:
-        """In plain words."""
+        """What each stage does, in plain words."""
         return [f"{method.name}: {as_step(method)}." for method in self.chain.methods]
 
     def model(self, name: ModelSource | None = None, small: str | None = None, **arguments: Any) -> Model:
@@ -130,6 +146,7 @@ class Recipe:
         return model
 
     def require_fits(self, model: Model) -> None:
+        """Refuse a model whose weights, classes, preprocessing or temperatures are not those it was tuned with."""
         if len(model.members) < len(self.members):
             raise StablettaError(f"This recipe is for a duo, with {self.members[1].name} as its small model.")
         for ours, theirs in zip(self.members, model.members, strict=False):
@@ -147,6 +164,7 @@ class Recipe:
             raise StablettaError("This recipe was tuned with the temperatures {} and {}.".format(*self.temperatures))
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write it as JSON. The file appears only when it is whole."""
         folder = Path(path).absolute().parent
         content = {"format": FORMAT, "steps": self.steps, "measured": self.measured}
         content |= {"models": [member.stored(folder) for member in self.members], "temperatures": self.temperatures}
@@ -155,6 +173,7 @@ class Recipe:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Recipe":
+        """Read a recipe of any release. A file that is damaged or is none raises a `StablettaError`."""
         content = read_json(Path(path), "a recipe", FORMAT)
         try:
             if len(content["chain"]) != len(content["steps"]) or not (content["chain"] and content["models"]):
@@ -171,7 +190,7 @@ class Recipe:
 
 
 def preprocessing_of(classifier: Classifier) -> dict[str, Any]:
-    """As JSON values, under the names of `Preprocessing`'s fields."""
+    """Return a classifier's preprocessing as JSON values, under the names of `Preprocessing`'s fields."""
     framing, network = classifier.framing, classifier.network
     resize = framing.resize if isinstance(framing.resize, int) else list(framing.resize)
     mean, std = ([round(value, 6) for value in values.flatten().tolist()] for values in (network.mean, network.std))
@@ -180,6 +199,6 @@ def preprocessing_of(classifier: Classifier) -> dict[str, Any]:
 
 
 def _checksum(chain: Any) -> str:
-    """Of the packed values alone. The numbers, such as the threshold, are there to be read and changed."""
+    """Hash the packed values alone. The numbers, such as the threshold, are there to be read and changed."""
     texts = [value for stage in chain for _, value in sorted(stage["settings"].items()) if isinstance(value, str)]
     return hashlib.sha256(" ".join(text for text in texts if " " in text).encode()).hexdigest()[:16]

@@ -80,7 +80,8 @@ def in_blocks(batches: Iterable[Outputs], size: int) -> Iterator[Outputs]:
     count = 0
     for batch in batches:
         waiting.append(batch)
-        if (count := count + len(batch)) >= size:
+        count = count + len(batch)
+        if count >= size:
             yield Outputs.join(waiting)
             waiting, count = [], 0
     if waiting:

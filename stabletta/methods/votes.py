@@ -12,7 +12,7 @@ _SETTLED_QUANTILE = 0.995
 
 
 def kept_by_nss(logits: torch.Tensor, k: int) -> torch.Tensor:
-    """True for the K largest logits of each view."""
+    """Return true for the K largest logits of each view."""
     require_range("K", k, 1)
     top = logits.topk(min(k, logits.shape[-1]), dim=-1, sorted=False).indices
     return torch.zeros_like(logits, dtype=torch.bool).scatter_(-1, top, 1)
@@ -24,7 +24,25 @@ def suppress(logits: torch.Tensor, k: int) -> torch.Tensor:
 
 
 def vote(logits: torch.Tensor, rule: str = "nss", k: int = 10) -> torch.Tensor:
-    """Log-probabilities `[..., C]` from the logits `[N, ..., C]` of N views."""
+    """Merge the logits of N views of an image into one answer.
+
+    Args:
+        logits: `[N, ..., C]`, for N views and C classes.
+        rule: `hard` counts each view's top class, `soft` averages probabilities, and `logit` averages logits. `nss`
+            does so after each view has kept its K largest and set the rest to its smallest.
+        k: The K of `nss`.
+
+    Returns:
+        Log-probabilities `[..., C]`.
+
+    Raises:
+        StablettaError: The rule is unknown, or K is under 1.
+
+    Example:
+        >>> views = torch.tensor([[9.0, 0.0], [0.0, 1.0], [0.0, 1.0]])
+        >>> int(stabletta.vote(views, "hard").argmax()), int(stabletta.vote(views, "logit").argmax())
+        (1, 0)
+    """
     require_choice("vote", rule, VOTES)
     if rule in ("logit", "nss"):
         return (suppress(logits, k) if rule == "nss" else logits).mean(0).log_softmax(-1)
@@ -33,7 +51,7 @@ def vote(logits: torch.Tensor, rule: str = "nss", k: int = 10) -> torch.Tensor:
 
 
 def running_vote(logits: torch.Tensor, rule: str = "nss", k: int = 10) -> torch.Tensor:
-    """The vote after 1, 2, ... N views, as log-probabilities `[N, ..., C]`."""
+    """Return the vote after 1, 2, ... N views, as log-probabilities `[N, ..., C]`."""
     require_choice("vote", rule, VOTES)
     counts = _counts(logits)
     if rule in ("logit", "nss"):
@@ -43,14 +61,14 @@ def running_vote(logits: torch.Tensor, rule: str = "nss", k: int = 10) -> torch.
 
 
 def wins(logits: torch.Tensor) -> torch.Tensor:
-    """1 for each view's top class, and 0 for the others."""
+    """Return 1 for each view's top class, and 0 for the others."""
     return torch.zeros_like(logits).scatter_(-1, logits.argmax(-1, keepdim=True), 1.0)
 
 
 def is_settled(logits: torch.Tensor, rule: str, k: int, total: int) -> torch.Tensor:
-    """For each image of `[n, B, C]`, whether the rest of `total` views is unlikely to change the winner.
+    """Tell for each image of `[n, B, C]` whether the rest of `total` views is unlikely to change the winner.
 
-    A t-test of the leader's margin over the runner-up, with the correction for sampling n of `total`.
+    It is a t-test of the leader's margin over the runner-up, with the correction for sampling n of `total`.
     """
     from scipy.special import stdtrit  # Slow to import.
 

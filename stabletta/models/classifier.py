@@ -117,7 +117,10 @@ class Classifier:
         return other
 
     def eager_on_cpu(self) -> Self:
-        """Return a copy that runs on the CPU, on PyTorch's plain layers."""
+        if "layers" not in self.abilities:
+            raise StablettaError(
+                f"{self.name} is a graph already, and cannot be put inside another. Tune its PyTorch weights."
+            )
         moved = self._with(twin(self.network).cpu())
         moved.device = torch.device("cpu")
         moved.choice = EngineChoice(moved.device, backend="eager")

@@ -68,6 +68,9 @@ class Model(Protocol):
     def combine(self, own: Sequence[Outputs], adapted: bool = False) -> Outputs:
         """Join the members' own outputs. `adapted` says that the members are no longer as they were loaded."""
 
+    def eager_on_cpu(self) -> "Model":
+        """Return a copy that runs on the CPU, on PyTorch's plain layers, so that it can be traced."""
+
     def restricted(self, classes: Sequence[int]) -> "Model":
         """Return the same model, choosing only among `classes`; its index i is `classes[i]` here."""
 

@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from stabletta.core.text import listing, printable
-from stabletta.evaluation.entries import Entry, masked_note
+from stabletta.evaluation.entries import masked_note
+from stabletta.evaluation.summary import ConclusionEntry, Recommended
+from stabletta.evaluation.winner import sign
 from stabletta.reporting.tables import TextTable, change, percent
 
 _MOST_IN_WORDS = 4
@@ -19,13 +22,13 @@ class Conclusion:
         return "\n".join(map(printable, [self.headline, *self.lines]))
 
 
-def conclusions(entries: Sequence[Entry]) -> list[Conclusion]:
-    """One for each model, order and batch size. Many of those get a tally, and `conclusion_tables`."""
+def conclusions(entries: Sequence[ConclusionEntry]) -> list[Conclusion]:
+    """Word a conclusion for each model, order and batch size. Many of those get one tally, and a table."""
     if len(entries) <= _MOST_IN_WORDS:
         return [
             _conclusion(entry, [key for key in _SCOPE if len({one[key] for one in entries}) > 1]) for entry in entries
         ]
-    winners = [entry["best"]["label"] for entry in entries if entry["convincing"]]
+    winners = [entry["best"]["label"] for entry in entries if entry["convincing"] and entry["best"]]
     settings = f"{len(entries)} settings of model, order and batch size"
     if not winners:
         return [Conclusion(f"Keep plain: no method is convincingly better in any of the {settings}.")]
@@ -34,7 +37,7 @@ def conclusions(entries: Sequence[Entry]) -> list[Conclusion]:
     return [Conclusion(headline, ["The first table gives each setting's method, with its gain and its cost."])]
 
 
-def conclusion_tables(entries: Sequence[Entry]) -> list[TextTable]:
+def conclusion_tables(entries: Sequence[ConclusionEntry]) -> list[TextTable]:
     if len(entries) <= _MOST_IN_WORDS:
         return []
     rows = []
@@ -56,14 +59,15 @@ def conclusion_tables(entries: Sequence[Entry]) -> list[TextTable]:
     return [TextTable("What to use", ["Setting", *notes], rows, 2, notes)]
 
 
-_SCOPE = {"model": "{}", "order": "order {}", "batch_size": "batches of {}"}
+_Scope = Literal["model", "order", "batch_size"]
+_SCOPE: dict[_Scope, str] = {"model": "{}", "order": "order {}", "batch_size": "batches of {}"}
 
 
-def _scope(entry: Entry, keys: Sequence[str]) -> str:
+def _scope(entry: ConclusionEntry, keys: Sequence[_Scope]) -> str:
     return " · ".join(_SCOPE[key].format(entry[key]) for key in keys)
 
 
-def _conclusion(entry: Entry, varying: Sequence[str]) -> Conclusion:
+def _conclusion(entry: ConclusionEntry, varying: Sequence[_Scope]) -> Conclusion:
     best, plain = entry["best"], f"{percent(entry['plain_top1'])}%"
     where = f" ({_scope(entry, varying)})" if varying else ""
     if best is None:
@@ -71,7 +75,7 @@ def _conclusion(entry: Entry, varying: Sequence[str]) -> Conclusion:
     scores = f"scores {percent(best['top1'])}% against plain's {plain}: {_gain(best)}"
     if entry["convincing"]:
         headline = f"Use {best['label']}{where}."
-        lines = [f"It {scores}. It costs {_cost(best)}.", *_cautions(entry)]
+        lines = [f"It {scores}. It costs {_cost(best)}.", *_cautions(entry, best)]
     else:
         headline = f"Keep plain{where}: no method is convincingly better."
         if best["interval"] is None:
@@ -79,7 +83,7 @@ def _conclusion(entry: Entry, varying: Sequence[str]) -> Conclusion:
         name = f"“{best['label']}”"
         which = f"The best of the {entry['tried']} tried, {name}," if entry["tried"] > 1 else name
         lines = [f"{which} {scores}, at {_cost(best)}."]
-        if best["interval"] and best["interval"][0] > 0:
+        if sign(best["interval"]) > 0:
             lines.append(
                 f"Among so many, that could be luck: allowing for them, {_among_tried(best)}. More images would tell."
             )
@@ -88,8 +92,8 @@ def _conclusion(entry: Entry, varying: Sequence[str]) -> Conclusion:
     return Conclusion(headline, [*lines, _evidence(entry)])
 
 
-def _cautions(entry: Entry) -> list[str]:
-    best, cheaper, lines = entry["best"], entry["cheaper"], []
+def _cautions(entry: ConclusionEntry, best: Recommended) -> list[str]:
+    cheaper, lines = entry["cheaper"], []
     if entry["tried"] > 1:
         lines.append(
             f"It was chosen from {entry['tried']} tried on these same images, so its gain may be overstated. "
@@ -108,27 +112,27 @@ def _cautions(entry: Entry) -> list[str]:
     return lines
 
 
-def _gain(method: Entry) -> str:
+def _gain(method: Recommended) -> str:
     interval = (
         f"95% interval {_ends(method['interval'])}" if method["interval"] else "one batch or image gives no interval"
     )
     return f"{100 * method['difference']:+.1f} points ({interval})"
 
 
-def _among_tried(method: Entry) -> str:
-    return f"the interval is {_ends(method['interval_among_tried'])}"
+def _among_tried(method: Recommended) -> str:
+    return f"the interval is {_ends(method['interval_among_tried'] or ())}"
 
 
 def _ends(interval: Sequence[float]) -> str:
     return " to ".join(f"{100 * end:+.1f}" for end in interval)
 
 
-def _cost(method: Entry) -> str:
+def _cost(method: Recommended) -> str:
     passes = f"{method['passes']:.3g}"
     return f"{passes} pass{'es' * (passes != '1')} per image and {method['time']:.1f} times plain's time"
 
 
-def _evidence(entry: Entry) -> str:
+def _evidence(entry: ConclusionEntry) -> str:
     conditions = entry["conditions"]
     under = conditions[0] if len(conditions) == 1 else f"mean of {len(conditions)} conditions"
     seeds = f" · {entry['seeds']} seeds" * (entry["seeds"] > 1)

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from statistics import fmean, stdev
 from typing import Any
 
-from stabletta.evaluation.entries import Entry, masked_note, parts_of, protocol_of, run_label, variant_of
+from stabletta.evaluation.entries import masked_note, parts_of, protocol_of, run_label, variant_of
+from stabletta.evaluation.summary import RunEntry
 from stabletta.imaging.corruptions.catalogue import TEST, in_words
 from stabletta.reporting.tables import METHOD_NOTE, TextTable, percent
 
@@ -46,7 +47,7 @@ class Cell:
 
 @dataclass(frozen=True)
 class CorruptionTable:
-    """For one model, order, batch size and severity."""
+    """The top-1 of each method under each corruption, for one model, order, batch size and severity."""
 
     title: str
     conditions: Mapping[str, Any]
@@ -64,15 +65,16 @@ class CorruptionTable:
         notes = {"Method": METHOD_NOTE, "Figures": "percent of right answers."}
         if self.conditions["seeds"] > 1:
             notes["±"] = "the sample standard deviation over the seeds, after their mean."
-        if corruptions := [in_words(name) for name in self.columns if name not in ("clean", "mean")]:
+        corruptions = [in_words(name) for name in self.columns if name not in ("clean", "mean")]
+        if corruptions:
             notes["Corruptions"] = f"{', '.join(corruptions)}."
         if "mean" in self.columns:
             notes["Mean"] = f"of the {len(_averaged(self.columns[:-1]))} corruptions{_mean_scope(self.columns[:-1])}."
         return TextTable(self.title, self.headings, [[name, *map(str, cells)] for name, cells in self.rows], 1, notes)
 
 
-def corruption_tables(runs: Sequence[Entry]) -> list[CorruptionTable]:
-    protocols: dict[Any, list[Entry]] = defaultdict(list)
+def corruption_tables(runs: Sequence[RunEntry]) -> list[CorruptionTable]:
+    protocols: dict[Any, list[RunEntry]] = defaultdict(list)
     for run in runs:
         protocols[protocol_of(run)].append(run)
     tables = []
@@ -82,13 +84,14 @@ def corruption_tables(runs: Sequence[Entry]) -> list[CorruptionTable]:
     return tables
 
 
-def _table(runs: Sequence[Entry], severity: int) -> CorruptionTable:
+def _table(runs: Sequence[RunEntry], severity: int) -> CorruptionTable:
     top1: dict[Any, dict[str, dict[int, float]]] = defaultdict(lambda: defaultdict(dict))
     labels, parts = {}, [part for run in runs for part in parts_of(run)]
     for part in parts:
         top1[variant_of(part)][part["corruption"]][part["seed"]] = part["top1"]
         labels[variant_of(part)] = run_label(part)
-    names, seeds = (list(dict.fromkeys(part[key] for part in parts)) for key in ("corruption", "seed"))
+    names = list(dict.fromkeys(part["corruption"] for part in parts))
+    seeds = list(dict.fromkeys(part["seed"] for part in parts))
     averaged, rows = _averaged(names), []
     for variant, found in top1.items():
         cells = [Cell([found[name][seed] for seed in seeds]) for name in names]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from statistics import fmean, pstdev
 
-from stabletta.evaluation.entries import Entry
+from stabletta.evaluation.summary import StudyRow
 from stabletta.imaging.corruptions.catalogue import TEST
 from stabletta.models.calibration import Calibration
 from stabletta.reporting.tables import TextTable, engines_line, percent
@@ -37,7 +37,7 @@ def calibration_tables(calibration: Calibration) -> list[TextTable]:
     return tables
 
 
-def pairs_table(pairs: Sequence[Entry]) -> TextTable:
+def pairs_table(pairs: Sequence[StudyRow]) -> TextTable:
     rows = [
         [
             f"{rank}. {pair['large']}",
@@ -61,11 +61,11 @@ def pairs_table(pairs: Sequence[Entry]) -> TextTable:
     return TextTable(title, headings, rows, 2, notes)
 
 
-def composition_label(entry: Entry) -> str:
+def composition_label(entry: StudyRow) -> str:
     return {-1: "clean only", 0: "+ held-out"}.get(entry["size"], f"+ {entry['used']:,} of each")
 
 
-def composition_table(entries: Sequence[Entry], pair: str, corruptions: int, photos: int) -> TextTable:
+def composition_table(entries: Sequence[StudyRow], pair: str, corruptions: int, photos: int) -> TextTable:
     rows = []
     for label in dict.fromkeys(map(composition_label, entries)):
         row = [label]

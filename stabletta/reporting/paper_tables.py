@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean, stdev
 
-from stabletta.evaluation.entries import Entry, run_label
+from stabletta.evaluation.entries import run_label
+from stabletta.evaluation.summary import RunEntry, StudyRow, Summary
 from stabletta.reporting.tables import TextTable, by_stream, change, engines_line, percent
 from stabletta.studies.experiments import published_table1
 
-Layout = Callable[[Sequence[Entry]], tuple[list[str], list[list[str]]]]
+Layout = Callable[[Sequence[RunEntry]], tuple[list[str], list[list[str]]]]
 
 _TERMS = {
     "Plain": "the model as it is.",
@@ -28,7 +29,7 @@ _TERMS = {
 }
 
 
-def experiment_tables(name: str, summary: Entry) -> list[TextTable]:
+def experiment_tables(name: str, summary: Summary) -> list[TextTable]:
     tables = []
     for order in dict.fromkeys(run["order"] for run in summary["runs"]):
         runs = [run for run in summary["runs"] if run["order"] == order]
@@ -39,7 +40,7 @@ def experiment_tables(name: str, summary: Entry) -> list[TextTable]:
     return tables
 
 
-def spread_tables(rows: Sequence[Entry], conditions: str) -> dict[str, TextTable]:
+def spread_tables(rows: Sequence[StudyRow], conditions: str) -> dict[str, TextTable]:
     title = f"{conditions} · {engines_line(rows)}"
     tests = [[row["policy"], f"{row['normality']['tests']:,}", f"{row['normality']['rejected']:.1%}"] for row in rows]
     keys = ("input_distance", "logit_distance", "correlation")
@@ -64,8 +65,8 @@ def _notes(headings: Sequence[str]) -> dict[str, str]:
     return {"Figures": "percent of right answers."} | notes
 
 
-def _pivot(heading: str, down: Callable[[Entry], str], across: Callable[[Entry], str]) -> Layout:
-    def table(runs: Sequence[Entry]) -> tuple[list[str], list[list[str]]]:
+def _pivot(heading: str, down: Callable[[RunEntry], str], across: Callable[[RunEntry], str]) -> Layout:
+    def table(runs: Sequence[RunEntry]) -> tuple[list[str], list[list[str]]]:
         cells: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
         for plain, *others in by_stream(runs):
             for run in others:
@@ -78,7 +79,7 @@ def _pivot(heading: str, down: Callable[[Entry], str], across: Callable[[Entry],
     return table
 
 
-def _by_method(runs: Sequence[Entry]) -> tuple[list[str], list[list[str]]]:
+def _by_method(runs: Sequence[RunEntry]) -> tuple[list[str], list[list[str]]]:
     rows = [
         [run["model"], run_label(run), f"{run['passes']:g}", percent(run["top1"]), change(run["vs_plain"])]
         for run in runs
@@ -86,7 +87,7 @@ def _by_method(runs: Sequence[Entry]) -> tuple[list[str], list[list[str]]]:
     return ["Model", "Method", "Passes", "Top-1", "vs plain [95%]"], rows
 
 
-def _beside_the_paper(runs: Sequence[Entry]) -> tuple[list[str], list[list[str]]]:
+def _beside_the_paper(runs: Sequence[RunEntry]) -> tuple[list[str], list[list[str]]]:
     published, rows = published_table1(), []
     for plain, stable in by_stream(runs):
         paper: Mapping[str, str] = published.get(plain["model"], defaultdict(str))
@@ -96,7 +97,7 @@ def _beside_the_paper(runs: Sequence[Entry]) -> tuple[list[str], list[list[str]]
     return ["Model", "Plain", "Paper", "StableTTA", "Paper", "StableTTA top-5", "Paper"], rows
 
 
-def _over_seeds(runs: Sequence[Entry]) -> tuple[list[str], list[list[str]]]:
+def _over_seeds(runs: Sequence[RunEntry]) -> tuple[list[str], list[list[str]]]:
     rows = []
     for model in dict.fromkeys(run["model"] for run in runs):
         plain, *others = (run["top1"] for run in runs if run["model"] == model and (run["vs_plain"] or not run["seed"]))

@@ -9,9 +9,10 @@ from plotly.offline import get_plotlyjs
 
 from stabletta.core.storage import write_bytes, write_json
 from stabletta.core.text import listing
-from stabletta.evaluation.entries import Entry, condition_label, protocol_of
-from stabletta.evaluation.folder import SUMMARY_FORMAT
+from stabletta.evaluation.entries import condition_label, protocol_of
 from stabletta.evaluation.gallery import Gallery
+from stabletta.evaluation.summary import FORMAT as SUMMARY_FORMAT
+from stabletta.evaluation.summary import RunEntry, StudyRow, Summary
 from stabletta.reporting.charts import Chart
 from stabletta.reporting.conclusions import conclusions
 from stabletta.reporting.figures import results
@@ -32,7 +33,7 @@ class Section:
     folded: bool = False
 
 
-def render_report(summary: Entry, headline: Sequence[TextTable], galleries: Sequence[Gallery]) -> str:
+def render_report(summary: Summary, headline: Sequence[TextTable], galleries: Sequence[Gallery]) -> str:
     streams = by_stream(summary["runs"])
     by_corruption, *costs = _overview_charts(streams)
     sections = [Section("Summary", [*headline, *overview_tables(summary)], [by_corruption])]
@@ -41,13 +42,14 @@ def render_report(summary: Entry, headline: Sequence[TextTable], galleries: Sequ
         sections.append(Section(stream_title(runs), stream_tables(runs), charts, len(streams) > MOST_STREAMS_SHOWN))
     sections.append(Section("Cost", charts=costs))
     warnings = [*summary["warnings"], *(f"Skipped {one['model']}. {one['cause']}" for one in summary["skipped"])]
-    if unlabelled := summary["unlabelled"]:
+    unlabelled = summary["unlabelled"]
+    if unlabelled:
         warnings.append(f"Left out for having no label ({len(unlabelled):,}): {listing(unlabelled)}.")
     values = {"conclusions": conclusions(summary["conclusions"]), "warnings": warnings, "facts": _facts(summary)}
     return page("report.html", "Evaluation report", sections=sections, galleries=galleries, **values)
 
 
-def write_study(out: Path, name: str, rows: Sequence[Entry], tables: Sequence[TextTable]) -> Path:
+def write_study(out: Path, name: str, rows: Sequence[StudyRow], tables: Sequence[TextTable]) -> Path:
     """Returns the page's path."""
     write_json(out / f"{name}.json", {"format": SUMMARY_FORMAT, "rows": rows})
     study = STUDIES[name]
@@ -63,7 +65,7 @@ def page(template: str, title: str, **values: Any) -> str:
     return render(template, title=title, plotly=get_plotlyjs(), **values)
 
 
-def _overview_charts(streams: Sequence[Sequence[Entry]]) -> list[Chart]:
+def _overview_charts(streams: Sequence[Sequence[RunEntry]]) -> list[Chart]:
     """For the first order and batch size."""
     first = streams[0][0]
     where = f"order {first['order']}, batches of {first['batch_size']}"
@@ -75,7 +77,7 @@ def _overview_charts(streams: Sequence[Sequence[Entry]]) -> list[Chart]:
     ]
 
 
-def _facts(summary: Entry) -> dict[str, str]:
+def _facts(summary: Summary) -> dict[str, str]:
     """What changes the figures without showing in them."""
     settings, masked = summary["settings"], summary["runs"][0]["masked"]
     kept = "{kept:,} of the model's {classes:,} classes".format(**masked) if masked else ""

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from stabletta.evaluation.entries import Entry, conditions_line, run_label
+from stabletta.evaluation.entries import conditions_line, run_label
+from stabletta.evaluation.summary import Metric, RunEntry, Summary
 from stabletta.reporting.conclusions import conclusion_tables
 from stabletta.reporting.corruption_tables import corruption_tables
 from stabletta.reporting.tables import METHOD_NOTE, TextTable, by_stream, change, engines_line, percent
@@ -17,44 +18,44 @@ MOST_STREAMS_SHOWN = 4
 class _Column:
     heading: str
     meaning: str
-    cell: Callable[[Entry], str]
+    cell: Callable[[RunEntry], str]
 
 
-def _versus(name: str, meaning: str) -> _Column:
-    return _Column(f"vs {name}", meaning, lambda run: change(run.get(f"vs_{name.replace('-', '_')}")))
+def _share(share: float | None) -> str:
+    return "" if share is None else percent(share)
 
 
-def _share(key: str) -> Callable[[Entry], str]:
-    return lambda run: "" if run.get(key) is None else percent(run[key])
-
-
-def _decimals(key: str) -> Callable[[Entry], str]:
+def _decimals(key: Metric) -> Callable[[RunEntry], str]:
     return lambda run: f"{run[key]:.3f}"
 
 
-def _adapted(run: Entry) -> str:
+def _adapted(run: RunEntry) -> str:
     return f"{run['decisions'].get('adapted', 0) / run['images']:.0%}" if run.get("decisions") else ""
 
 
 _ACCURACY = (
-    _Column("Top-1", "percent of right answers.", _share("top1")),
+    _Column("Top-1", "percent of right answers.", lambda run: _share(run.get("top1"))),
     _Column(
         "vs plain [95%]",
         "the change in points on the same images, with its 95% interval. If that holds 0, the change may be noise.",
         lambda run: change(run["vs_plain"]),
     ),
-    _versus("batch-stats", "the same against batch statistics alone, which shows what learning adds."),
-    _versus("duo", "the same against the unadapted duo."),
+    _Column(
+        "vs batch-stats",
+        "the same against batch statistics alone, which shows what learning adds.",
+        lambda run: change(run.get("vs_batch_stats")),
+    ),
+    _Column("vs duo", "the same against the unadapted duo.", lambda run: change(run.get("vs_duo"))),
     _Column(
         "Fixed/broken",
         "images that it gets right and plain wrong, and the reverse.",
         lambda run: "{fixed}/{broken}".format(**run["vs_plain"]) if run["vs_plain"] else "",
     ),
-    _Column("Sure", "percent of answers that it marks as sure.", _share("sure_share")),
-    _Column("Wrong if sure", "percent of those that are wrong.", _share("sure_error")),
+    _Column("Sure", "percent of answers that it marks as sure.", lambda run: _share(run.get("sure_share"))),
+    _Column("Wrong if sure", "percent of those that are wrong.", lambda run: _share(run.get("sure_error"))),
 )
 _DIAGNOSTICS = (
-    _Column("Top-5", "percent with the right class among the first five.", _share("top5")),
+    _Column("Top-5", "percent with the right class among the first five.", lambda run: _share(run.get("top5"))),
     _Column("NLL", "minus the log of the right class's probability; lower is better.", _decimals("nll")),
     _Column("ECE", "the mean gap between confidence and accuracy; 0 is best.", _decimals("ece")),
     _Column("Brier", "the squared error of the probabilities; lower is better.", _decimals("brier")),
@@ -83,15 +84,15 @@ _COST = (
 )
 
 
-def results_tables(summary: Entry) -> list[TextTable]:
-    """For the terminal."""
+def results_tables(summary: Summary) -> list[TextTable]:
+    """Return the tables that the terminal shows."""
     streams, overview = by_stream(summary["runs"]), overview_tables(summary)
     if len(streams) > MOST_STREAMS_SHOWN and _has_overview(summary["runs"]):
         return overview
     return overview + [_table(stream_title(runs), runs, (*_ACCURACY, *_DIAGNOSTICS, *_COST)) for runs in streams]
 
 
-def overview_tables(summary: Entry) -> list[TextTable]:
+def overview_tables(summary: Summary) -> list[TextTable]:
     by_corruption = corruption_tables(summary["runs"]) if _has_overview(summary["runs"]) else []
     return [
         *conclusion_tables(summary["conclusions"]),
@@ -100,31 +101,31 @@ def overview_tables(summary: Entry) -> list[TextTable]:
     ]
 
 
-def stream_title(runs: Sequence[Entry]) -> str:
+def stream_title(runs: Sequence[RunEntry]) -> str:
     return f"{conditions_line(runs[0])} · {engines_line(runs)}"
 
 
-def stream_tables(runs: Sequence[Entry]) -> list[TextTable]:
-    """For a page, where one table would be too wide."""
+def stream_tables(runs: Sequence[RunEntry]) -> list[TextTable]:
+    """Return a stream's figures as two tables, since one would be too wide for a page."""
     return [
         _table("Accuracy and cost", runs, (*_ACCURACY, *_COST)),
         _table("Confidence and checks", runs, _DIAGNOSTICS, ""),
     ]
 
 
-def _has_overview(runs: Sequence[Entry]) -> bool:
+def _has_overview(runs: Sequence[RunEntry]) -> bool:
     return "by_corruption" in runs[0] or len({(run["corruption"], run["severity"], run["seed"]) for run in runs}) > 1
 
 
-def _table(title: str, runs: Sequence[Entry], columns: Sequence[_Column], methods: str = METHOD_NOTE) -> TextTable:
+def _table(title: str, runs: Sequence[RunEntry], columns: Sequence[_Column], methods: str = METHOD_NOTE) -> TextTable:
     columns = [column for column in columns if any(map(column.cell, runs))]
     rows = [[run_label(run), *(column.cell(run) for column in columns)] for run in runs]
     notes = {column.heading: column.meaning for column in columns}
     return TextTable(title, ["Method", *notes], rows, 1, ({"Method": methods} if methods else {}) | notes)
 
 
-def _mean_tables(summary: Entry) -> list[TextTable]:
-    """Only over all five severities: the tables by corruption have each one's mean."""
+def _mean_tables(summary: Summary) -> list[TextTable]:
+    """Return the means over all five severities. The tables by corruption have the mean of each."""
     means = [mean for mean in summary["over_seeds"] or summary["means"] if "mce" in mean]
     grouped = defaultdict(list)
     for mean in means:

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from stabletta.evaluation.entries import Entry, run_label
+from stabletta.evaluation.entries import run_label
+from stabletta.evaluation.summary import Gain, RunEntry, StudyRow
 
 METHOD_NOTE = (
     "plain is the model as it is. Settings follow a name: N counts views, K is the logits that each view keeps, and a "
@@ -23,13 +24,13 @@ class TextTable:
     """What the headings mean. A page prints them under the table."""
 
 
-def engines_line(runs: Sequence[Entry]) -> str:
+def engines_line(runs: Sequence[RunEntry | StudyRow]) -> str:
     return ", ".join(dict.fromkeys(run["engine"] for run in runs))
 
 
-def by_stream(runs: Sequence[Entry]) -> list[list[Entry]]:
-    """The runs that saw the same batches, their plain run first."""
-    streams: list[list[Entry]] = []
+def by_stream(runs: Sequence[RunEntry]) -> list[list[RunEntry]]:
+    """Group the runs that saw the same batches, their plain run first."""
+    streams: list[list[RunEntry]] = []
     for run in runs:
         if run["vs_plain"] is None:
             streams.append([])
@@ -41,7 +42,7 @@ def percent(value: float) -> str:
     return f"{100 * value:.1f}"
 
 
-def change(comparison: Entry | None) -> str:
+def change(comparison: Gain | None) -> str:
     if comparison is None:
         return ""
     difference = f"{100 * comparison['difference']:+.1f}"
@@ -52,11 +53,10 @@ def change(comparison: Entry | None) -> str:
     return f"{difference} [{100 * low:+.1f}, {100 * high:+.1f}]"
 
 
-def audit_table(summary: Entry) -> TextTable:
-    """Methods down, orders across."""
-    runs = summary["runs"]
+def audit_table(runs: Sequence[RunEntry]) -> TextTable:
+    """Return a table with a row for each method and a column for each order."""
     orders = list(dict.fromkeys(run["order"] for run in runs))
-    methods: dict[str, dict[str, Entry]] = defaultdict(dict)
+    methods: dict[str, dict[str, RunEntry]] = defaultdict(dict)
     for run in runs:
         methods[run_label(run, ["n", "k"])][run["order"]] = run
     rows = []
@@ -78,5 +78,5 @@ def audit_table(summary: Entry) -> TextTable:
     return TextTable(f"{title} · {engines_line(runs)}", headings, rows, notes=notes)
 
 
-def _gain(run: Entry) -> str:
+def _gain(run: RunEntry) -> str:
     return f"({100 * run['vs_plain']['difference']:+.1f})" if run["vs_plain"] else ""

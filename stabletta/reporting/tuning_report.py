@@ -6,6 +6,7 @@ from typing import Any
 
 import plotly.graph_objects as go
 
+from stabletta.evaluation.summary import Bin
 from stabletta.methods.wording import as_step
 from stabletta.reporting.charts import Chart
 from stabletta.reporting.figures.results import pooled_bins
@@ -44,7 +45,8 @@ def render_tuning(findings: Findings) -> str:
         f"teach. The {found['images'] - found['held_out']:,} images on which losers were dropped early score nothing.",
     }
     pictures = zip(recipe.class_names, findings.labels.pictures, strict=True)
-    if absent := [name for name, count in pictures if not count]:
+    absent = [name for name, count in pictures if not count]
+    if absent:
         facts["Classes without labels"] = ", ".join(absent)
     facts |= {f"Not tried: {name}": cause for name, cause in findings.skipped.items()}
     tables = {
@@ -83,7 +85,7 @@ def _accuracy_against_cost(tried: Sequence[Tried]) -> go.Figure:
     return figure(traces, cost, {"title": "Top-1 (dotted: plain)", "tickformat": ".1~%"}, 360)
 
 
-def _reliability(bins: Mapping[str, Sequence[Mapping[str, float]]]) -> go.Figure:
+def _reliability(bins: Mapping[str, Sequence[Bin]]) -> go.Figure:
     traces = [line("", [0, 1], [0, 1], GREY, "dot", showlegend=False, opacity=0.5)]
     for (name, own), colour in zip(bins.items(), (GREY, _CHOSEN), strict=True):
         points = pooled_bins(own)

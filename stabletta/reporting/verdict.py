@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from stabletta.core.text import listing
+from stabletta.evaluation.winner import sign
 from stabletta.methods.learned.refit import FEWEST_PER_CLASS
 from stabletta.tuning.findings import Findings
 from stabletta.tuning.search import USUAL_PER_CLASS
@@ -16,7 +17,7 @@ _MOST_NAMED = 30
 
 
 def verdict(findings: Findings) -> list[str]:
-    """The first sentence is the headline."""
+    """Return the findings as sentences. The first is the headline."""
     parts = _gain, _balance, _unlabelled_classes, _confidence, _images, _limits
     return [line for part in parts for line in part(findings)]
 
@@ -30,7 +31,7 @@ def _gain(findings: Findings) -> Iterator[str]:
         where = " on the classes with labels" * (found["classes"] < len(names))
         yield f"The recipe gains {gain}{where}: {found['top1']:.1%} against {plain} for the plain model."
         yield f"That is on {held_out}. It costs {found['passes']:g} pass{'es' * (found['passes'] != 1)} an image."
-    elif low > 0:
+    elif sign([low, high]) > 0:
         yield f"No method is shown to tell the classes apart, so the recipe is plain ({plain})."
         yield f"The best gave {gain} on {held_out}, but answering the commonest class more often would do that too."
     else:

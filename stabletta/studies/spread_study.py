@@ -7,10 +7,11 @@ from typing import Any
 from stabletta.core.choices import STANDARD_POLICIES
 from stabletta.core.storage import read_json
 from stabletta.data.conditions import Data
-from stabletta.evaluation.folder import SUMMARY_FORMAT, ResultFolder
+from stabletta.evaluation.folder import ResultFolder
 from stabletta.evaluation.plan import Plan
 from stabletta.evaluation.streams import loader_for, streams_by_dataset
 from stabletta.evaluation.subject import EvaluatedModel
+from stabletta.evaluation.summary import FORMAT as SUMMARY_FORMAT
 from stabletta.imaging.conditions import CLEAN
 from stabletta.inference.driver import Driver
 from stabletta.methods.view_stage.stable import Stable

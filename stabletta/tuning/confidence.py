@@ -50,7 +50,7 @@ def calibrate(
 
 
 def fit_temperature(logits: torch.Tensor, targets: torch.Tensor) -> tuple[float, float]:
-    """The temperature with the lowest NLL, and that NLL.
+    """Return the temperature with the lowest NLL, and that NLL.
 
     As in Platt scaling, one imagined mistake keeps a sample without any from making every answer certain.
     """
@@ -97,7 +97,7 @@ def _allowed_errors(counts: np.ndarray, max_error: float) -> np.ndarray:
 
 
 def fit_familiar(features: torch.Tensor, split: Split) -> tuple[Familiar, torch.Tensor]:
-    """The stage, and which of these images it would call familiar had it not seen them."""
+    """Return the stage, and which of these images it would call familiar had it not seen them."""
     familiarity = torch.empty(len(features))
     for held in (torch.from_numpy(split.folds == fold) for fold in range(FOLDS)):
         familiarity[held] = Familiar.like(features[~held]).familiarity(features[held])

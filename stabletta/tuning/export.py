@@ -21,7 +21,6 @@ from stabletta.inference.pipeline import Pipeline
 from stabletta.inference.recipe import Recipe
 from stabletta.methods.learned.calibrated import Calibrated
 from stabletta.methods.learned.restraint import Restraint
-from stabletta.models.duo import load_duo
 from stabletta.models.loading import load
 from stabletta.models.model import Model
 from stabletta.models.passes import Passes
@@ -31,30 +30,48 @@ _TOLERANCE = 2e-3
 
 
 def export(recipe: Recipe | str | os.PathLike[str], path: str | os.PathLike[str], model: Model | None = None) -> None:
-    """Write a graph from float32 `[B, 3, H, W]` in 0..1 to probabilities `[B, C]`. `model` replaces loading it."""
+    """Write a recipe as one ONNX graph, which runs without stabletta.
+
+    Its input is `pixels`, float32 `[B, 3, H, W]` in 0..1, and its output is `probabilities`, `[B, C]`. Its metadata
+    holds the class names, the preprocessing and the threshold of a sure answer.
+
+    Args:
+        recipe: A recipe from `tune`, or its file.
+        path: The file to write. Its name must end in `.onnx`.
+        model: The recipe's model, if it is loaded already.
+
+    Raises:
+        StablettaError: The recipe needs a whole set of images, its model cannot be traced, or the graph's answers
+            differ from the recipe's. Nothing is written then.
+
+    Example:
+        >>> stabletta.export("recipe.json", "model.onnx")
+        >>> import onnx
+        >>> [output.name for output in onnx.load("model.onnx").graph.output]
+        ['probabilities']
+    """
     import onnx
 
     recipe = recipe if isinstance(recipe, Recipe) else Recipe.load(recipe)
     require_exportable(recipe, Path(path))
-    recipe.require_fits(model := model or recipe.model())
-    if closed := next((one for one in model.members if "layers" not in one.abilities), None):
-        raise StablettaError(
-            f"{closed.name} is a graph already, and cannot be put inside another. Tune its PyTorch weights."
-        )
+    model = model or recipe.model()
+    recipe.require_fits(model)
     graph = _Graph(recipe, model)
     pixels = Batch.cut(map(load_image, example_photos()[:3]), [graph.usual]).pixels(graph.usual)
     exported = onnx.load_from_string(_traced(graph, pixels[:2]))
     exported.graph.output[0].type.tensor_type.shape.dim[1].dim_value = len(recipe.class_names)
     exported.producer_name, exported.producer_version = "stabletta", stabletta.__version__
     onnx.helper.set_model_props(exported, {key: json.dumps(value) for key, value in _metadata(recipe).items()})
-    _require_agreement(content := exported.SerializeToString(), pixels, graph(pixels))
+    content = exported.SerializeToString()
+    _require_agreement(content, pixels, graph(pixels))
     write_bytes(Path(path), content)
 
 
 def require_exportable(recipe: Recipe, path: Path) -> None:
     if path.suffix.lower() != ".onnx":
         raise StablettaError(f"export writes an ONNX graph, so its name must end in .onnx, which {path} does not.")
-    if waiting := next((stage for stage in recipe.chain.set_stages if stage.reach != "image"), None):
+    waiting = next((stage for stage in recipe.chain.set_stages if stage.reach != "image"), None)
+    if waiting:
         raise StablettaError(
             f"{waiting.name} needs the whole set of images, so this recipe cannot be exported. "
             "Run tune with --per-image, which leaves such stages out."
@@ -76,9 +93,8 @@ class _Graph(nn.Module):
 
     def __init__(self, recipe: Recipe, model: Model) -> None:
         super().__init__()
-        first, *others = (one.eager_on_cpu() for one in recipe.chain.subject(model).members)
-        subject: Model = load_duo(first, others[0], recipe.temperatures) if others else first
-        self.usual, self._pipeline = first.framing, Pipeline(subject, recipe.chain)
+        subject = recipe.chain.subject(model).eager_on_cpu()
+        self.usual, self._pipeline = subject.lead.framing, Pipeline(subject, recipe.chain)
         # Weights that the tracer does not know as parameters are written once for each view.
         blank = Passes(_Crops({self.usual: torch.zeros(1, 3, *self.usual.size)}, [0]))
         step = self._pipeline(blank).step
@@ -104,9 +120,10 @@ def _traced(graph: _Graph, example: torch.Tensor) -> bytes:
 
 
 def _require_agreement(exported: bytes, pixels: torch.Tensor, expected: torch.Tensor) -> None:
-    """On another number of images than was traced, since tracing can freeze a size or a branch."""
+    """Run the graph on another number of images than was traced, since tracing can freeze a size or a branch."""
     with tempfile.TemporaryDirectory() as folder:
-        (file := Path(folder, "graph.onnx")).write_bytes(exported)
+        file = Path(folder, "graph.onnx")
+        file.write_bytes(exported)
         difference = load(file, device="cpu", precision="fp32")(pixels).softmax(-1) - expected
     if not difference.abs().max() <= _TOLERANCE:
         raise StablettaError("The traced graph does not give the recipe's answers, so nothing was written.")

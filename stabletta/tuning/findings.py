@@ -10,6 +10,7 @@ from stabletta.core.choices import MAX_VIEWS
 from stabletta.core.errors import require_range
 from stabletta.data.loader import Loader, Request
 from stabletta.evaluation.gallery import THUMBNAIL, Case
+from stabletta.evaluation.summary import Bin
 from stabletta.inference.recipe import Recipe
 from stabletta.methods.base import Method
 from stabletta.methods.chain import Chain
@@ -106,7 +107,7 @@ class Findings:
     classes: Sequence[ClassChange]
     fixed: Sequence[Case]
     broken: Sequence[Case]
-    reliability: Mapping[str, Sequence[Mapping[str, float]]]
+    reliability: Mapping[str, Sequence[Bin]]
     """The confidence bins of `plain` and of the `recipe`."""
 
 

@@ -6,13 +6,15 @@ import numpy as np
 from scipy.special import ndtri
 
 from stabletta.evaluation.metrics import compare
+from stabletta.evaluation.winner import sign
 from stabletta.tuning.folds import Split
 
 
 def judge(answers: np.ndarray, plain: np.ndarray, targets: np.ndarray, split: Split) -> dict[str, Any]:
-    """A choice is convincing if it beats plain, and tells the classes apart better than chance.
+    """Return a recipe's figures. It is convincing if it wins, and tells the classes apart better than chance.
 
-    Without the second test, labels that hold no signal would teach it to answer their commonest class.
+    The held-out answers are those of one procedure, however many chains it chose from, so no allowance is made for
+    their number. Without the second test, labels that hold no signal would teach it to answer their commonest class.
     """
     scored = ~split.in_trial
     targets, weights = targets[scored], split.weights[scored]
@@ -32,7 +34,7 @@ def judge(answers: np.ndarray, plain: np.ndarray, targets: np.ndarray, split: Sp
         "search_interval": interval,
         "beats_guessing": beats_guessing,
         "plain_beats_guessing": _beats_chance(plain[scored], targets, weights),
-        "convincing": beats_guessing and interval[0] > 0,
+        "convincing": beats_guessing and sign(interval) > 0,
     }
 
 
@@ -45,7 +47,7 @@ def widened(measured: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
     if not measured["convincing"]:
         return measured
     interval = [min(measured["interval"][0], own["interval"][0]), max(measured["interval"][1], own["interval"][1])]
-    return measured | {"interval": interval, "search_interval": interval, "convincing": interval[0] > 0}
+    return measured | {"interval": interval, "search_interval": interval, "convincing": sign(interval) > 0}
 
 
 def _balanced_accuracy(is_right: np.ndarray, targets: np.ndarray) -> float:

@@ -26,13 +26,15 @@ _FAIR_SAMPLE = 50
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
+    """A chain that the search may choose: a model and view stage, with some set stages after them."""
+
     source: ChainOutputs
     stages: tuple[SetMethod, ...]
-    """As they are before learning."""
+    """Its set stages, as they are before learning."""
     proposals: Proposals
-    """From stages that never saw the image's part of the sample."""
+    """Its answers, from stages that never saw the image's part of the sample."""
     inner: Sequence[Proposals]
-    """For each fold: from stages that saw no label of that fold, nor of the image's own."""
+    """For each fold, its answers from stages that saw no label of that fold, nor of the image's own."""
     resemblance: Resemblance
     waits: bool = False
     """Whether it needs the whole set."""
@@ -57,6 +59,8 @@ class Restrained:
 
 
 class Selection:
+    """All the candidates of a search, and the choice among them."""
+
     def __init__(self, protection: Protection, budget: int, per_image: bool) -> None:
         self._protection, self._budget, self._per_image = protection, budget, per_image
         self._targets, self._split = torch.from_numpy(protection.targets), protection.split
@@ -93,7 +97,7 @@ class Selection:
         plain = self._protection.plain[rows] == targets
 
         def merit(one: Restrained) -> float:
-            """The gain less half its standard error, so that changing many answers is not rewarded for its luck."""
+            """Return the gain less half its standard error, so that changing many answers earns nothing by luck."""
             change = (one.answers[rows] == targets).astype(float) - plain
             price = _PER_PASS * one.passes + _PER_STAGE * len(one.candidate.stages)
             price += _FOR_THE_WHOLE_SET * one.candidate.waits
@@ -154,11 +158,8 @@ class Selection:
             return Candidate(source, stages, proposals, [proposals] * FOLDS, resemblance)
 
         stages = [one for one in self._stages if "features" not in one.needs or outputs.features.shape[1]]
-        waiting = [
-            one
-            for one in stages
-            if not _uses_labels(one) and (own := self._fitted(one, outputs)) and own.reach != "image"
-        ]
+        # These stay what they are when they are fitted, and so need a whole set to answer.
+        waiting = [one for one in stages if not isinstance(one, Fittable) and one.reach != "image"]
         yield candidate((), outputs.logits)
         starts: list[tuple[tuple[SetMethod, ...], Outputs]] = [((), outputs)]
         for stage in (one for one in stages if one not in waiting and (taught or not _uses_labels(one))):
@@ -178,7 +179,8 @@ class Selection:
         logits = torch.empty_like(outputs.logits)
         sides = self._split.parts if _uses_labels(stage) else self._split.folds
         for held in (sides == side for side in np.unique(sides)):
-            if (fitted := self._fitted(stage, outputs, held)) is None:
+            fitted = self._fitted(stage, outputs, held)
+            if fitted is None:
                 return None
             if fitted.reach != "image":
                 return _applied(fitted, outputs)
@@ -190,7 +192,8 @@ class Selection:
         plain, folds = self._protection.plain, self._split.folds
         inner = [Proposals.of(outputs.logits, plain)] * FOLDS
         for one, other in itertools.combinations(range(FOLDS), 2):
-            if fitted := self._fitted(stage, outputs, np.isin(folds, (one, other))):
+            fitted = self._fitted(stage, outputs, np.isin(folds, (one, other)))
+            if fitted:
                 proposals = Proposals.of(fitted.correct(outputs), plain)
                 inner[one] = proposals.where(folds == other, inner[one])
                 inner[other] = proposals.where(folds == one, inner[other])

@@ -23,7 +23,8 @@ def build(page: gr.Blocks, host: Host) -> None:
         """Classify one image. Returns the object that `stabletta predict --json` gives for it."""
         try:
             photo, name = _sent_image(image, Path(picture.GRADIO_CACHE))
-            require_choice("model", model := model or host.models[0], host.models)
+            model = model or host.models[0]
+            require_choice("model", model, host.models)
             if method:
                 require_choice("method for one image", method, for_one_image)
             if n is not None:

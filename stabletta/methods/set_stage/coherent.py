@@ -40,7 +40,8 @@ class Coherent(Spanning):
 
     def live(self, batches: Iterable[Outputs]) -> Iterator[torch.Tensor]:
         batches = iter(batches)
-        if (first := next(batches, None)) is None:
+        first = next(batches, None)
+        if first is None:
             return
         batches = chain([first], batches)
         if "shot" in first.extras:
@@ -70,6 +71,7 @@ def _within_groups(batches: Iterable[Outputs]) -> Iterator[torch.Tensor]:
     for place, (row, group) in enumerate(frames):
         rows.append(row)
         groups.append(group)
-        if place == (end := max(end, last[group])):
+        end = max(end, last[group])
+        if place == end:
             yield coherent(torch.stack(rows), groups=groups)
             rows, groups = [], []

@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
-from typing import Any
+from typing import Any, Literal
 
 import plotly.graph_objects as go
 
-from stabletta.evaluation.entries import Entry, condition_label, parts_of, run_label, variant_of
+from stabletta.evaluation.entries import condition_label, parts_of, run_label, variant_of
+from stabletta.evaluation.summary import Bin, RunEntry
 from stabletta.imaging.corruptions.catalogue import in_words
 from stabletta.reporting.charts import Chart
 from stabletta.reporting.figures.style import DASHES, GREY, Trace, colour_of, figure, line, text
@@ -17,7 +18,7 @@ _MOST_LINES = 8
 _FEWEST_IN_A_BIN = 10
 
 
-def stream_charts(runs: Sequence[Entry]) -> list[Chart]:
+def stream_charts(runs: Sequence[RunEntry]) -> list[Chart]:
     lines = "Each line is one method, with its other settings fixed; the grey one is plain."
     return [
         Chart("Do more views help?", accuracy_against(runs, "n"), f"Each view costs one pass. {lines}"),
@@ -35,7 +36,7 @@ def stream_charts(runs: Sequence[Entry]) -> list[Chart]:
     ]
 
 
-def cost_charts(runs: Sequence[Entry], where: str) -> list[Chart]:
+def cost_charts(runs: Sequence[RunEntry], where: str) -> list[Chart]:
     note = (
         f"One point for each model and method, for plain and up to {_MOST_LINES - 1} of the most accurate ({where}). "
     )
@@ -46,7 +47,7 @@ def cost_charts(runs: Sequence[Entry], where: str) -> list[Chart]:
     ]
 
 
-def corruption_chart(runs: Sequence[Entry], where: str) -> Chart:
+def corruption_chart(runs: Sequence[RunEntry], where: str) -> Chart:
     note = (
         f"One row for each condition, with plain and up to {_MOST_LINES - 1} of the most accurate methods ({where}). "
     )
@@ -54,13 +55,14 @@ def corruption_chart(runs: Sequence[Entry], where: str) -> Chart:
     return Chart(f"Where {runs[0]['subject']} suffers, and what helps", accuracy_by_corruption(runs), note)
 
 
-def accuracy_against(runs: Sequence[Entry], setting: str) -> go.Figure | None:
-    """Top-1 against `n` or `k` for one stream's runs, if that setting varies."""
+def accuracy_against(runs: Sequence[RunEntry], setting: Literal["n", "k"]) -> go.Figure | None:
+    """Draw top-1 against `n` or `k` for one stream's runs, if that setting varies."""
     series = defaultdict(list)
     for run in runs:
         if setting in run:
             series[run_label(run, [setting])].append(run)
-    if not (varying := {name: group for name, group in series.items() if len(group) > 1}):
+    varying = {name: group for name, group in series.items() if len(group) > 1}
+    if not varying:
         return None
     values = sorted({run[setting] for group in varying.values() for run in group})
     traces = [line("plain", [values[0], values[-1]], [runs[0]["top1"]] * 2, colour_of("plain"), "dot")]
@@ -71,8 +73,8 @@ def accuracy_against(runs: Sequence[Entry], setting: str) -> go.Figure | None:
     return figure(traces, {"title": title, "type": "log", "tickvals": values}, _TOP1, 320)
 
 
-def reliability(runs: Sequence[Entry]) -> go.Figure:
-    """For plain and the most accurate of the others."""
+def reliability(runs: Sequence[RunEntry]) -> go.Figure:
+    """Draw accuracy against confidence, for plain and the most accurate of the others."""
     traces = [line("perfect", [0, 1], [0, 1], GREY, "dot", showlegend=False, opacity=0.5)]
     for run in [runs[0], *sorted(runs[1:], key=lambda run: -run["top1"])[:3]]:
         bins = pooled_bins(run["reliability"])
@@ -84,8 +86,8 @@ def reliability(runs: Sequence[Entry]) -> go.Figure:
     return figure(traces, {"title": "Confidence", **unit}, {"title": "Accuracy", **unit}, 400)
 
 
-def accuracy_against_cost(runs: Sequence[Entry], cost: str) -> go.Figure | None:
-    """One point per model and method. `cost` is `parameters` or `gflops`. None if all cost the same."""
+def accuracy_against_cost(runs: Sequence[RunEntry], cost: str) -> go.Figure | None:
+    """Draw a point for each model and method, unless all cost the same. `cost` is `parameters` or `gflops`."""
     series = defaultdict(list)
     for run in runs:
         series[run_label(run)].append(run)
@@ -106,7 +108,8 @@ def accuracy_against_cost(runs: Sequence[Entry], cost: str) -> go.Figure | None:
         # Plain is larger, since a one-pass method often lands on the very same point.
         trace["marker"] |= {"size": 17 if is_plain(name) else 11, "symbol": DASHES.index(trace["line"]["dash"])}
         traces.append(trace | {"mode": "markers", "text": [text(run["model"]) for run in group]})
-    if len(xs := {x for trace in traces for x in trace["x"]}) == 1:
+    xs = {x for trace in traces for x in trace["x"]}
+    if len(xs) == 1:
         return None
     title = "GFLOPs per image, forward passes only" if cost == "gflops" else "Parameters, millions"
     # A range of hundreds of times needs a log axis, and has room for its labels only at the powers of ten.
@@ -116,13 +119,14 @@ def accuracy_against_cost(runs: Sequence[Entry], cost: str) -> go.Figure | None:
     )
 
 
-def accuracy_by_corruption(runs: Sequence[Entry]) -> go.Figure | None:
-    """For one model, order and batch size. None if there is one condition."""
+def accuracy_by_corruption(runs: Sequence[RunEntry]) -> go.Figure | None:
+    """Draw top-1 under each condition, if there are several, for one model, order and batch size."""
     top1: dict[Any, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for part in (part for run in runs for part in parts_of(run)):
         top1[variant_of(part)][in_words(condition_label(part).removesuffix(" (generated)"))].append(part["top1"])
     examples, (plain, *others) = {variant_of(run): run for run in runs}, top1
-    if len(conditions := list(top1[plain])) == 1:
+    conditions = list(top1[plain])
+    if len(conditions) == 1:
         return None
     traces: list[Trace] = []
     others.sort(key=lambda variant: -fmean(map(fmean, top1[variant].values())))
@@ -135,14 +139,15 @@ def accuracy_by_corruption(runs: Sequence[Entry]) -> go.Figure | None:
     return figure(traces, _TOP1, rows, 70 + 24 * len(conditions))
 
 
-def audit_bars(runs: Sequence[Entry]) -> go.Figure:
-    """Each method's change against plain, in each order, with its 95% interval."""
+def audit_bars(runs: Sequence[RunEntry]) -> go.Figure:
+    """Draw each method's change against plain, in each order, with its 95% interval."""
     traces = []
     for name in dict.fromkeys(run_label(run, ["n", "k"]) for run in runs if run["leakage"]):
         # One run per order, the same as in the table: two bars in one place would be stacked.
         group = list({run["order"]: run for run in runs if run_label(run, ["n", "k"]) == name}.values())
-        gains = [100 * run["vs_plain"]["difference"] for run in group]
-        ends = [run["vs_plain"]["interval"] or [run["vs_plain"]["difference"]] * 2 for run in group]
+        changes = [run["vs_plain"] for run in group if run["vs_plain"]]
+        gains = [100 * change["difference"] for change in changes]
+        ends = [change["interval"] or [change["difference"]] * 2 for change in changes]
         lows, highs = ([100 * interval[end] for interval in ends] for end in (0, 1))
         errors = {
             "array": [high - gain for gain, high in zip(gains, highs, strict=True)],
@@ -163,24 +168,24 @@ def audit_bars(runs: Sequence[Entry]) -> go.Figure:
     return figure(traces, {"title": "Order of the images"}, y_axis, 340, scattermode="group")
 
 
-def pooled_bins(bins: Sequence[Entry]) -> list[Entry]:
-    """Joins sparse neighbours, since bins of one or two images zigzag between 0 and 100%."""
-    groups: list[list[Entry]] = []
+def pooled_bins(bins: Sequence[Bin]) -> list[Bin]:
+    """Join sparse neighbours, since bins of one or two images zigzag between 0 and 100%."""
+    groups: list[list[Bin]] = []
     for one in reversed(bins):
         if not groups or sum(other["images"] for other in groups[-1]) >= _FEWEST_IN_A_BIN:
             groups.append([])
         groups[-1].append(one)
     if len(groups) > 1 and sum(one["images"] for one in groups[-1]) < _FEWEST_IN_A_BIN / 2:
         groups[-2:] = [groups[-2] + groups[-1]]
-    pooled: list[Entry] = []
+    pooled: list[Bin] = []
     for group in reversed(groups):
         weights = [one["images"] for one in group]
-        means = {key: fmean([one[key] for one in group], weights) for key in ("confidence", "accuracy")}
-        pooled.append(means | {"images": sum(weights)})
+        confidence, accuracy = (fmean([one[key] for one in group], weights) for key in ("confidence", "accuracy"))
+        pooled.append({"images": sum(weights), "confidence": confidence, "accuracy": accuracy})
     return pooled
 
 
-def _method_line(name: str, run: Entry, x: Sequence[object], y: Sequence[object], earlier: Sequence[Trace]) -> Trace:
+def _method_line(name: str, run: RunEntry, x: Sequence[object], y: Sequence[object], earlier: Sequence[Trace]) -> Trace:
     """A method keeps its colour, so its variants differ by dash."""
     colour = colour_of("small" if run["on"] == "small" else run["method"])
     alike = sum(trace["line"]["color"] == colour for trace in earlier)

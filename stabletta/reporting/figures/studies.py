@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean, pstdev
 
 from stabletta.core.choices import STANDARD_POLICIES
-from stabletta.evaluation.entries import Entry
+from stabletta.evaluation.summary import StudyRow
 from stabletta.reporting.charts import Chart
 from stabletta.reporting.duo_tables import composition_label
 from stabletta.reporting.figures.style import GREY, category, colour_of, figure, line, text
@@ -15,11 +15,11 @@ from stabletta.reporting.figures.style import GREY, category, colour_of, figure,
 class Study:
     title: str
     lead: str
-    finding: Callable[[Sequence[Entry]], str]
-    charts: Callable[[Sequence[Entry]], list[Chart]]
+    finding: Callable[[Sequence[StudyRow]], str]
+    charts: Callable[[Sequence[StudyRow]], list[Chart]]
 
 
-def spread_charts(rows: Sequence[Entry]) -> list[Chart]:
+def spread_charts(rows: Sequence[StudyRow]) -> list[Chart]:
     ecdfs, clouds = [line("if normal", [0, 1], [0, 1], GREY, "dot")], []
     others = (category(number) for number in range(99) if category(number) != colour_of("stable"))
     for row in rows:
@@ -43,13 +43,13 @@ def spread_charts(rows: Sequence[Entry]) -> list[Chart]:
     ]
 
 
-def spread_finding(rows: Sequence[Entry]) -> str:
+def spread_finding(rows: Sequence[StudyRow]) -> str:
     ranked = sorted(rows, key=lambda row: row["holder"]["logit_distance"])
     least, most = (f"{row['policy']} ({row['holder']['logit_distance']:.3f})" for row in (ranked[0], ranked[-1]))
     return f"Logits differ least between the views of {least}, and most between those of {most}."
 
 
-def pairs_finding(rows: Sequence[Entry]) -> str:
+def pairs_finding(rows: Sequence[StudyRow]) -> str:
     best = rows[0]
     return (
         f"The most accurate of {len(rows)} pairs is {best['large']} with {best['small']}: "
@@ -60,7 +60,7 @@ def pairs_finding(rows: Sequence[Entry]) -> str:
     )
 
 
-def composition_finding(rows: Sequence[Entry]) -> str:
+def composition_finding(rows: Sequence[StudyRow]) -> str:
     last = [row for row in rows if composition_label(row) == composition_label(rows[-1])]
     fixed, network = (fmean(row["top1"] for row in last if row["fit"] == fit) for fit in ("fixed", "network"))
     return (
@@ -69,7 +69,7 @@ def composition_finding(rows: Sequence[Entry]) -> str:
     )
 
 
-def pairs_charts(rows: Sequence[Entry]) -> list[Chart]:
+def pairs_charts(rows: Sequence[StudyRow]) -> list[Chart]:
     names = [text(f"{row['large']} + {row['small']}") for row in rows]
     ranks = [str(rank) for rank in range(1, len(rows) + 1)]
     points = line("pairs", [row["added_cost"] for row in rows], [100 * row["gain"] for row in rows], colour_of("duo"))
@@ -81,7 +81,7 @@ def pairs_charts(rows: Sequence[Entry]) -> list[Chart]:
     return [Chart("The best value lies towards the top left", figure([points], cost, gain, 400), note)]
 
 
-def composition_charts(rows: Sequence[Entry]) -> list[Chart]:
+def composition_charts(rows: Sequence[StudyRow]) -> list[Chart]:
     labels, traces = list(dict.fromkeys(map(composition_label, rows))), []
     sets = {"title": "Training set", "tickvals": list(range(len(labels))), "ticktext": labels}
     # Shifted apart, since one fit would often hide the other.

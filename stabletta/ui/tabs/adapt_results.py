@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 
 from stabletta.core.choices import MODES
-from stabletta.evaluation.metrics import compare
+from stabletta.evaluation.changes import Changes
+from stabletta.evaluation.summary import Gain
+from stabletta.evaluation.winner import Contender, standings
 from stabletta.imaging.conditions import CLEAN
 from stabletta.reporting.charts import Chart
 from stabletta.reporting.figures.adapting import learning_curves
@@ -53,61 +54,64 @@ def draw(setup: Setup, updates: Sequence[Update], until: int, where: str, omissi
 
 
 def conclusion(updates: Sequence[Update], measure: str) -> tuple[str, str]:
-    """Who wins, and the figures. It takes a 95% interval that clears the unadapted model and every other method."""
+    """Say who wins, and give the figures."""
     scores = {title: _correct(updates, title).mean() for title in updates[0].readings}
-    best, *others = sorted((title for title in scores if title != UNADAPTED), key=lambda title: -scores[title])
-    gain, images = _difference(updates, best, UNADAPTED), len({image for update in updates for image in update.images})
-    interval = (
-        " (95% interval {:+.0f} to {:+.0f})".format(*100 * np.array(gain["interval"])) if gain["interval"] else ""
-    )
-    points = counted(round(100 * gain["difference"]), "point")
-    figures = f"{measure}: {scores[best]:.0%} for {best} against {scores[UNADAPTED]:.0%} unadapted, "
-    figures += f"{100 * gain['difference']:+.0f} points{interval}."
-    if _is_above(_difference(updates, UNADAPTED, best)):
+    found = standings([_contender(updates, title) for title in scores if title != UNADAPTED])
+    best = found.best
+    assert best is not None
+    gain, ends = 100 * best.changes.difference, best.changes.interval(best.in_batches)
+    interval = " (95% interval {:+.0f} to {:+.0f})".format(*100 * np.array(ends)) if ends else ""
+    figures = f"{measure}: {scores[best.name]:.0%} for {best.name} against {scores[UNADAPTED]:.0%} unadapted, "
+    figures += f"{gain:+.0f} points{interval}."
+    points, level = counted(round(gain), "point"), [one.name for one in found.level]
+    if best in found.worse:
         return "The unadapted model wins: adapting does harm here.", figures
-    if gain["difference"] <= 0:
+    if gain <= 0:
         return "There is no winner: nothing beats the unadapted model here.", figures
-    if not _is_above(gain):
-        return (
-            f"There is no clear winner: {best} leads by {points}, but {counted(images, 'image')} cannot prove it.",
-            figures,
-        )
-    if level := [title for title in others if not _is_above(_difference(updates, best, title))]:
+    if not found.better:
+        too_few = counted(len({image for update in updates for image in update.images}), "image")
+        return f"There is no clear winner: {best.name} leads by {points}, but {too_few} cannot prove it.", figures
+    if level:
         close = f"{joined(level)} {'is' if len(level) == 1 else 'are'} too close to call"
-        return f"Adapting helps, with no single winner: {best} gains {points}, and {close}.", figures
-    return f"{best} wins, by {points} over the unadapted model.", figures
+        return f"Adapting helps, with no single winner: {best.name} gains {points}, and {close}.", figures
+    return f"{best.name} wins, by {points} over the unadapted model.", figures
+
+
+def _contender(updates: Sequence[Update], title: str) -> Contender:
+    """An image that comes again is not new evidence, so all its turns count as one batch."""
+    images = np.array([image for update in updates for image in update.images])
+    change = _correct(updates, title).astype(np.int64) - _correct(updates, UNADAPTED)
+    return Contender(title, Changes.of(change, None, images), in_batches=True)
 
 
 def _correct(updates: Sequence[Update], title: str) -> np.ndarray:
     return np.array([one for update in updates for one in update.readings[title].correct or ()], dtype=bool)
 
 
-def _difference(updates: Sequence[Update], title: str, other: str) -> dict[str, Any]:
-    """An image that comes again is not new evidence, so images are resampled with all their turns."""
-    images = np.array([image for update in updates for image in update.images])
-    return compare(_correct(updates, title), _correct(updates, other), images)
-
-
-def _is_above(difference: Mapping[str, Any]) -> bool:
-    return difference["interval"] is not None and difference["interval"][0] > 0
+def _gain(updates: Sequence[Update], title: str) -> Gain:
+    changes = _contender(updates, title).changes
+    return {"difference": changes.difference, "interval": changes.interval(in_batches=True)}
 
 
 def _decisions(updates: Sequence[Update]) -> str:
-    """The first method's, in words. The table counts the others' alarms."""
+    """Word the first method's decisions and alarms. The table counts the others' alarms."""
     page, title = "", list(updates[0].readings)[1]
     readings = [update.readings[title] for update in updates]
-    if decisions := [one.decision for one in readings if one.decision]:
+    decisions = [one.decision for one in readings if one.decision]
+    if decisions:
         kinds = Counter(one.kind for one in decisions)
         tally = ", ".join(f"{kind} on {count}" for kind, count in kinds.items())
         earlier = f" Over the {len(decisions)} batches: {tally}." * (len(kinds) > 1)
         page += part("notice", f"What {title} decided: {decisions[-1].message}{earlier}", "calm")
-    if alarms := [one.alarm for one in readings if one.alarm]:
+    alarms = [one.alarm for one in readings if one.alarm]
+    if alarms:
         page += part("notice", f"{title} raised {counted(len(alarms), 'alarm')}. {alarms[-1].message}", "alert")
     return page
 
 
 def _skipped(updates: Sequence[Update]) -> str:
-    if not (causes := list(dict.fromkeys(cause for update in updates for cause in update.skipped))):
+    causes = list(dict.fromkeys(cause for update in updates for cause in update.skipped))
+    if not causes:
         return ""
     return part("notice", f"{counted(len(causes), 'file')} left out. {in_app_terms(causes[0])}", "alert")
 
@@ -116,7 +120,7 @@ def _means(updates: Sequence[Update], series: Mapping[str, Sequence[tuple[float,
     rows, alarms = [], Counter(title for update in updates for title, one in update.readings.items() if one.alarm)
     for title, readings in series.items():
         _, entropy, variety = map(fmean, zip(*readings, strict=True))
-        gain = change(_difference(updates, title, UNADAPTED)) if measure and title != UNADAPTED else ""
+        gain = change(_gain(updates, title)) if measure and title != UNADAPTED else ""
         scored = [f"{_correct(updates, title).mean():.0%}", gain] if measure else []
         rows.append([title, *scored, f"{entropy:.2f}", f"{variety:.0%}", *[str(alarms[title])] * bool(alarms)])
     notes = {

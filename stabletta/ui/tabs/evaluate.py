@@ -7,7 +7,7 @@ import gradio as gr
 
 from stabletta.core.paths import ASSETS
 from stabletta.core.storage import read_json
-from stabletta.evaluation.folder import SUMMARY_FORMAT
+from stabletta.evaluation.summary import FORMAT as SUMMARY_FORMAT
 from stabletta.methods.set_stage.coherent import Coherent
 from stabletta.methods.table import table
 from stabletta.methods.view_stage.auto import Auto
@@ -158,4 +158,4 @@ def _audit() -> list[tuple[str, str | Chart]]:
     audit = read_json(ASSETS / "audit.json", "the measured audit", SUMMARY_FORMAT)
     finding = "What we measured: StableTTA's gain comes from the order of the images"
     chart = Chart(finding, audit_bars(audit["runs"]), f"On {audit['data']}.")
-    return [("audit", chart), ("audit-table", part("table", audit_table(audit)))]
+    return [("audit", chart), ("audit-table", part("table", audit_table(audit["runs"])))]

@@ -87,11 +87,13 @@ def adapt(host: Host, setup: Setup, amount: int, known: Adaptation | None, photo
     except StablettaError:  # The tab says so where the photo's answer would stand.
         picture = photo = None
     for number in range(known.amount, amount):
-        results = run_batch(pipelines, (drawn := stream[number]).batch)
+        drawn = stream[number]
+        results = run_batch(pipelines, drawn.batch)
         readings = {title: Reading.of(one, drawn.targets) for title, one in zip(titles, results, strict=True)}
         answer = _answer(methods[0], picture, drawn) if picture else None
         update = Update(drawn.images, readings, photo, answer, tuple(stream.skipped))
-        yield (known := Adaptation((*known.updates, update), tuple(one.state for one in methods)))
+        known = Adaptation((*known.updates, update), tuple(one.state for one in methods))
+        yield known
 
 
 @dataclass(frozen=True)
@@ -103,8 +105,10 @@ class Before:
 @model_work(20, "Classifying your photo…")
 def answer_before(host: Host, asked: Before) -> Updates[tuple[str, Ranking]]:
     """What the model sees, as a data URI, and what it says."""
-    unadapted = _unadapted(model := host.model(asked.subject))
-    (result,) = run_batch([unadapted], batch := asked.scene.batch(unadapted.framings))
+    model = host.model(asked.subject)
+    unadapted = _unadapted(model)
+    batch = asked.scene.batch(unadapted.framings)
+    (result,) = run_batch([unadapted], batch)
     yield data_uri(batch.crops[unadapted.framings[0]][0]), Ranking.of(result.outputs.logits[0], model.labels.names)
 
 

@@ -26,7 +26,8 @@ class Contents:
 
     @property
     def omission(self) -> str:
-        if not (count := len(self.unlabelled)):
+        count = len(self.unlabelled)
+        if not count:
             return ""
         told = "1 image has no label and is" if count == 1 else f"{count} images have no label and are"
         return f"{told} left out: {listing(self.unlabelled, 5)}. Put each image in its class's folder."
@@ -38,7 +39,8 @@ def contents_of(archive: Path) -> Contents:
     if archive.suffix.lower() != ".zip":
         raise StablettaError(f"{archive.name} is not a zip. Upload a zip with one folder for each class.")
     members = [member for member in zip_members(archive) if not is_clutter(member_name(member))]
-    if (size := sum(member.file_size for member in members) / 1e6) > _MOST_UNPACKED_MB:
+    size = sum(member.file_size for member in members) / 1e6
+    if size > _MOST_UNPACKED_MB:
         raise StablettaError(
             f"{archive.name} unpacks to {size:,.0f} MB, and the limit here is {_MOST_UNPACKED_MB} MB. Save the images "
             "as JPEG, or zip fewer."

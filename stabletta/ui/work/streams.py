@@ -73,7 +73,8 @@ class Stream:
             images = (
                 seeds.generator("stream", turn).permutation(self._count)[place * size : (place + 1) * size].tolist()
             )
-            if drawn := self._labelled(self._loader, images, number) if self._loader else self._loose(images, number):
+            drawn = self._labelled(self._loader, images, number) if self._loader else self._loose(images, number)
+            if drawn:
                 return drawn
         raise StablettaError(f"None of the stream's files can be read. {next(iter(self.skipped))}")
 
@@ -99,7 +100,8 @@ class Stream:
                 is_demo = not self._source.photos
                 yield next(pan_and_zoom(picture, 1, seeds.address(number, at), 0.8)) if is_demo else picture
 
-        if (group := next(in_batches(pictures(), BATCH), None)) is None:
+        group = next(in_batches(pictures(), BATCH), None)
+        if group is None:
             return None
         batch = prepare(group, self._framings, condition, number)
         return Drawn(
