@@ -238,7 +238,7 @@ def _several(value: Any) -> list[Any]:
 
 
 def _whole(value: Any) -> Any:
-    """NumPy's integers cannot be written as JSON."""
+    """Turn one of NumPy's integers, which cannot be written as JSON, into Python's."""
     return int(value) if isinstance(value, Integral) else value
 
 

@@ -22,7 +22,7 @@ class Writes:
     kind: str | None = None
     """A key of `overwriting.RECOGNISERS`. None for a folder."""
     beside: Callable[[Path], Mapping[Path, str]] = field(default=lambda path: {})
-    """More files that it stands for, with their kinds."""
+    """Names the other files that the option stands for, with their kinds."""
     updates: str | None = None
     """The one input that it may replace."""
 

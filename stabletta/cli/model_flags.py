@@ -33,15 +33,15 @@ class ModelFlags:
     )
 
     def arguments(self) -> dict[str, Any]:
-        """For `load`."""
+        """Return all the arguments for `load`."""
         return self.loading() | self.machine()
 
     def machine(self) -> dict[str, Any]:
-        """The arguments that leave results alone."""
+        """Return the arguments that leave results alone."""
         return {"device": self.device, "backend": self.backend, "micro_batch": self.micro_batch}
 
     def loading(self) -> dict[str, Any]:
-        """The arguments that can change logits, if they were given."""
+        """Return the arguments that can change logits, if they were given."""
         from stabletta.data.tables import read_text
         from stabletta.imaging.images import list_images
 
@@ -59,7 +59,7 @@ class ModelFlags:
 
 
 def _numbers(flag: str, text: str | None, kind: type) -> Any:
-    """One number, or a tuple. People paste these from code, with brackets and spaces."""
+    """Read one number, or a tuple. People paste these from code, with brackets and spaces."""
     if text is None:
         return None
     try:

@@ -28,14 +28,14 @@ def say(message: str) -> None:
 
 
 def show_warning(message: Warning | str, category: type[Warning], *_: object, **__: object) -> None:
-    """Libraries' warnings are for their programmers; PYTHONWARNINGS brings them back."""
+    """Show our own warnings. Those of libraries are for their programmers; PYTHONWARNINGS brings them back."""
     if issubclass(category, StablettaWarning) or sys.warnoptions:
         say(f"Note: {message}")
 
 
 @contextmanager
 def obeying_ctrl_c() -> Iterator[None]:
-    """Converters and decoders can swallow a KeyboardInterrupt, so a command that is still running is ended."""
+    """End a command that is still running soon after Ctrl-C, since converters and decoders can swallow it."""
 
     def end() -> None:
         discard_unfinished()
@@ -56,7 +56,7 @@ def obeying_ctrl_c() -> Iterator[None]:
 
 @contextmanager
 def progress_bar(description: str, total: float) -> Iterator["tqdm"]:
-    """A log file gets an update every half minute. Under torchrun, only the first process draws."""
+    """Yield a bar. A log file gets an update every half minute, and under torchrun only the first process draws."""
     from tqdm import tqdm
 
     shape = "{desc} {percentage:3.0f}% |{bar:30}| {elapsed} gone, {remaining} left"

@@ -19,6 +19,8 @@ _TO_FINISH = timedelta(days=14)
 
 @dataclass(frozen=True)
 class Processes:
+    """This process's place among those of a run."""
+
     rank: int = 0
     count: int = 1
     group: Any = None

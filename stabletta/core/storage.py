@@ -33,7 +33,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def discard_unfinished() -> None:
-    """For a process that must end without unwinding."""
+    """Delete the files that are being written, for a process that must end without unwinding."""
     for scratch in list(_UNFINISHED):
         scratch.unlink(missing_ok=True)
 

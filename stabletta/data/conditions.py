@@ -90,7 +90,7 @@ class Data:
 
 
 def _tree_folders(path: Path) -> dict[Condition, Path]:
-    """`path` may be a severity's folder, a corruption's, the tree's, or the one above the five archives' folders."""
+    """Find an ImageNet-C tree's folders, from that of a severity, a corruption, the tree or its five archives."""
     root = path.resolve()
     inside = [folder for folder in root.glob("*/") if folder.is_dir()]
     named = [root.parent, root, *inside, *(folder / name for folder in inside for name in NAMES)]

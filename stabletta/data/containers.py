@@ -90,6 +90,8 @@ class Joined:
 
 
 class FolderContainer:
+    """The images, tables and shards at any depth below a folder."""
+
     kind = "folder"
 
     def __init__(self, folder: Path) -> None:
@@ -110,6 +112,8 @@ class FolderContainer:
 
 
 class ZipContainer:
+    """The images and tables of a zip, which is never unpacked."""
+
     kind = "zip"
 
     def __init__(self, path: Path) -> None:
@@ -205,5 +209,5 @@ def _suffix(name: str) -> str:
 
 @lru_cache(maxsize=1)
 def _open_zip(path: Path, _modified: int, _process: int) -> zipfile.ZipFile:
-    """One handle per process: forked workers would otherwise share a file position."""
+    """Open a zip once in each process, since forked workers would otherwise share a file position."""
     return zipfile.ZipFile(path)

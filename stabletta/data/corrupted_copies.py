@@ -70,7 +70,7 @@ class Export:
     allow_truncated: bool = False
 
     def require_own_targets(self, images: Dataset) -> None:
-        """Only files that this command wrote, and that nobody has changed since, may be replaced."""
+        """Refuse to replace a file, unless this command wrote it and nobody has changed it since."""
         inputs = set(map(os.path.realpath, images.container.files()))
         folders = {self._path(condition, target).parent for condition in self.conditions for target in images.names}
         for folder in sorted({above for inner in folders for above in (inner, *inner.parents)}):

@@ -24,6 +24,8 @@ _MOST_STRAYS = 20
 
 @dataclass(frozen=True)
 class Location:
+    """The container that a path stands for, and the part of it that is meant."""
+
     container: Container
     root: Path
     """The folder or archive that the container's names start from."""
@@ -98,7 +100,7 @@ def _open_file(path: Path) -> Container:
 
 
 def _open_folder(path: Path, has_table: bool) -> Container:
-    """Shards may have a preview beside them, and images the archive that they came in."""
+    """Open a folder's images or its shards. Shards may have a preview beside them, and images their archive."""
     folder = FolderContainer(path)
     parquet = [shard for shard in folder.shards if shard.suffix.lower() == ".parquet"]
     labelled = bool(folder.names) and (

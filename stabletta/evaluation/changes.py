@@ -9,7 +9,7 @@ from scipy import special
 LEVEL = 0.95
 
 Units = NDArray[np.int64]
-"""For each answer, the number of the photo or batch that it belongs to."""
+"""The number of the photo or the batch that each answer belongs to."""
 
 
 @dataclass(frozen=True)

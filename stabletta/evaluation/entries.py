@@ -25,7 +25,7 @@ def protocol_of(run: RunEntry) -> tuple[Any, ...]:
 
 
 def variant_of(run: RunEntry) -> tuple[Any, ...]:
-    """Runs that share this differ only in their condition and seed, so only they may be averaged."""
+    """Return what runs share if they differ only in their condition and seed. Only those may be averaged."""
     return *protocol_of(run), run["model"], run["method"], run_label(run)
 
 

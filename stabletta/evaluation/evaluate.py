@@ -94,6 +94,8 @@ def _input_stamp(plan: Plan) -> dict[str, list[int]]:
 
 
 class _Results:
+    """Gathers the finished streams into the summary and the galleries."""
+
     def __init__(self, folder: ResultFolder) -> None:
         self._plan, self._folder = folder.plan, folder
         self._runs: list[RunEntry] = []

@@ -21,6 +21,8 @@ _NAMES = ("settings.json", "work", "summary.json", "report.html", "predictions",
 
 
 class ResultFolder:
+    """The folder that `eval` writes. It is tied to one plan, and the same plan resumes it."""
+
     def __init__(self, path: Path, plan: Plan) -> None:
         """Nothing is written yet, so that a mistyped command does not tie the folder to its settings."""
         self.path, self.plan = path, plan

@@ -18,6 +18,8 @@ THUMBNAIL = Framing((160, 160), 160)
 
 @dataclass(frozen=True)
 class Case:
+    """One image with its true class, the plain answer and the method's."""
+
     file: str
     source: str
     """A data URI."""
@@ -27,7 +29,7 @@ class Case:
 
     @classmethod
     def of(cls, loader: Loader, request: Request, names: Iterable[str]) -> "Case | None":
-        """For one image, from a loader of `THUMBNAIL`. None if it can no longer be read."""
+        """Return the case for one image, from a loader of `THUMBNAIL`, or None if it can no longer be read."""
         batch = loader[request].batch
         if batch is None:
             return None
@@ -36,6 +38,8 @@ class Case:
 
 @dataclass(frozen=True)
 class Gallery:
+    """Some images that a method fixed, and some that it broke."""
+
     title: str
     conditions: str
     fixed: list[Case]

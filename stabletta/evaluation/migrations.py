@@ -55,7 +55,7 @@ def as_begun(plan: Plan, stored: Mapping[str, Any], runs: Mapping[str, Sequence[
 
 
 def computed_as(run: Run) -> Run:
-    """Formats 1 and 2 gave every method the stream's seed, and only `coherent` looked ahead in a window."""
+    """Return a run as formats 1 and 2 computed it: with the stream's seed, and only `coherent` looking ahead."""
 
     def never_looked_ahead(method: object) -> bool:
         return isinstance(method, Spanning) and method.span.startswith("window") and "order" not in method.needs
@@ -69,7 +69,7 @@ def waiting_logits(chunk: Mapping[str, torch.Tensor], run: int) -> torch.Tensor:
 
 
 def _run_of_format_1(run: Mapping[str, Any], span: str) -> dict[str, Any]:
-    """It had one method for each run, and one set of fields for all methods."""
+    """Convert a run of format 1, which had one method for each run and one set of fields for all methods."""
     old, name = run["method"], run["method"]["name"]
     settings = {key: old[key] for key in ("n", "k", "vote", "early_stop") if old[key]}
     views = old["views"]

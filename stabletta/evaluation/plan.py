@@ -25,7 +25,7 @@ class Run:
     chain: Chain
     """What runs, apart from the seed, which each stream puts in."""
     on: str = "model"
-    """`model`, `small` or `duo`."""
+    """What it runs on: the `model`, the `small` one, or the `duo`."""
     fit: str | None = None
     """Which temperatures; by default, the file's own choice."""
     continual: bool = False
@@ -96,9 +96,11 @@ PLAIN = Run(pipeline.PLAIN.name, pipeline.PLAIN)
 
 @dataclass(frozen=True)
 class Plan:
+    """The arguments of an evaluation that can change its results. `evaluate` describes them."""
+
     data: Path
     runs: Mapping[str, Sequence[Run]]
-    """For each order, its runs, `PLAIN` first."""
+    """Each order has its own runs, of which `PLAIN` is the first."""
     models: Sequence[str] = (DEFAULT_MODEL,)
     labels: Path | None = None
     small: str | None = None
@@ -173,7 +175,7 @@ def grid(
     seeded: bool = False,
     **settings: Any,
 ) -> list[Run]:
-    """Every distinct combination, after the baselines and controls that belong beside it.
+    """Return a run for every distinct combination, after the baselines and controls that belong beside it.
 
     A setting that is a list is tried with each of its values. With `members`, each model of the duo also adapts alone.
     `seeded` says that the user gave seeds. Like any setting, they reach each method that has none in its brackets.

@@ -18,7 +18,7 @@ _MOST_VALUES = 8
 
 
 def details_of(runs: Sequence[Run], more: Sequence[Mapping[str, str]]) -> list[dict[str, str]]:
-    """For each run, its settings in words, and then its `more`. Runs that differ never get the same words."""
+    """Return each run's settings in words, and then its `more`. Runs that differ never get the same words."""
     own = [_own(run) for run in runs]
     found = [
         _with_defaults(run, words, runs, own) | dict(extra) for run, words, extra in zip(runs, own, more, strict=True)
@@ -45,7 +45,7 @@ def recorded(method: Method, pair: bool) -> dict[str, Any]:
 
 
 def brief(value: Any) -> Any:
-    """For summary.json: what a method has learned can fill megabytes, and stays in settings.json."""
+    """Shorten a value for summary.json. What a method has learned can fill megabytes, and stays in settings.json."""
     if isinstance(value, Mapping):
         return {key: brief(one) for key, one in value.items()}
     if isinstance(value, list | tuple):
@@ -54,7 +54,7 @@ def brief(value: Any) -> Any:
 
 
 def _own(run: Run) -> dict[str, str]:
-    """A chain that only stands for others, as `auto` and a recipe do, names them and not their settings."""
+    """Word a run's settings. One that stands for a chain, as `auto` and a recipe do, names the chain instead."""
     if not _is_spelled_out(run):
         return {"chain": run.chain.name}
     each = (setting_words(method, run.on_pair).items() for method in run.chain.methods)
@@ -68,7 +68,7 @@ def _is_spelled_out(run: Run) -> bool:
 def _with_defaults(
     run: Run, words: dict[str, str], runs: Sequence[Run], own: Sequence[dict[str, str]]
 ) -> dict[str, str]:
-    """A default is named too where it is one of several values, in the form that the others have."""
+    """Name a default too where it is one of several values, in the form that the others have."""
     words = dict(words)
     for other, theirs in zip(runs, own, strict=True):
         for key, value in _differences(other, run).items() if _is_spelled_out(run) and other.on == run.on else ():

@@ -42,9 +42,9 @@ class _RunInChunk:
     scores: list[torch.Tensor] = field(default_factory=list)
     sure: list[torch.Tensor] = field(default_factory=list)
     logits: list[torch.Tensor] = field(default_factory=list)
-    """Kept only if the user asks, and if no stage is still to come."""
+    """They are kept only if the user asks, and if no stage is still to come."""
     waiting: list[Outputs] = field(default_factory=list)
-    """For the set stages that need other chunks."""
+    """The outputs that wait for set stages which need other chunks."""
     costs: list[Cost] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
     state: AdaptationState | None = None
@@ -71,6 +71,8 @@ class _RunInChunk:
 
 
 class Runner:
+    """Scores one model's streams, a chunk at a time, and saves each chunk in the result folder."""
+
     def __init__(
         self, subject: EvaluatedModel, folder: ResultFolder, processes: Processes, store: Store, workers: int | None
     ) -> None:
@@ -84,7 +86,7 @@ class Runner:
         self._clock = 0.0
 
     def run(self, streams: Sequence[Stream], advance: Callable[[float, bool], None]) -> None:
-        """`advance` is told each share of a stream that is done, and whether it was done before."""
+        """Score the missing chunks. `advance` is told each share of a stream, and whether it was done before."""
         framings = self._subject.framings([run for stream in streams for run in stream.runs])
         loader = loader_for(self._plan, streams[0].dataset, framings)
         self._checksums.clear()
@@ -143,7 +145,7 @@ class Runner:
         return not any(loader[Request([index])].batch for index in left_out)
 
     def _checksums_of(self, dataset: Dataset, indices: Sequence[int]) -> list[int]:
-        """Each file is read once, however many streams hold it."""
+        """Return these files' checksums. Each is read once, however many streams hold it."""
         new = [index for index in indices if index not in self._checksums]
         self._checksums.update(zip(new, (_short(checksum(content)) for content in dataset.contents(new)), strict=True))
         return [self._checksums[index] for index in indices]

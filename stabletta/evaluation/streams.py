@@ -24,6 +24,8 @@ _CHUNK_IMAGES = 64
 
 @dataclass(frozen=True)
 class Stream:
+    """The images in one order, under one condition and seed, with the runs that see them."""
+
     key: str
     """The name of its folder."""
     lane: int
@@ -56,7 +58,7 @@ class Stream:
 
 
 def stream_conditions(plan: Plan, data: Data) -> dict[Condition, list[Condition]]:
-    """Each stream's condition, with those of its images. Clean images join the mix of every severity."""
+    """Return each stream's condition, with those of its images. Clean images join the mix of every severity."""
     conditions = data.conditions(plan.corruptions, plan.severities)
     if not plan.mix_corruptions:
         return {condition: [condition] for condition in conditions}
@@ -70,7 +72,7 @@ def stream_conditions(plan: Plan, data: Data) -> dict[Condition, list[Condition]
 
 
 def streams_by_dataset(plan: Plan, data: Data, subject: EvaluatedModel, model_number: int) -> Iterator[list[Stream]]:
-    """The streams that read the same files come together, so that they can share worker processes."""
+    """Yield the streams that read the same files together, so that they can share worker processes."""
     parts = stream_conditions(plan, data)
     conditions, passes = list(parts), list(itertools.product(plan.runs, plan.seeds, plan.batch_sizes))
     continual = any(run.continual for runs in plan.runs.values() for run in runs)
@@ -92,7 +94,7 @@ def streams_by_dataset(plan: Plan, data: Data, subject: EvaluatedModel, model_nu
 
 
 def _sample(plan: Plan, dataset: Dataset, targets: Indices) -> Indices:
-    """Of each part of a mixture, the images that a stream of that part alone would take."""
+    """Choose from each part of a mixture the images that a stream of that part alone would take."""
     chosen = []
     for start, end in itertools.pairwise(dataset.starts if isinstance(dataset, Mixture) else [0, len(dataset)]):
         groups = dataset.groups and dataset.groups[start:end]

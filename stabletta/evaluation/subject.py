@@ -21,6 +21,8 @@ from stabletta.models.model import Model
 
 @dataclass(frozen=True)
 class EvaluatedModel:
+    """The model of an evaluation, perhaps masked to the classes that the data holds."""
+
     model: Model
     labels: Labels
     """All the model's classes, masked or not."""

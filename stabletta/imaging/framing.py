@@ -41,7 +41,7 @@ class Framing:
         return f"Framing({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
 
     def cut(self, image: Image.Image) -> torch.Tensor:
-        """uint8 `[3, H, W]`."""
+        """Return this cut of a picture, as uint8 `[3, H, W]`."""
         return self._crop(self._resized(image))
 
     def _resized(self, image: Image.Image) -> torch.Tensor:
@@ -94,7 +94,7 @@ class Batch:
 
     @classmethod
     def cut(cls, images: Iterable[Image.Image], framings: Iterable[Framing]) -> "Batch":
-        """Identities come from the first framing. `images` may be lazy: one large picture is held at a time."""
+        """Cut the images, of which one large one is held at a time. Identities come from the first framing."""
         distinct, threads = list(dict.fromkeys(framings)), min(torch.get_num_threads(), _MOST_THREADS)
         # Resizing costs as much as a fast pass, and would leave all cores but one idle.
         with ThreadPoolExecutor(threads) as pool:
@@ -109,7 +109,7 @@ class Batch:
 
     @classmethod
     def fit(cls, pixels: torch.Tensor, framings: Iterable[Framing]) -> "Batch":
-        """From `[B, 3, H, W]` images, uint8 or in 0..1, that are cropped already."""
+        """Make a batch of `[B, 3, H, W]` images, uint8 or in 0..1, that are cropped already."""
         levels = to_levels(pixels)
         return cls({framing: framing.fit(levels) for framing in dict.fromkeys(framings)}, identify(levels))
 
@@ -122,22 +122,22 @@ class Batch:
         return len(self.identities)
 
     def pixels(self, framing: Framing, device: torch.device | None = None) -> torch.Tensor:
-        """float32 `[B, 3, H, W]` in 0..1."""
+        """Return one framing's crops as float32 `[B, 3, H, W]` in 0..1."""
         return self.crops[framing].to(device, non_blocking=device is not None and device.type == "cuda") / 255
 
     def pin_memory(self) -> "Batch":
-        """So that copies to a GPU overlap with its work."""
+        """Return the batch in pinned memory, so that copies to a GPU overlap with its work."""
         return Batch({framing: crop.pin_memory() for framing, crop in self.crops.items()}, self.identities)
 
 
 def in_batches(images: Iterable[Image.Image], size: int) -> Iterator[Iterator[Image.Image]]:
-    """Each batch is lazy too, and must be read before the next."""
+    """Split images into batches. Each batch is lazy too, and must be read before the next."""
     remaining = iter(images)
     return (itertools.chain([first], itertools.islice(remaining, size - 1)) for first in remaining)
 
 
 def _cuts(image: Image.Image, framings: Sequence[Framing]) -> list[torch.Tensor]:
-    """Framings that differ only in their crop or their flip share one resize."""
+    """Cut each framing. Those that differ only in their crop or their flip share one resize."""
     resized: dict[object, torch.Tensor] = {}
     keys = [(one.resize, one.interpolation, one.border, one.cover) for one in framings]
     for key, framing in zip(keys, framings, strict=True):

@@ -134,6 +134,8 @@ class SetMethod(Method):
 
 @dataclass(frozen=True)
 class Alarm:
+    """A sign of harm that a model stage saw on a batch: a word to count, and a sentence to show."""
+
     kind: str
     message: str
 
@@ -152,7 +154,7 @@ class Adapted:
 
     outputs: Outputs
     classifier: Callable[[], Classifier]
-    """Made only if a view stage follows."""
+    """Makes the member as it was then. It is called only if a view stage follows."""
 
 
 @dataclass(frozen=True)
@@ -191,7 +193,7 @@ class Adapter(Protocol):
         """Predict with what has been learned so far."""
 
     def snapshot(self) -> dict[str, torch.Tensor]:
-        """All that it has learned, so that `restore` goes on exactly."""
+        """Return all that it has learned, so that `restore` goes on exactly."""
 
     def restore(self, snapshot: Mapping[str, torch.Tensor]) -> None: ...
 

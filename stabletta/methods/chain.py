@@ -26,6 +26,8 @@ _WORDS = {"true": True, "on": True, "false": False, "off": False, "none": None}
 
 @dataclass(frozen=True)
 class Chain:
+    """Some methods, in the order of their stages."""
+
     methods: tuple[Method, ...]
 
     def __post_init__(self) -> None:

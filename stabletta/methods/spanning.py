@@ -15,9 +15,9 @@ LIVE_HORIZON = 1000
 
 
 Answer = Callable[[], torch.Tensor]
-"""Gives one image's corrected logits, from a running estimate as it stands when this is called."""
+"""A function that gives one image's corrected logits, from a running estimate as it stands at the call."""
 Estimate = Callable[[torch.Tensor, torch.Tensor], Answer]
-"""Takes in the next image's logits and features."""
+"""A function that takes in the next image's logits and features."""
 
 
 def span_of(lookahead: int | None) -> str | None:
@@ -69,13 +69,13 @@ class Spanning(SetMethod):
         return self.live(batches) if self.reach == "past" else self.whole(batches)
 
     def correct(self, outputs: Outputs) -> torch.Tensor:
-        """These methods work on the CPU: they make tensors of their own, some in float64, which MPS lacks."""
+        """Work on the CPU, since these methods make tensors of their own, some in float64, which MPS lacks."""
         work = self.live if self.reach == "past" else self.whole
         return torch.cat(list(work([outputs.map(torch.Tensor.cpu)]))).to(outputs.logits.device)
 
 
 def in_blocks(batches: Iterable[Outputs], size: int) -> Iterator[Outputs]:
-    """Whole batches, joined until they hold at least `size` images."""
+    """Join whole batches until they hold at least `size` images."""
     waiting: list[Outputs] = []
     count = 0
     for batch in batches:

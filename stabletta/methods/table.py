@@ -91,7 +91,7 @@ def build(name: str, settings: Mapping[str, Any]) -> Method:
 
 
 def store(method: Method) -> dict[str, Any]:
-    """Every setting is written, so a later default changes nothing. One that is added later takes its default."""
+    """Return a method with every setting, so that a later default changes nothing. A new setting takes its default."""
     return {"method": method.name, "settings": method.settings}
 
 

@@ -81,7 +81,7 @@ def is_settled(logits: torch.Tensor, rule: str, k: int, total: int) -> torch.Ten
 
 
 def _ranked(votes: torch.Tensor, soft: torch.Tensor) -> torch.Tensor:
-    """The mean probability counts as one more vote.
+    """Return the log of the votes, where the mean probability counts as one more vote.
 
     It cannot outweigh a whole one, so it only breaks ties, ranks the classes without votes, and keeps the NLL finite.
     """

@@ -262,7 +262,7 @@ def gives_nan(name: str) -> StablettaError:
 
 
 def require_finite(outputs: Outputs, name: str) -> Outputs:
-    """A class that a model rules out may be at minus infinity, but not all of them."""
+    """Refuse NaN and infinite scores. A class that a model rules out may be at minus infinity, but not all."""
     if not outputs.logits.amax(-1).isfinite().all():
         raise gives_nan(name)
     return outputs

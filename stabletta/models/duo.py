@@ -113,7 +113,7 @@ class Duo:
         return self.combine([answer(self.large), answer(self.small)])
 
     def combine(self, own: Sequence[Outputs], adapted: bool = False) -> Outputs:
-        """JointTempNet has never seen an adapted model's features, so those get the fixed pair."""
+        """Join the members' outputs. JointTempNet has never seen adapted features, so those get the fixed pair."""
         each = self.image_temperatures(own) if self.fit == "network" and not adapted else None
         logits = duo_logits(own[0].logits, own[1].logits, self.temperatures if each is None else each)
         # At unit length, so that neither member's features outweigh the other's.

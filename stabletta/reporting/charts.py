@@ -15,10 +15,12 @@ _SYMBOLS = "●■◆✚✖"
 
 @dataclass(frozen=True)
 class Key:
+    """One entry of a legend."""
+
     name: str
     colour: str
     dashes: str | None
-    """None if the trace has no line."""
+    """The SVG dash pattern, or None if the trace has no line."""
     symbol: str
 
 
@@ -26,7 +28,7 @@ class Key:
 class Chart:
     title: str
     figure: go.Figure | None
-    """None if there is nothing to draw."""
+    """It is None if there is nothing to draw."""
     note: str = ""
 
     @property

@@ -31,6 +31,8 @@ _SHORT = {
 
 @dataclass(frozen=True)
 class Cell:
+    """One method's top-1 under one corruption, for each seed."""
+
     by_seed: Sequence[float]
 
     @property
@@ -117,7 +119,7 @@ def _table(runs: Sequence[RunEntry], severity: int) -> CorruptionTable:
 
 
 def _averaged(names: Sequence[str]) -> list[str]:
-    """Published means are over the test corruptions, so others count only when they are alone."""
+    """Pick the corruptions to average. Published means are over the test ones, so others count only if alone."""
     return [name for name in names if name in TEST] or [name for name in names if name != "clean"]
 
 

@@ -10,7 +10,7 @@ from stabletta.reporting.tables import TextTable, engines_line, percent
 
 
 def calibration_tables(calibration: Calibration) -> list[TextTable]:
-    """The poster's Table 1 (each corruption) and Table 2 (their mean), on the held-out photos."""
+    """Return the poster's Table 1 (each corruption) and Table 2 (their mean), on the held-out photos."""
     held_out, count = calibration.provenance["held_out"], calibration.provenance["photos"]["report"]
     names = list(held_out["clean"])
     rows = []

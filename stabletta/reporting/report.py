@@ -27,6 +27,8 @@ _MOST_STREAMS_DRAWN = 15
 
 @dataclass(frozen=True)
 class Section:
+    """A part of the report, which may start folded."""
+
     title: str
     tables: Sequence[TextTable] = ()
     charts: Sequence[Chart] = ()
@@ -50,7 +52,7 @@ def render_report(summary: Summary, headline: Sequence[TextTable], galleries: Se
 
 
 def write_study(out: Path, name: str, rows: Sequence[StudyRow], tables: Sequence[TextTable]) -> Path:
-    """Returns the page's path."""
+    """Write a study's rows and its page, and return the page's path."""
     write_json(out / f"{name}.json", {"format": SUMMARY_FORMAT, "rows": rows})
     study = STUDIES[name]
     text = page(
@@ -61,12 +63,12 @@ def write_study(out: Path, name: str, rows: Sequence[StudyRow], tables: Sequence
 
 
 def page(template: str, title: str, **values: Any) -> str:
-    """A whole page, from a template that extends page.html. page_parts.html has its macros."""
+    """Return a whole page, from a template that extends page.html. page_parts.html has its macros."""
     return render(template, title=title, plotly=get_plotlyjs(), **values)
 
 
 def _overview_charts(streams: Sequence[Sequence[RunEntry]]) -> list[Chart]:
-    """For the first order and batch size."""
+    """Return the charts of corruptions and of cost, for the first order and batch size."""
     first = streams[0][0]
     where = f"order {first['order']}, batches of {first['batch_size']}"
     alike = [run for runs in streams if protocol_of(runs[0])[1:] == protocol_of(first)[1:] for run in runs]
@@ -78,7 +80,7 @@ def _overview_charts(streams: Sequence[Sequence[RunEntry]]) -> list[Chart]:
 
 
 def _facts(summary: Summary) -> dict[str, str]:
-    """What changes the figures without showing in them."""
+    """List what changes the figures without showing in them."""
     settings, masked = summary["settings"], summary["runs"][0]["masked"]
     kept = "{kept:,} of the model's {classes:,} classes".format(**masked) if masked else ""
     left_out = [f"{len(summary['unlabelled']):,} with no label", f"{len(summary['unreadable']):,} unreadable"]

@@ -11,7 +11,7 @@ from stabletta.reporting.corruption_tables import corruption_tables
 from stabletta.reporting.tables import METHOD_NOTE, TextTable, by_stream, change, engines_line, percent
 
 MOST_STREAMS_SHOWN = 4
-"""More are summed up by the overview: the terminal leaves them out, and the report folds them."""
+"""With more streams the overview sums them up: the terminal leaves them out, and the report folds them."""
 
 
 @dataclass(frozen=True)

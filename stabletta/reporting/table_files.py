@@ -67,7 +67,7 @@ def latex(table: CorruptionTable) -> str:
 
 
 def _rows(table: CorruptionTable, text: Callable[[str], str], bold: Callable[[str], str]) -> Iterator[list[str]]:
-    """Each column's best is bold, and so is any that prints the same."""
+    """Yield the cells of each row. A column's best is bold, and so is any that prints the same."""
     best = [
         percent(max(cell.mean for cell in column)) for column in zip(*(cells for _, cells in table.rows), strict=True)
     ]
@@ -80,7 +80,7 @@ def _rows(table: CorruptionTable, text: Callable[[str], str], bold: Callable[[st
 
 
 def _records(tables: Sequence[CorruptionTable]) -> Iterator[dict[str, Any]]:
-    """All tables in one, in percent. Standard deviations have their own columns, so every figure is a number."""
+    """Yield all tables as one, in percent. Standard deviations have their own columns, so each cell is a number."""
     columns = sorted(dict.fromkeys(name for table in tables for name in table.columns), key="mean".__eq__)
     for table in tables:
         for name, cells in table.rows:

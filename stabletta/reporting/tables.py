@@ -15,6 +15,8 @@ METHOD_NOTE = (
 
 @dataclass(frozen=True)
 class TextTable:
+    """A table whose cells are finished text."""
+
     title: str
     headings: Sequence[str]
     rows: Sequence[Sequence[str]]

@@ -27,6 +27,8 @@ _ALL_CLASSES = 1000
 
 @dataclass(frozen=True)
 class Experiment:
+    """The runs behind one of the paper's tables."""
+
     runs: Sequence[Run]
     models: Sequence[str] = ABLATION_MODELS
     seeds: Sequence[int] = (0,)
@@ -41,7 +43,7 @@ def audit_runs(n: int, k: int, orders: Sequence[str]) -> dict[str, list[Run]]:
 
 
 def imagenet_c() -> dict[str, Any]:
-    """The arguments of `evaluate` for the table that papers on test-time adaptation print."""
+    """Return the arguments of `evaluate` for the table that papers on test-time adaptation print."""
     methods = [name for name, kind in table().items() if kind.stage == "model" and "pair" not in kind.needs]
     return {"methods": methods, "corruption": "test", "severity": 5, "batch_size": 64, "as_stored": True}
 

@@ -29,7 +29,7 @@ _PASSES = 64
 def overheads(
     model: Classifier, files: Sequence[Path], n: int, rounds: int, advance: Callable[[float], None]
 ) -> Iterator[dict[str, Any]]:
-    """The two take turns, and each round gives one ratio."""
+    """Yield a row for each job. It takes turns with the bare passes, and each round gives one ratio."""
     pixels = Batch.cut(map(load_image, files[:16]), [model.framing]).pixels(model.framing, model.device)
     jobs: dict[str, dict[str, Any]] = {Stable.name: {"method": Stable.name, "n": n}, Auto.name: {"method": Auto.name}}
     if "features" in model.abilities:
@@ -56,7 +56,7 @@ def _seconds(model: Classifier, job: Callable[..., Any], *arguments: Any, **name
 
 
 def _typical_recipe(model: Classifier, pixels: torch.Tensor) -> Recipe:
-    """The stages that `tune` mostly chooses. What they have learned makes no difference to their speed."""
+    """Return the stages that `tune` mostly chooses. What they have learned makes no difference to their speed."""
     outputs = model.outputs(pixels.repeat(6, 1, 1, 1)[:16]).map(torch.Tensor.cpu)
     refit = Refit().fitted(outputs, torch.arange(len(outputs)) % 2)
     stages = [FourViews(portable=True), *filter(None, [refit]), Calibrated(1.0, 0.5), Familiar.like(outputs.features)]

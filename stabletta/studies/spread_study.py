@@ -22,7 +22,7 @@ from stabletta.studies.spread import measure_spread
 def study(
     plan: Plan, out: Path, advance: Callable[[float], None], workers: int | None, machine: Mapping[str, Any]
 ) -> tuple[list[dict[str, Any]], str]:
-    """The figures and their conditions. One pass serves both analyses, so the second is read from `out`."""
+    """Return the figures and their conditions. One pass serves both analyses, so the second is read from `out`."""
     folder, data = ResultFolder(out, plan), Data(plan.data, plan.labels)
     subject = EvaluatedModel.load(plan.models[0], plan, data.dataset(CLEAN), machine)
     (stream,) = next(streams_by_dataset(plan, data, subject, 0))

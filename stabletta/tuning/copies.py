@@ -62,7 +62,7 @@ def _join_aligned(groups: Indices, likeness: Likeness, descriptions: Sequence[to
 
 
 def _join(groups: Indices, one: int, other: int, largest: int) -> None:
-    """Groups grow only up to a size, since chains of likeness could otherwise join a whole class."""
+    """Join two images' groups, up to a size, since chains of likeness could otherwise join a whole class."""
     both = (groups == groups[one]) | (groups == groups[other])
     if both.sum() <= max(largest, 2):
         groups[both] = groups[both].min()

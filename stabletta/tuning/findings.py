@@ -79,11 +79,11 @@ class LabelFacts:
     """What the verdict says of the labels themselves."""
 
     pictures: Sequence[int]
-    """For each of the model's classes, how many different pictures show it."""
+    """The number of different pictures that show each of the model's classes."""
     images: Sequence[int]
     """The same, with copies counted."""
     disputed: Sequence[str]
-    """For each picture that has copies under several labels, one file of each."""
+    """The pictures that have copies under several labels, each as one file of each label."""
     classes_in_all: int
     """The number of classes in all of the data, whatever the limit."""
 

@@ -27,7 +27,11 @@ class Split:
 
     @classmethod
     def of(cls, groups: Indices, targets: Indices, seed: int) -> "Split":
-        """Groups are dealt out class by class, so that each part gets its share of each."""
+        """Deal the groups out class by class, so that each part and each fold gets its share of each class.
+
+        scikit-learn's StratifiedGroupKFold refuses a sample whose classes are all smaller than the number of parts, and
+        would not keep the parts of a rare class in different folds.
+        """
         members = [np.flatnonzero(groups == group) for group in np.unique(groups)]
         if len(members) < FEWEST_IMAGES:
             raise StablettaError(

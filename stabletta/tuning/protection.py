@@ -35,7 +35,7 @@ class Proposals:
 
     answers: np.ndarray
     leads: np.ndarray
-    """Of the best other class over the plain answer, in logits. It is negative where the chain agrees with plain."""
+    """How far the best other class is ahead of the plain answer, in logits. It is negative where they agree."""
 
     @classmethod
     def of(cls, logits: torch.Tensor, plain: np.ndarray) -> "Proposals":
@@ -86,14 +86,16 @@ class Resemblance:
 
 @dataclass(frozen=True)
 class Protection:
+    """What each class must be protected from, and how much recall it may lose."""
+
     targets: np.ndarray
     plain: np.ndarray
     """The plain answers."""
     split: Split
     unlabelled: np.ndarray
-    """For each of the model's classes, whether it may occur although the labels hardly show it, or not at all."""
+    """Marks the model's classes that may occur although the labels hardly show them, or not at all."""
     outnumbered: np.ndarray
-    """For each class, whether its few labels could not show what it loses to the much commoner ones."""
+    """Marks the classes whose few labels could not show what they lose to the much commoner ones."""
     max_loss: float
     """The most recall that a class with labels may lose."""
 
@@ -101,7 +103,7 @@ class Protection:
     def of(
         cls, targets: np.ndarray, plain: np.ndarray, split: Split, classes: int, max_loss: float, only_labelled: bool
     ) -> "Protection":
-        """With `only_labelled`, a class without any label is known not to occur."""
+        """Work out which classes need care. With `only_labelled`, one without any label is known not to occur."""
         pictures = split.pictures(targets, classes)
         unlabelled = (pictures < FEWEST_PER_CLASS) & ((pictures > 0) | (not only_labelled))
         few = min(_ENOUGH_PICTURES, _OUTNUMBERED * pictures[pictures > 0].mean()) if max_loss < 1 else 0

@@ -34,7 +34,7 @@ class Candidate:
     proposals: Proposals
     """Its answers, from stages that never saw the image's part of the sample."""
     inner: Sequence[Proposals]
-    """For each fold, its answers from stages that saw no label of that fold, nor of the image's own."""
+    """Each fold has the answers of stages that saw no label of that fold, nor of the image's own."""
     resemblance: Resemblance
     waits: bool = False
     """Whether it needs the whole set."""
@@ -75,7 +75,7 @@ class Selection:
         """The names of the stages that had too few images to learn from."""
 
     def add(self, sources: Sequence[ChainOutputs], taught: Sequence[ChainOutputs], advance: Advance) -> None:
-        """Stages that use labels cost the most to fit, so only the `taught` sources get them."""
+        """Add each source's candidates. Stages that use labels cost the most, so only the `taught` get them."""
         for source in sources:
             self.candidates += self._extensions(source, any(source is one for one in taught))
             advance(1 / len(sources))
@@ -188,7 +188,7 @@ class Selection:
         return logits
 
     def _inner_proposals(self, stage: SetMethod, outputs: Outputs) -> list[Proposals]:
-        """One fit without two folds serves both: each is the inner test of the other."""
+        """Return a stage's `inner` answers. One fit without two folds serves both, as each other's inner test."""
         plain, folds = self._protection.plain, self._split.folds
         inner = [Proposals.of(outputs.logits, plain)] * FOLDS
         for one, other in itertools.combinations(range(FOLDS), 2):

@@ -24,7 +24,7 @@ class FrameAnswer(Generic[Answer]):
     seconds: float
     shot: int
     classified: bool
-    """If not, `prediction` is that of the last frame that was, in the same shot."""
+    """Whether it had a pass. If not, `prediction` is that of the last frame that had, in the same shot."""
     prediction: Answer
 
 

@@ -40,7 +40,7 @@ class _Tally:
         return sorted(self._answers.values(), key=lambda one: (-one.count, -one.confidence))
 
     def record(self) -> dict[str, Any]:
-        """The commonest answer, with its mean confidence. It is sure if most of its rows are."""
+        """Return the commonest answer, with its mean confidence. It is sure if most of its rows are."""
         first, prefix = self.ranked()[0], self._prefix
         confidence = round(first.confidence / first.count, 6)
         record = {"index": first.best[f"{prefix}index"], "label": first.label, "confidence": confidence}
@@ -50,13 +50,16 @@ class _Tally:
 
 
 def _clarity(row: Record) -> tuple[bool, float]:
-    """The best picture of an answer is the one on which the plain model is surest of it."""
+    """Rank a row as a picture of its answer. The best is the one on which the plain model is surest of it."""
     own = row["classified"] and row["plain_index"] == row["index"]
     return own, row["plain_confidence"] if own else row["confidence"]
 
 
 def segments(rows: Iterable[Record]) -> Iterator[Record]:
-    """A stretch ends with its answer, clip, folder or group. A timed burst is one; so is a photo in no sequence."""
+    """Yield a row for each stretch with one answer.
+
+    A stretch ends with its answer, clip, folder or group. A timed burst is one; so is a photo in no sequence.
+    """
     for _, stretch in groupby(enumerate(rows), lambda numbered: _stretch(*numbered)):
         first, tally, count, overruled = next(stretch)[1], _Tally(), 0, 0
         for last in chain([first], (row for _, row in stretch)):
@@ -81,7 +84,7 @@ def _stretch(number: int, row: Record) -> tuple[Any, ...]:
 
 
 def per_file(rows: Iterable[Record]) -> Iterator[Record]:
-    """A photo's row says what its own did. A clip's has the answer that most of its frames got."""
+    """Yield a row for each file. A photo's says what its own did, and a clip's has the answer of most frames."""
     for _, frames in groupby(enumerate(rows), lambda one: (one[1]["file"], one[0] if one[1]["time"] is None else None)):
         first, own, plain, count, passes = next(frames)[1], _Tally(), _Tally("plain_"), 0, 0
         for last in chain([first], (row for _, row in frames)):

@@ -21,7 +21,7 @@ class Familiar(PerImage):
     needs = ("features",)
 
     least: float = 0.0
-    """Of the share of a picture's features that lies along the directions."""
+    """The least share of a familiar picture's features that lies along the directions."""
     directions: str = ""
 
     @classmethod

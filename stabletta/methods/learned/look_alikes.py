@@ -37,7 +37,7 @@ class LookAlikes(PerImage, Fittable):
     """The directions of the labelled pictures' features, seen from their mean."""
     classes: str = ""
     weights: str = ""
-    """`[examples, classes]`."""
+    """The say of each example in each of `classes`."""
 
     @classmethod
     def candidates(cls, budget: int) -> Sequence["LookAlikes"]:

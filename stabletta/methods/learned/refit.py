@@ -27,7 +27,7 @@ class Refit(PerImage, Fittable):
     uses_labels = True
 
     penalty: float = 0.1
-    """On the squared weights, against the summed loss, for features of unit length on average."""
+    """It weighs the squared weights against the summed loss, for features of unit length on average."""
     trust: float = 1.0
     """The factor on the model's own logits."""
     classes: str = ""

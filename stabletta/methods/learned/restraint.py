@@ -25,7 +25,7 @@ class Restraint(PerImage):
     summary = "Keeps the plain answer where overruling it would cost a class too much"
 
     leads: str = ""
-    """`[C]`, in logits."""
+    """The lead, in logits, that it takes to overrule each class."""
     wary: bool = False
     """Whether classes without labels may occur. Confidence says nothing of them, so `sure` then needs closeness."""
     examples: str = ""

@@ -34,7 +34,7 @@ class Centre(Spanning, Fittable):
         return Offsets(self.name, pack(self._offsets([outputs])))
 
     def _offsets(self, batches: Iterable[Outputs]) -> torch.Tensor:
-        """`[C]`, to add to every image's logits."""
+        """Return the `[C]` amounts to add to every image's logits."""
         total, count = torch.zeros((), dtype=torch.float64), 0
         for batch in batches:
             total, count = total + batch.logits.double().sum(0), count + len(batch)
@@ -47,7 +47,7 @@ class Centre(Spanning, Fittable):
         return (batch.logits + offsets for batch in batches)
 
     def running_estimate(self) -> Estimate:
-        """The mean of the other images so far starts at zero, with the weight of a few."""
+        """Keep the mean of the other images so far. It starts at zero, with the weight of a few images."""
         mean, count = torch.zeros(()), _FEWEST
 
         def take_in(logits: torch.Tensor, _: torch.Tensor) -> Answer:

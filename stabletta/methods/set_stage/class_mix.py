@@ -60,7 +60,7 @@ class ClassMix(Spanning, Fittable):
         return take_in
 
     def _estimate(self, batches: Iterable[Outputs]) -> tuple[torch.Tensor, torch.Tensor, bool]:
-        """Each class's count, the counts of the round before, and whether the gate is open."""
+        """Return each class's count, the counts of the round before, and whether the gate is open."""
         earlier = counts = torch.ones(())
         for _ in range(_ROUNDS):
             earlier, counts = (
@@ -76,7 +76,7 @@ def _blocks(batches: Iterable[Outputs]) -> Iterator[torch.Tensor]:
 
 
 def _others_shares(logits: torch.Tensor, counts: torch.Tensor, earlier: torch.Tensor) -> torch.Tensor:
-    """Without the image itself, which would vouch for its own mistake."""
+    """Return the classes' shares without the image itself, which would vouch for its own mistake."""
     return _shares(counts - _posterior(logits, earlier))
 
 
@@ -85,7 +85,7 @@ def _posterior(logits: torch.Tensor, counts: torch.Tensor) -> torch.Tensor:
 
 
 def _shares(counts: torch.Tensor) -> torch.Tensor:
-    """Relative to an even mix. One count comes off every class, since a single sighting may be a mistake."""
+    """Return shares relative to an even mix. One count comes off each class, as one sighting may be a mistake."""
     kept = (counts - 1).clamp(min=1e-12)
     return (1 - _EVEN) * kept / kept.mean(-1, keepdim=True) + _EVEN
 

@@ -63,7 +63,7 @@ def _within_shots(batches: Iterable[Outputs], lookahead: int) -> Iterator[torch.
 
 
 def _within_groups(batches: Iterable[Outputs]) -> Iterator[torch.Tensor]:
-    """Frames wait only until their burst's last one has come."""
+    """Smooth each known burst by itself. Frames wait only until their burst's last one has come."""
     order = (group for batch in batches for group in batch.extras["group"].tolist())
     last = {group: place for place, group in enumerate(order)}
     frames = (pair for batch in batches for pair in zip(batch.logits, batch.extras["group"].tolist(), strict=True))

@@ -62,7 +62,7 @@ class Neighbours(Spanning):
     def _search(
         self, start: int, block: Outputs, others: Iterable[tuple[int, Outputs]], mean: torch.Tensor
     ) -> torch.Tensor:
-        """`[images, nearest]` places in the set. Where the set is too small, an image's own place fills the gap."""
+        """Return the places of each image's nearest. Where the set is too small, its own place fills the gap."""
         unit = functional.normalize(block.features - mean)
         places = torch.arange(start, start + len(block))[:, None].expand(-1, self.nearest)
         values = torch.full(places.shape, -2.0)

@@ -186,7 +186,7 @@ def pooled_bins(bins: Sequence[Bin]) -> list[Bin]:
 
 
 def _method_line(name: str, run: RunEntry, x: Sequence[object], y: Sequence[object], earlier: Sequence[Trace]) -> Trace:
-    """A method keeps its colour, so its variants differ by dash."""
+    """Return a run's trace. A method keeps its colour, so its variants differ by dash."""
     colour = colour_of("small" if run["on"] == "small" else run["method"])
     alike = sum(trace["line"]["color"] == colour for trace in earlier)
     return line(name, x, y, colour, DASHES[alike % len(DASHES)], mode="lines+markers")

@@ -13,6 +13,8 @@ from stabletta.reporting.figures.style import GREY, category, colour_of, figure,
 
 @dataclass(frozen=True)
 class Study:
+    """The words and the figures of one study's page."""
+
     title: str
     lead: str
     finding: Callable[[Sequence[StudyRow]], str]

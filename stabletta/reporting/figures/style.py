@@ -51,7 +51,7 @@ Trace = dict[str, Any]
 def figure(
     traces: Sequence[Trace], x: Mapping[str, Any], y: Mapping[str, Any], height: int = 320, **layout: Any
 ) -> go.Figure:
-    """Unvalidated, since validating takes longer than all the rest of a redraw."""
+    """Return a figure in our style. It is not validated, which would take longer than all the rest of a redraw."""
     defaults = {
         "template": {},
         "height": height,
@@ -70,7 +70,7 @@ def figure(
 def live_figure(
     traces: Sequence[Trace], x: Mapping[str, Any], y: Mapping[str, Any], left: int, top: int, **layout: Any
 ) -> go.Figure:
-    """For a figure that follows a slider. Fitting its margins would make the browser lay it out several times."""
+    """Return a figure that follows a slider. Its margins are fixed, or the browser lays it out several times."""
     margin = {"l": left, "r": 4, "t": top, "b": 44, "autoexpand": False}
     return figure(traces, {**x, "automargin": False}, {**y, "automargin": False}, margin=margin, **layout)
 
@@ -88,7 +88,7 @@ def line(name: str, x: Sequence[Any], y: Sequence[Any], colour: str, dash: str =
 
 
 def text(value: str, longest: int | None = None) -> str:
-    """Plotly reads some HTML tags, and a class or model may be called anything."""
+    """Shorten and escape a name. Plotly reads some HTML tags, and a class or model may be called anything."""
     if longest is not None and len(value) > longest:
         value = f"{value[: longest - 1]}…"
     return html.escape(value, quote=False)
@@ -99,6 +99,6 @@ def category(number: int) -> str:
 
 
 def colour_of(name: str) -> str:
-    """Of a method, a vote or a duo's member. A chain takes its last method's, and any other name one of its own."""
+    """Return the colour of a method, a vote or a member. A chain has its last method's, and other names get one."""
     last = bare_name(name).rpartition("+")[2]
     return _COLOURS.get(last) or category(seeds.address(last))

@@ -33,7 +33,7 @@ class Part:
     """Some photos under one condition."""
 
     arrays: Sequence[NDArray[np.float32]]
-    """For each model, a row for every photo: its logits, and then its features if they were asked for."""
+    """Each model has a row for every photo: its logits, and then its features if they were asked for."""
     classes: int
     targets: Indices
     rows: Indices

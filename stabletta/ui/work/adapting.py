@@ -27,9 +27,11 @@ UNADAPTED = "unadapted"
 
 @dataclass(frozen=True)
 class Setup:
+    """The model, the methods and the stream of one run."""
+
     subject: Subject
     methods: tuple[tuple[str, Method], ...]
-    """With the titles under which they are shown. The photo is put to the first."""
+    """Each comes with the title under which it is shown. The photo is put to the first."""
     source: Source
 
 
@@ -55,19 +57,23 @@ class Reading:
 
 @dataclass(frozen=True)
 class Update:
+    """What one batch has added to a run."""
+
     images: list[int]
     readings: Mapping[str, Reading]
     photo: Path | None
     answer: Ranking | None
-    """For `photo`, from the model as this batch has left it."""
+    """The answer for `photo`, from the model as this batch has left it."""
     skipped: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Adaptation:
+    """A run so far."""
+
     updates: tuple[Update, ...] = ()
     states: tuple[AdaptationState | None, ...] = ()
-    """Of each method, after the last update."""
+    """What each method has learned, after the last update."""
 
     @property
     def amount(self) -> int:
@@ -98,13 +104,15 @@ def adapt(host: Host, setup: Setup, amount: int, known: Adaptation | None, photo
 
 @dataclass(frozen=True)
 class Before:
+    """A photo to put to the unadapted model."""
+
     subject: Subject
     scene: Scene
 
 
 @model_work(20, "Classifying your photo…")
 def answer_before(host: Host, asked: Before) -> Updates[tuple[str, Ranking]]:
-    """What the model sees, as a data URI, and what it says."""
+    """Yield what the model sees, as a data URI, and what it says."""
     model = host.model(asked.subject)
     unadapted = _unadapted(model)
     batch = asked.scene.batch(unadapted.framings)
@@ -114,6 +122,8 @@ def answer_before(host: Host, asked: Before) -> Updates[tuple[str, Ranking]]:
 
 @dataclass(frozen=True)
 class After:
+    """A photo to put to the model after so many batches."""
+
     setup: Setup
     batches: int
     photo: Path
@@ -125,7 +135,7 @@ class After:
 
 @model_work(30, "Classifying your photo…")
 def answer_after(host: Host, asked: After, state: AdaptationState | None) -> Updates[Ranking]:
-    """Without the `state` after these batches, the stream is run again."""
+    """Yield the adapted model's answer. Without the `state` after these batches, the stream is run again."""
     model, source = host.model(asked.subject), asked.setup.source
     method = Pipeline(model, Chain((asked.setup.methods[0][1],)), state)
     stream = Stream(source, _unadapted(model), method.framings)
@@ -140,7 +150,7 @@ def _unadapted(model: Model) -> Pipeline:
 
 
 def _answer(method: Pipeline, picture: Batch, last: Drawn | None) -> Ranking:
-    """A method that remembers nothing meets the photo in the `last` batch, as one image has no statistics."""
+    """Answer for the photo. A method without memory meets it in the `last` batch, as one image has no statistics."""
     frozen = Pipeline(method.model, method.chain, method.state, learn=False)
     (result,) = run_batch(
         [frozen], picture if method.chain.learns or last is None else Batch.join([picture, last.batch])

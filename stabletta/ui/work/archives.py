@@ -20,6 +20,8 @@ _MOST_ENTRIES = 3 * MOST_IMAGES
 
 @dataclass(frozen=True)
 class Contents:
+    """What a visitor's zip holds."""
+
     images: int
     classes: tuple[str, ...]
     unlabelled: tuple[str, ...]
@@ -34,7 +36,7 @@ class Contents:
 
 
 def contents_of(archive: Path) -> Contents:
-    """From the zip's directory alone. Nothing is ever unpacked, and no entry can yield more than it declares."""
+    """Read a zip's directory. Nothing is ever unpacked, and no entry can yield more than it declares."""
     # The name decides how a file is read. One that is parquet too could name pictures anywhere on the host.
     if archive.suffix.lower() != ".zip":
         raise StablettaError(f"{archive.name} is not a zip. Upload a zip with one folder for each class.")

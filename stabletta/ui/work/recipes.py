@@ -25,6 +25,8 @@ from stabletta.ui.work.scene import Scene
 
 @dataclass(frozen=True)
 class Search:
+    """What a visitor asks of a search."""
+
     archive: Path
     subject: Subject
     budget: int
@@ -35,6 +37,8 @@ class Search:
 
 @dataclass(frozen=True)
 class Found:
+    """A search's recipe, with its file, its verdict and its report."""
+
     recipe: Recipe
     file: bytes
     verdict: list[str]
@@ -70,6 +74,8 @@ def find_recipe(host: Host, search: Search) -> Updates[Found]:
 
 @dataclass(frozen=True)
 class Trial:
+    """A photo to put to a recipe."""
+
     scene: Scene
     subject: Subject
     recipe: Recipe

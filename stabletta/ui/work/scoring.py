@@ -18,6 +18,8 @@ from stabletta.ui.work.running import Updates, model_work, with_progress
 
 @dataclass(frozen=True)
 class Comparison:
+    """The methods that a visitor wants compared on a zip."""
+
     archive: Path
     subject: Subject
     methods: tuple[str, ...]

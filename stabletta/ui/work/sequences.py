@@ -79,6 +79,8 @@ class Track:
 
 @dataclass(frozen=True)
 class SequenceResult:
+    """What the Sequence tab shows: each frame's place and thumbnail, and three methods' answers."""
+
     names: tuple[str, ...]
     engine: str
     places: Sequence[Place]
@@ -97,7 +99,7 @@ class SequenceResult:
 
 @model_work(60, "Reading the frames…")
 def classify_sequence(host: Host, footage: Footage) -> Updates[SequenceResult]:
-    """The slow StableTTA track comes last, a batch at a time."""
+    """Yield the result so far. The slow StableTTA track comes last, a batch at a time."""
     classifier = host.classifier(footage.subject)
     reader = _Reader(footage, classifier)
     pooled = yield from reporting(reader.classify)
@@ -189,7 +191,7 @@ class _Reader:
 
 
 def _length(clip: Path) -> float:
-    """A clip that cannot be opened is reported when it is read."""
+    """Return a clip's seconds. One that cannot be opened has none, and is reported when it is read."""
     with suppress(StablettaError):
         return clip_seconds(clip)
     return 0

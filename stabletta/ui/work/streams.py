@@ -35,15 +35,17 @@ class Source:
 
 @dataclass(frozen=True)
 class Drawn:
+    """One batch of the stream."""
+
     batch: Batch
     images: list[int]
     """Their places in the source. An image comes again in each round."""
     targets: torch.Tensor | None
-    """Without labels: the unadapted model's answers on the clean images, if the batch is corrupted."""
+    """The labels or, without any, the unadapted model's answers on the clean images if the batch is corrupted."""
 
 
 def _labelled_images(path: Path) -> Dataset:
-    """A visitor's zip has been looked into already, so what fails here is the host's folder."""
+    """Open labelled data. A visitor's zip has been looked into already, so what fails here is the host's folder."""
     try:
         data = Data(path)
         return data.dataset(data.conditions()[0])
@@ -65,7 +67,7 @@ class Stream:
             self._loader, self._count = Loader(dataset, framings), len(dataset)
 
     def __getitem__(self, number: int) -> Drawn:
-        """Each round goes through the images in a new order. A batch of unreadable files gives way to the next."""
+        """Draw a batch. Each round has a new order, and a batch of unreadable files gives way to the next."""
         size = min(BATCH, self._count)
         per_round = self._count // size
         for later in range(number, number + 2 * per_round):
