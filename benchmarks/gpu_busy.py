@@ -4,6 +4,7 @@ python benchmarks/gpu_busy.py DATA [--model M] [--method NAME,...]
 """
 
 import argparse
+import os
 import statistics
 import threading
 import time
@@ -49,4 +50,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    os.environ["STABLETTA_STORE_GB"] = "0"  # Each round must run its passes.
     main()

@@ -40,7 +40,10 @@ if __name__ == "__main__":
     for command in commands:
         seconds(command)
     # Offline, so that the script does not pay for asking the Hub whether its copy is current.
-    rounds = [[seconds(command, HF_HUB_OFFLINE="1") for command in commands] for _ in range(parser.parse_args().rounds)]
+    rounds = [
+        [seconds(command, HF_HUB_OFFLINE="1", STABLETTA_STORE_GB="0") for command in commands]
+        for _ in range(parser.parse_args().rounds)
+    ]
     ours, theirs = map(statistics.median, zip(*rounds, strict=True))
     ratios = [one / other for one, other in rounds]
     spread = f"{min(ratios):.2f} to {max(ratios):.2f}"

@@ -4,6 +4,7 @@ python benchmarks/throughput.py DATA [--model M] [--precision P]
 """
 
 import argparse
+import os
 import statistics
 import time
 from pathlib import Path
@@ -48,4 +49,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    os.environ["STABLETTA_STORE_GB"] = "0"  # Each round must run its passes.
     main()

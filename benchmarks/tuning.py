@@ -6,41 +6,19 @@ python benchmarks/tuning.py DATA [--splits 5] [--clips FOLDER] [--time] [--only-
 
 import argparse
 import csv
-import hashlib
 import statistics
 import tempfile
 import time
 from pathlib import Path
 
-import torch
-
 import stabletta
 from stabletta.cli.model_flags import ModelFlags
 from stabletta.core import seeds
 from stabletta.core.choices import RESNET18
+from stabletta.core.paths import scratch_cache
 from stabletta.data.conditions import Data
 from stabletta.models.classifier import Classifier
 from stabletta.video.reading import read_frames
-
-
-def remember_passes(model: Classifier) -> None:
-    """The splits share their images, so each view goes through the model once."""
-    outputs, seen = model.outputs, {}
-
-    def remembering(pixels: torch.Tensor) -> stabletta.Outputs:
-        pixels = pixels[:]
-        keys = [hashlib.md5(image.contiguous().numpy().data).digest() for image in pixels]
-        if new := [at for at, key in enumerate(keys) if key not in seen]:
-            computed = outputs(pixels[new])
-            seen.update({keys[at]: computed[row : row + 1] for row, at in enumerate(new)})
-        return stabletta.Outputs.join(seen[key] for key in keys)
-
-    class Remembering(type(model)):
-        def outputs(self, pixels: torch.Tensor) -> stabletta.Outputs:
-            # An adapted copy has other answers.
-            return remembering(pixels) if self is model else super().outputs(pixels)
-
-    model.__class__ = Remembering
 
 
 def halves(data: Path, seed: int, folder: Path) -> list[Path]:
@@ -56,19 +34,23 @@ def halves(data: Path, seed: int, folder: Path) -> list[Path]:
     return [folder / "tune", folder / "score"]
 
 
-def cost_in_evaluations(data: Path, model: Classifier) -> float:
-    def seconds(job: object, *arguments: object) -> float:
+def print_times(data: Path, model: Classifier) -> None:
+    def seconds(job: object, *arguments: object, **options: object) -> float:
         started = time.perf_counter()
-        job(data, model, *arguments)
+        job(data, model, *arguments, **options)
         return time.perf_counter() - started
 
-    before, tuning, after = (
-        seconds(stabletta.evaluate, "plain"),
-        seconds(stabletta.tune),
-        seconds(stabletta.evaluate, "plain"),
-    )
-    print(f"plain {before:.1f} s, tune {tuning:.1f} s, plain {after:.1f} s")
-    return tuning / min(before, after)
+    def plain() -> float:
+        with scratch_cache("store"):
+            return seconds(stabletta.evaluate, "plain")
+
+    before = plain()
+    with scratch_cache("store"):
+        first, second = seconds(stabletta.tune), seconds(stabletta.tune, max_error=0.1)
+    after = plain()
+    print(f"plain {before:.1f} s, tune {first:.1f} s, tune again {second:.1f} s, plain {after:.1f} s")
+    costs = first / min(before, after), second / min(before, after)
+    print("tune takes as long as {:.1f} plain evaluations, and {:.1f} when its passes are stored".format(*costs))
 
 
 def main() -> None:
@@ -85,10 +67,8 @@ def main() -> None:
     model = stabletta.load(arguments.model, **ModelFlags(arguments.architecture, arguments.class_names).arguments())
     if arguments.time:
         with tempfile.TemporaryDirectory() as folder:
-            cost = cost_in_evaluations(halves(arguments.data, 0, Path(folder))[0], model)
-        print(f"tune takes as long as {cost:.1f} plain evaluations")
+            print_times(halves(arguments.data, 0, Path(folder))[0], model)
         return
-    remember_passes(model)
     gains = []
     for seed in range(arguments.splits):
         with tempfile.TemporaryDirectory() as folder:

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageEnhance
-from tuning import remember_passes
 
 import stabletta
 from stabletta.cli.model_flags import ModelFlags
@@ -84,7 +83,6 @@ def main() -> None:
     parser.add_argument("--splits", type=int, default=5)
     arguments = parser.parse_args()
     model = stabletta.load(arguments.model, **ModelFlags(arguments.architecture, arguments.class_names).arguments())
-    remember_passes(model)
     for seed in range(arguments.splits):
         with tempfile.TemporaryDirectory() as folder:
             taken = fill(Path(folder), arguments, seeds.generator("traps", seed))

@@ -2,6 +2,7 @@
 
 from stabletta.methods.base import Method
 from stabletta.methods.learned.base import Learned
+from stabletta.methods.model_stage.batch_stats import BatchStats
 from stabletta.methods.settings import settings_in_effect
 
 # The built-in settings that have words of their own, in the order in which they are named.
@@ -26,6 +27,8 @@ _PHRASES = {
 }
 # No result can be read without these, so they are named at their defaults too.
 _ALWAYS_NAMED = ("views", "partner", "vote", "n", "k", "mode")
+# Batch statistics have no loss, so a mode only says which members use them.
+_WHO = {"joint": "both", "large-anchor": "large only", "small-anchor": "small only"}
 
 
 def setting_words(method: Method, pair: bool = False) -> dict[str, str]:
@@ -37,6 +40,8 @@ def setting_words(method: Method, pair: bool = False) -> dict[str, str]:
         return changed
     named = [name for name in _PHRASES if name in changed or (name in settings and name in _ALWAYS_NAMED)]
     words = {name: _PHRASES[name].format(settings[name]) for name in named}
+    if "mode" in words and isinstance(method, BatchStats):
+        words["mode"] = _WHO[method.mode]
     if "k" in words:
         del words["vote"]  # Only one vote has a K.
     return words | {name: text for name, text in changed.items() if name not in _PHRASES}
