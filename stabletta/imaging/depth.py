@@ -20,10 +20,6 @@ _ROWS_AT_ONCE = 256
 _UNSIGNED, _GREY, _RGB, _PLANES = 1, 1, 2, 2
 
 
-def is_deep(image: Image.Image) -> bool:
-    return image.mode.startswith("I") or image.mode == "F"
-
-
 def grey_to_eight_bits(image: Image.Image) -> Image.Image:
     values, tags = np.asarray(image), getattr(image, "tag_v2", {})
     # These formats state their range. PNG's is often ignored by the cameras of laboratories.
@@ -37,7 +33,7 @@ def grey_to_eight_bits(image: Image.Image) -> Image.Image:
 
 
 def deep_tiff_tags(file: IO[bytes]) -> Mapping[int, Any] | None:
-    """The tags of a TIFF that Pillow would refuse, misread or cut to its top 8 bits."""
+    """Return the tags of a TIFF that Pillow would refuse, misread or cut to its top 8 bits."""
     header = file.read(16)
     if not header.startswith((b"II*\0", b"MM\0*", b"II+\0")) or len(header) < 16:
         return None
@@ -53,11 +49,12 @@ def deep_tiff_tags(file: IO[bytes]) -> Mapping[int, Any] | None:
     return tags if (colours == _RGB and bits > 8) or (colours == _GREY and unusual) else None
 
 
-def read_deep_tiff(content: bytes, tags: Mapping[int, Any]) -> Image.Image:
+def read_deep_tiff(file: IO[bytes], tags: Mapping[int, Any]) -> Image.Image:
     import cv2
 
     cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
-    values = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)
+    file.seek(0)
+    values = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_UNCHANGED)
     if values is None:
         raise ValueError("a TIFF that is damaged, or of a kind that cannot be read; save it as 8-bit")
     colour = values[..., 2::-1] if values.ndim == 3 else values
@@ -79,7 +76,7 @@ def _stated_white(tags: Mapping[int, Any]) -> int | None:
 
 
 def _white(values: NDArray[Any], quiet: bool = False) -> float:
-    """The smallest usual range that holds the values."""
+    """Return the top of the smallest usual range that holds the values."""
     floats = values.dtype.kind == "f"
     known = np.isfinite(values) if floats else True
     low, high = float(values.min(initial=0, where=known)), float(values.max(initial=0, where=known))

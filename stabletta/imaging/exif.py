@@ -9,29 +9,19 @@ from PIL import ExifTags, Image
 
 Tag = ExifTags.Base
 
-_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
-
 
 @dataclass(frozen=True)
 class Capture:
     time: datetime | None = None
-    """By the camera's own clock, without a time zone."""
+    """When the photo was taken, by the camera's own clock and without a time zone."""
     camera: tuple[str, str, str] = ("", "", "")
-    """Make, model and serial number; empty where the photo does not say."""
+    """The make, model and serial number, each empty where the photo does not say."""
 
 
-def upright_turn(image: Image.Image) -> Image.Transpose | None:
+def orientation_of(image: Image.Image) -> int:
     with suppress(Exception):  # Malformed EXIF fails in many ways, and the pixels are still good.
-        return _UPRIGHT.get(image.getexif().get(Tag.Orientation, 1))
-    return None
+        return image.getexif().get(Tag.Orientation, 1)
+    return 1
 
 
 def capture_of(image: Image.Image) -> Capture:

@@ -12,19 +12,20 @@ import numpy as np
 import pillow_heif
 import torch
 from natsort import natsorted, ns
-from PIL import Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from stabletta.core.errors import StablettaError, first_line
 from stabletta.imaging import depth
 from stabletta.imaging.colour import to_srgb
-from stabletta.imaging.exif import Capture, capture_of, upright_turn
+from stabletta.imaging.exif import Capture, capture_of, orientation_of
 from stabletta.imaging.truncation import load_pixels, require_whole_boxes
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image
 ONE_IMAGE = (str, os.PathLike, bytes, Image.Image)
-"""`ImageSource` for `isinstance`, to tell one image from a list of them."""
+"""The types of `ImageSource`, with which `isinstance` can tell one image from a list of them."""
 
 MAX_PIXELS = 256_000_000
+PIXEL_LIMIT = f"{MAX_PIXELS // 10**6} megapixels"
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".webp", ".bmp", ".tif", ".tiff", ".heic", ".heif", ".avif"}
     | {".ppm", ".pgm", ".jp2"}
@@ -50,28 +51,37 @@ def load_image(
     allow_truncated: bool = False,
     name: str | None = None,
 ) -> Image.Image:
-    """Read a path, a file's bytes or a PIL image as RGB.
+    """Read a picture as every command does. Transparency becomes white, and deeper pictures get 8 bits.
 
-    `upright` applies the EXIF orientation and `srgb` the colour profile. `allow_truncated` takes what there is of a
-    file that ends early.
+    Args:
+        source: A path, a file's bytes, or a PIL image, which is left as it was.
+        upright: Apply the EXIF orientation.
+        srgb: Convert from the file's colour profile to sRGB.
+        allow_truncated: Take what there is of a file that ends early.
+        name: What error messages call the picture. By default, its path.
+
+    Returns:
+        An RGB PIL image without metadata. One of over 25 megapixels is reduced.
+
+    Raises:
+        StablettaError: The file is missing, no image, damaged, truncated, or over 256 megapixels.
+
+    Example:
+        >>> stabletta.load_image("photo.jpg").mode
+        'RGB'
     """
     if isinstance(source, Image.Image):
         with _explaining(name or "the image"):
             source.load()
             return _finish(source, upright, srgb)
     with _open_file(source, name) as file:
-
-        def content() -> bytes:
-            file.seek(0)
-            return file.read()
-
         if not allow_truncated:
             require_whole_boxes(file)
-        if tags := depth.deep_tiff_tags(file):
+        tags = depth.deep_tiff_tags(file)
+        if tags:
             _require_size(tags[depth.Tag.ImageWidth], tags[depth.Tag.ImageLength])
-            return _finish(depth.read_deep_tiff(content(), tags), upright, srgb)
-        image = load_pixels(_open_reduced(file), content, lambda data: _open_reduced(io.BytesIO(data)), allow_truncated)
-        return _finish(image, upright, srgb)
+            return _finish(depth.read_deep_tiff(file, tags), upright, srgb)
+        return _finish(load_pixels(file, _open_reduced, allow_truncated), upright, srgb)
 
 
 @contextmanager
@@ -82,14 +92,14 @@ def open_image(source: str | os.PathLike[str] | bytes, name: str | None = None) 
 
 
 def read_capture(path: Path) -> Capture:
-    """When the photo was taken and by which camera, as far as its EXIF says. No pixel is decoded."""
+    """Return when the photo was taken and by which camera, as far as its EXIF says. No pixel is decoded."""
     with suppress(StablettaError), open_image(path) as image:
         return capture_of(image)
     return Capture()
 
 
 def is_clutter(relative: PurePath) -> bool:
-    """Hidden files and folders, and what archivers and file managers leave behind."""
+    """Tell whether a path is hidden, or something that archivers and file managers leave behind."""
     return any((part.startswith(".") and part != "..") or part in ("__MACOSX", "@eaDir") for part in relative.parts)
 
 
@@ -98,7 +108,7 @@ def is_image_name(relative: PurePath) -> bool:
 
 
 def list_images(folder: Path) -> list[str]:
-    """The images at any depth below `folder`, as relative POSIX paths in natural order."""
+    """Return the images at any depth below `folder`, as relative POSIX paths in natural order."""
     return list_files(folder, IMAGE_SUFFIXES)
 
 
@@ -115,22 +125,22 @@ def list_files(folder: Path, suffixes: Collection[str]) -> list[str]:
 
 
 def natural_order(names: list[str]) -> list[str]:
-    """`frame2` before `frame10`."""
+    """Sort names as people do, with `frame2` before `frame10`."""
     return natsorted(sorted(names), alg=ns.IGNORECASE)
 
 
 def to_tensor(image: Image.Image) -> torch.Tensor:
-    """An RGB picture as uint8 `[3, H, W]`."""
+    """Return an RGB picture as uint8 `[3, H, W]`."""
     return torch.from_numpy(np.array(image)).permute(2, 0, 1)
 
 
 def to_levels(pixels: torch.Tensor) -> torch.Tensor:
-    """Pixels that are uint8 or in 0..1, as uint8."""
+    """Return pixels that are uint8 or in 0..1, as uint8."""
     return pixels.mul(255).round().clamp(0, 255).to(torch.uint8) if pixels.is_floating_point() else pixels
 
 
 def to_image(pixels: torch.Tensor) -> Image.Image:
-    """`[3, H, W]`, uint8 or in 0..1, as an RGB picture."""
+    """Return pixels `[3, H, W]`, uint8 or in 0..1, as an RGB picture."""
     return Image.fromarray(to_levels(pixels).permute(1, 2, 0).cpu().numpy())
 
 
@@ -139,7 +149,7 @@ def _explaining(name: str) -> Iterator[None]:
     try:
         yield
     except Image.DecompressionBombError as error:
-        raise StablettaError(f"{name}: larger than the limit of {MAX_PIXELS // 10**6} megapixels") from error
+        raise StablettaError(f"{name}: larger than the limit of {PIXEL_LIMIT}") from error
     except UnidentifiedImageError as error:
         raise StablettaError(f"{name}: not an image, or its header is damaged") from error
     except Exception as error:  # Decoders report damage with many kinds of exception.
@@ -176,18 +186,21 @@ def _require_size(width: int, height: int) -> None:
 
 
 def _finish(image: Image.Image, upright: bool, srgb: bool) -> Image.Image:
-    turn = upright_turn(image) if upright else None
-    if depth.is_deep(image):
+    orientation = orientation_of(image) if upright else 1
+    if image.mode.startswith(("I", "F")):
         image = depth.grey_to_eight_bits(image)
     picture = _reduced(image) if image.width * image.height > _REDUCE_ABOVE else _opaque(image)
     picture = to_srgb(picture, image.info.get("icc_profile") if srgb else None)
     # Without its metadata, a picture that is loaded a second time is not turned or converted a second time.
     picture.info = {}
-    return picture if turn is None else picture.transpose(turn)
+    if orientation != 1:
+        picture.getexif()[ExifTags.Base.Orientation] = orientation
+        ImageOps.exif_transpose(picture, in_place=True)
+    return picture
 
 
 def _reduced(image: Image.Image) -> Image.Image:
-    """A band at a time, so that there is never a second copy at full size."""
+    """Shrink a picture a band at a time, so that there is never a second copy at full size."""
     # A panorama's short side may be small already.
     factor = max(min(image.size) // _REDUCED_SIDE, math.ceil(math.sqrt(image.width * image.height / _REDUCE_ABOVE)))
     rows = factor * max(1, _BAND_PIXELS // (factor * image.width))
@@ -199,7 +212,7 @@ def _reduced(image: Image.Image) -> Image.Image:
 
 
 def _opaque(image: Image.Image) -> Image.Image:
-    """A copy in RGB, on white. CMYK stays as it is, for its profile."""
+    """Return a copy in RGB, on white. CMYK stays as it is, for its profile."""
     if not image.has_transparency_data:
         return image.convert("CMYK" if image.mode == "CMYK" else "RGB")
     layer = image.convert("RGBA")

@@ -1,4 +1,4 @@
-"""How alike two pictures are once one is laid over the other, as a copy is after a crop, a turn or a mirror."""
+"""Measure how alike two pictures are once they are aligned, as a copy is after a crop, a turn or a mirror."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -21,7 +21,7 @@ _AREA_RATIOS = (0.2, 5)
 
 
 class Likeness:
-    """ORB keypoints find the affine map from one picture to another, and the fine detail then tells if it fits."""
+    """Compares pictures. ORB keypoints give the map from one to another, and the fine detail tells if it fits."""
 
     def __init__(self, pictures: Sequence[Grey] | Grey) -> None:
         self._pictures = pictures

@@ -1,4 +1,4 @@
-"""From pictures to a batch, under a corruption or none."""
+"""Make a batch of pictures, under a corruption or none."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -17,16 +17,10 @@ def prepare(
     seed: int = 0,
     frost_textures: Path | None = None,
 ) -> Batch:
-    """Clean pictures get each model's own preprocessing; corrupted ones get ImageNet-C's crop first."""
+    """Cut clean pictures with each model's own framing. Those to be corrupted get ImageNet-C's crop first."""
     if condition == CLEAN:
         return Batch.cut(images, framings)
     clean = Batch.cut(images, [IMAGENET_C_FRAMING])
-    pixels = corrupt(
-        clean.pixels(IMAGENET_C_FRAMING),
-        condition.corruption,
-        condition.severity,
-        seed=seed,
-        identities=clean.identities,
-        frost_textures=frost_textures,
-    )
+    crops, name, severity = clean.pixels(IMAGENET_C_FRAMING), condition.corruption, condition.severity
+    pixels = corrupt(crops, name, severity, seed=seed, identities=clean.identities, frost_textures=frost_textures)
     return Batch.fit(pixels, framings)

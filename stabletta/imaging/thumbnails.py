@@ -9,9 +9,10 @@ from stabletta.imaging.images import to_image
 
 
 def data_uri(pixels: torch.Tensor, side: int | None = None) -> str:
-    """`[3, H, W]` as a JPEG of at most `side` pixels. At full size the quality is high, so that noise shows."""
+    """Encode `[3, H, W]` as a JPEG of at most `side` pixels. At full size its quality is high, so noise shows."""
     image = to_image(pixels)
     if side is not None:
         image.thumbnail((side, side))
-    image.save(file := io.BytesIO(), "JPEG", quality=80 if side else 95, subsampling=0)
+    file = io.BytesIO()
+    image.save(file, "JPEG", quality=80 if side else 95, subsampling=0)
     return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -1,4 +1,4 @@
-"""Files that end early: a JPEG that lacks only its end marker is whole, and of others the first rows may serve."""
+"""Read files that end early. A JPEG that lacks only its end marker is whole; of others the first rows may serve."""
 
 import io
 import re
@@ -14,11 +14,12 @@ _PROGRESSIVE_FRAME, _SCAN = b"\xff\xc2", b"\xff\xda"
 _TRUNCATED = "the file is truncated; --allow-truncated classifies the part that is there"
 _READ_BY_ROWS = ("JPEG", "MPO", "PNG", "GIF", "BMP", "TIFF", "PPM")
 
+Opener = Callable[[IO[bytes]], Image.Image]
 
-def load_pixels(
-    image: Image.Image, content: Callable[[], bytes], reopen: Callable[[bytes], Image.Image], allow_truncated: bool
-) -> Image.Image:
-    """Decode an opened file. Pillow's own switch for truncated files is global, so it is never touched."""
+
+def load_pixels(file: IO[bytes], opener: Opener, allow_truncated: bool) -> Image.Image:
+    """Open and decode a file. Pillow's own switch for truncated files is global, so it is never touched."""
+    image = opener(file)
     try:
         image.load()
         return image
@@ -26,9 +27,11 @@ def load_pixels(
         if "truncated" not in str(error).lower() or image.format not in _READ_BY_ROWS:
             raise
     if image.format in ("JPEG", "MPO"):
-        data = content().rstrip(b"\xff")
+        file.seek(0)
+        data = file.read().rstrip(b"\xff")
         image.close()
-        if (ended := _ended_jpeg(data, reopen, allow_truncated)) is not None:
+        ended = _ended_jpeg(data, opener, allow_truncated)
+        if ended is not None:
             return ended
     elif allow_truncated and isinstance(image, ImageFile.ImageFile):
         image.tile = []  # Nothing is left to decode, so the rows that were read stand.
@@ -53,27 +56,29 @@ def require_whole_boxes(file: IO[bytes]) -> None:
     file.seek(0)
 
 
-def _ended_jpeg(data: bytes, reopen: Callable[[bytes], Image.Image], allow_truncated: bool) -> Image.Image | None:
-    """The decoder makes up what is missing without a word. Nothing is missing if more data would change no pixel."""
-    ended = reopen(data + _END)
+def _ended_jpeg(data: bytes, opener: Opener, allow_truncated: bool) -> Image.Image | None:
+    """Decode a JPEG with an end marker added. Return None if a part is missing and that is not allowed."""
+    ended = opener(io.BytesIO(data + _END))
     if allow_truncated:
         try:
             ended.load()
         except OSError:  # It stops inside the tables between two scans.
-            ended = reopen(data[: max(data.rfind(_SCAN), data.rfind(b"\xff\xc4"))] + _END)
+            ended = opener(io.BytesIO(data[: max(data.rfind(_SCAN), data.rfind(b"\xff\xc4"))] + _END))
             ended.load()
         return ended
+    # The decoder makes up what is missing without a word. Nothing is missing if more data would change no pixel.
     try:
-        whole = ended.tobytes() == reopen(data + _FILLER + _END).tobytes()
+        whole = ended.tobytes() == opener(io.BytesIO(data + _FILLER + _END)).tobytes()
     except OSError:
         return None
     return ended if whole and (not ended.info.get("progressive") or _has_every_scan(data, ended)) else None
 
 
 def _has_every_scan(data: bytes, image: Image.Image) -> bool:
-    """Whether a progressive JPEG brings all 64 coefficients of each channel down to their last bit."""
+    """Tell whether a progressive JPEG brings all 64 coefficients of each channel down to their last bit."""
+    frame = data[data.rfind(_PROGRESSIVE_FRAME) :]
     finished = 0
-    for scan in re.finditer(_SCAN + rb"\x00.([\x01-\x04])", frame := data[data.rfind(_PROGRESSIVE_FRAME) :], re.DOTALL):
+    for scan in re.finditer(_SCAN + rb"\x00.([\x01-\x04])", frame, re.DOTALL):
         channels = scan[1][0]
         first, last, bits = frame[scan.end() + 2 * channels :][:3].ljust(3, b"\xff")
         finished += channels * (last - first + 1) * (bits & 15 == 0)

@@ -23,31 +23,33 @@ _RECENT = 8
 _UNKNOWN_MOTION = 0.1
 
 Thumbnail = NDArray[np.uint8]
-"""RGB `[THUMBNAIL_SIDE, THUMBNAIL_SIDE, 3]`."""
+"""A small RGB copy of a frame, `[THUMBNAIL_SIDE, THUMBNAIL_SIDE, 3]`."""
 
 
 class CutDetector:
-    """A cut is a change far above the usual one of the last few frames. It waits for no later frame."""
+    """Finds a cut as a change far above the usual one of the last few frames. It waits for no later frame."""
 
     def __init__(self) -> None:
         self._previous: Thumbnail | None = None
         self._recent = deque([_UNKNOWN_MOTION] * 2, _RECENT)
 
     def is_cut(self, thumbnail: Thumbnail) -> bool:
-        """Whether a cut lies between the last frame and this one."""
+        """Tell whether a cut lies between the last frame and this one."""
         before, self._previous = self._previous, thumbnail
         if before is None:
             return False
         # The largest may be a cut, and most may be repeats from a conversion of the frame rate.
         usual = sorted(self._recent)[-2]
-        self._recent.append(change := _change(*map(_standardised, _without_bars(np.stack([before, thumbnail])))))
-        if cut := change > min(_ALWAYS_A_CUT, _NEVER_A_CUT + _TIMES_THE_USUAL * usual):
+        change = _change(*map(_standardised, _without_bars(np.stack([before, thumbnail]))))
+        self._recent.append(change)
+        cut = change > min(_ALWAYS_A_CUT, _NEVER_A_CUT + _TIMES_THE_USUAL * usual)
+        if cut:
             self._recent.append(_UNKNOWN_MOTION)
         return cut
 
 
 def _without_bars(pair: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    """Black bars that both frames share would make any two pictures alike."""
+    """Crop the black bars that both frames share, which would make any two pictures alike."""
     lit = pair.max(0).max(-1) > BLACK
     for axis, inside in ((1, np.flatnonzero(lit.any(1))), (2, np.flatnonzero(lit.any(0)))):
         if 2 < len(inside) < THUMBNAIL_SIDE:
@@ -63,7 +65,7 @@ def _standardised(thumbnail: Thumbnail) -> NDArray[np.float32]:
 
 
 def _change(before: NDArray[np.float32], after: NDArray[np.float32]) -> float:
-    """One less the correlation, after each block has moved to where it fits best. The rim may show new things."""
+    """Return 1 less the correlation, with each block moved to where it fits best. The rim is left out."""
     inner = after[_REACH:-_REACH, _REACH:-_REACH]
     errors = np.square(sliding_window_view(before, inner.shape) - inner)
     blocks = len(inner) // _BLOCK

@@ -1,4 +1,4 @@
-"""Do neighbouring frames belong together, and how often? Decided from logits alone, in constant memory."""
+"""Decide whether neighbouring frames belong together, and how often, from logits alone and in constant memory."""
 
 import math
 
@@ -16,14 +16,14 @@ _FEWEST_CLASSES_FOR_ONE_SUBJECT = 10
 
 
 def log_softmax(logits: Rows) -> Rows:
-    """SciPy's has an overhead that would dominate a live stream, which comes one row at a time."""
+    """Do as SciPy's does, without an overhead that would dominate a live stream of single rows."""
     shifted = logits - logits.max(1, keepdims=True)
     shifted -= np.log(np.exp(shifted).sum(1, keepdims=True))
     return shifted
 
 
 def novelty(logits: Rows, previous: Rows | None) -> Rows:
-    """How much new evidence each frame brings: 0 for a copy of the frame before, 1 for an independent photo."""
+    """Return how much new evidence each frame brings: 0 for a copy of the one before, 1 for an independent photo."""
     rows = logits if previous is None else np.concatenate([previous[None], logits])
     rows = rows - rows.sum(1, keepdims=True) / rows.shape[1]
     energy, step = np.vecdot(rows, rows), rows[1:] - rows[:-1]
@@ -76,7 +76,7 @@ class Gate:
         return min(float(_STAYS[self._likelihood.argmax()]), 1 - 1 / (self._changes + 2))
 
     def _neighbours_agree(self) -> bool:
-        """More than random pairs of this same stream do. Likelihood alone is fooled by a stream of few classes."""
+        """Tell whether they agree more than random pairs of the stream. Few classes would fool the likelihood."""
         all_overlaps = float(self._unit_sum @ self._unit_sum) - self._squared_weights
         random = all_overlaps / (self._frames**2 - self._squared_weights)
         random, near = (min(max(float(share), 1e-6), 1 - 1e-6) for share in (random, self._overlap / self._pairs))
@@ -88,7 +88,7 @@ class Gate:
         return bool(surprise > -math.log(_SIGNIFICANCE) or near - random > 0.3 * (1 - random) + 0.05)
 
     def _one_subject(self) -> bool:
-        """With one subject all pairs agree alike. It shows as a class with no rival that hardly any frame rules out."""
+        """Tell whether a class has no rival and hardly a frame that rules it out. All pairs then agree alike."""
         if self._classes < _FEWEST_CLASSES_FOR_ONE_SUBJECT:
             return False
         rival, leader = np.argpartition(self._mass, -2)[-2:]

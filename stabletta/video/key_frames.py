@@ -1,4 +1,4 @@
-"""Which of a clip's frames are worth a forward pass, and whether its camera stands still."""
+"""Tell which of a clip's frames are worth a forward pass, and whether its camera stands still."""
 
 import math
 
@@ -15,7 +15,7 @@ _NOISE, _FIXED_SHARE = 3, 1 / 3
 
 
 class KeyFrames:
-    """A shot's first frame, then four a second while anything moves, and one in two seconds while nothing does."""
+    """Takes a shot's first frame, then four a second while anything moves, and one in two seconds otherwise."""
 
     def __init__(self) -> None:
         self._shot, self._seconds = -1, -math.inf
@@ -31,13 +31,13 @@ class KeyFrames:
 
 
 class Camera:
-    """How the picture compares with that of a moment ago."""
+    """Compares the picture with that of a moment ago."""
 
     def __init__(self) -> None:
         self.is_fixed = False
-        """A third of the picture, black bars aside, is as it was."""
+        """Whether a third of the picture, black bars aside, is as it was."""
         self.is_still = False
-        """Nothing at all has moved."""
+        """Whether nothing at all has moved."""
         self._levels, self._seconds = np.zeros(1, np.int16), -math.inf
 
     def see(self, thumbnail: Thumbnail, seconds: float) -> None:

@@ -26,10 +26,25 @@ _WINDOW_VALUES, _SHORTEST_WINDOW = 2**21, 256
 def coherent(
     logits: torch.Tensor, *, lookahead: int | None = None, groups: Sequence[Hashable] | None = None
 ) -> torch.Tensor:
-    """Smoothed log-probabilities for the logits `[frames, C]` of a sequence.
+    """Smooth the answers for a sequence, so that frames of one subject correct each other.
 
-    By default each frame is informed by the whole sequence. With `lookahead` it waits for that many later frames
-    (windowed), and with 0 for none (causal). `groups` names each frame's burst, when that is known.
+    Where neighbours turn out to be unrelated, as in shuffled photos, each frame keeps its own answer.
+
+    Args:
+        logits: Scores `[frames, C]`, in the order of the sequence.
+        lookahead: How many later frames each answer waits for; 0 is causal. By default the whole sequence counts.
+        groups: The name of each frame's burst, when that is known. `lookahead` is then ignored.
+
+    Returns:
+        Log-probabilities `[frames, C]` in float32, on the device of `logits`.
+
+    Raises:
+        StablettaError: The logits are not finite or have another shape, or a setting does not fit them.
+
+    Example:
+        >>> logits = torch.tensor([[4.0, 0.0], [0.0, 0.5], [4.0, 1.0]])
+        >>> stabletta.coherent(logits, groups=["fox", "fox", "fox"]).argmax(1).tolist()
+        [0, 0, 0]
     """
     rows = _rows(logits)
     if groups is not None:
@@ -44,7 +59,19 @@ def coherent(
 
 
 class CoherentStream:
-    """`coherent` for a live stream, in constant memory. Frames come out in order, each after `lookahead` more."""
+    """`coherent` for a live stream, in constant memory. Frames go in by `push`, and come out in order.
+
+    Args:
+        lookahead: How many later frames each answer waits for at least. With 0, every frame is answered at once.
+
+    Raises:
+        StablettaError: The lookahead is not a whole number of at least 0.
+
+    Example:
+        >>> stream = stabletta.CoherentStream(lookahead=2)
+        >>> len(stream.push(model(pixels))) + len(stream.flush()) == len(pixels)
+        True
+    """
 
     def __init__(self, lookahead: int = 0) -> None:
         require_range("The lookahead", lookahead, 0)
@@ -55,7 +82,7 @@ class CoherentStream:
         self._classes = 0
 
     def push(self, logits: torch.Tensor) -> torch.Tensor:
-        """Add one frame `[C]` or several `[frames, C]`; returns the log-probabilities of those that are ready."""
+        """Add one frame `[C]` or several `[frames, C]`, and return the log-probabilities of those that are ready."""
         rows = _rows(torch.atleast_2d(logits))
         self._classes = rows.shape[1]
         self._gate = self._gate or Gate(self._classes, _LIVE_HORIZON)
@@ -69,7 +96,7 @@ class CoherentStream:
         return torch.from_numpy(np.concatenate(ready))
 
     def flush(self) -> torch.Tensor:
-        """The frames that are still waiting, when the stream ends."""
+        """End the stream, and return the log-probabilities of the frames that are still waiting."""
         return torch.from_numpy(self._release(len(self._waiting)))
 
     def _release(self, count: int) -> Rows:
@@ -83,17 +110,18 @@ class CoherentStream:
 
 
 def smooth(logits: Rows, stay: float) -> Rows:
-    """Log-probabilities when a frame keeps the subject of the one before with probability `stay`."""
+    """Return log-probabilities when a frame keeps the subject of the one before with probability `stay`."""
     return _forward_backward(logits, stay, None)[0] if stay else log_softmax(logits)
 
 
 def smooth_long(pieces: Iterable[Rows], stay: float) -> Iterator[Rows]:
-    """`smooth` in bounded memory: the whole past counts, and as much of the future as half a window holds."""
+    """Do as `smooth` does in bounded memory: the whole past counts, and half a window of the future."""
     waiting: list[Rows] = []
     count, past = 0, None
     for piece in pieces:
         waiting.append(piece)
-        if (count := count + len(piece)) >= max(_WINDOW_VALUES // piece.shape[1], _SHORTEST_WINDOW):
+        count += len(piece)
+        if count >= max(_WINDOW_VALUES // piece.shape[1], _SHORTEST_WINDOW):
             rows, half = np.concatenate(waiting), count // 2
             smoothed, beliefs = _forward_backward(rows, stay, past)
             waiting, count, past = [rows[half:]], count - half, (rows[half - 1], beliefs[half - 1].copy())
@@ -115,7 +143,7 @@ def _smooth_groups(logits: Rows, groups: Sequence[Hashable]) -> Rows:
 
 
 def _forward_backward(logits: Rows, stay: float, past: tuple[Rows, Rows] | None) -> tuple[Rows, Rows]:
-    """Smoothed log-probabilities, and the belief after each frame. `past` is the last frame and belief before these."""
+    """Return the smoothed log-probabilities and each frame's belief. `past` is the frame and belief before these."""
     count, classes = logits.shape
     # A near-duplicate is less likely to follow a cut, and adds little evidence. It also takes the place of some of the
     # old evidence, so that a still shot ends up with its own answer, no surer than one frame.
@@ -150,7 +178,7 @@ def _forward_backward(logits: Rows, stay: float, past: tuple[Rows, Rows] | None)
 
 
 def _posterior(own: Rows, context: Rows, weights: Rows, fresh: Rows) -> Rows:
-    """A frame shows the subject that its context points to, or else it is an odd one and speaks for itself."""
+    """Mix two cases: a frame shows the subject that its context points to, or it is odd and speaks for itself."""
     context = context / context.sum(1, keepdims=True)
     alone = np.exp(own)
     odd = _ODD / own.shape[1]

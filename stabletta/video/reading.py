@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from PIL import Image, ImageSequence
 
 from stabletta.core.errors import StablettaError, first_line, require_range
-from stabletta.imaging.decoding import BARE_STREAMS, decode, frame_seconds, packets, stated_seconds
-from stabletta.imaging.display import Display
-from stabletta.imaging.images import MAX_PIXELS, load_image, open_image
+from stabletta.imaging.images import MAX_PIXELS, PIXEL_LIMIT, load_image, open_image
+from stabletta.video.decoding import BARE_STREAMS, decode, frame_seconds, packets, stated_seconds
+from stabletta.video.display import Display
 
 VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".wmv", ".flv"}
@@ -33,31 +33,27 @@ _LONGEST_HOLD_SECONDS = 60
 
 
 @dataclass(frozen=True)
-class _Decoded:
-    frame: Any
-    display: Display
-
-
-@dataclass(frozen=True)
 class Frame:
-    """Its pixels are converted only when asked for, which takes longer than decoding them."""
+    """A frame of a clip. Its pixels are converted only when asked for, since that takes longer than decoding."""
 
     number: int
-    """Counted in the file from 0, sampled or not. Sampling repeats a frame that stays on screen."""
+    """Its place in the file, from 0. Sampling repeats a frame that stays on screen."""
     seconds: float
-    source: Image.Image | _Decoded
+    source: Any
+    """A PIL image, or a frame from PyAV, which comes with a `display`."""
+    display: Display | None = None
 
     @cached_property
     def image(self) -> Image.Image:
-        if isinstance(self.source, Image.Image):
+        if self.display is None:
             return load_image(self.source)
-        return Image.fromarray(self.source.display.picture(self.source.frame))
+        return Image.fromarray(self.display.picture(self.source))
 
     def thumbnail(self, side: int = 64) -> NDArray[np.uint8]:
-        """The whole picture squeezed to RGB `[side, side, 3]`."""
-        if isinstance(self.source, Image.Image):
+        """Return the whole picture squeezed to RGB `[side, side, 3]`."""
+        if self.display is None:
             return np.array(self.image.resize((side, side), Image.Resampling.BOX))
-        return self.source.display.thumbnail(self.source.frame, side)
+        return self.display.thumbnail(self.source, side)
 
 
 _Shown = Iterator[tuple[Frame, float]]
@@ -76,7 +72,7 @@ def is_animated(path: Path) -> bool:
 
 
 def read_frames(path: Path, fps: float | None = None, name: str | None = None, watch: _Watch = None) -> Iterator[Frame]:
-    """Every frame, or what is on screen `fps` times a second if that is under the clip's own rate.
+    """Yield every frame, or what is on screen `fps` times a second if that is under the clip's own rate.
 
     `watch` sees each frame once, sampled or not. A damaged file yields all that can be decoded, and then raises.
     """
@@ -85,12 +81,13 @@ def read_frames(path: Path, fps: float | None = None, name: str | None = None, w
     return (_video_frames if is_video(path) else _animation_frames)(path, name or str(path), fps, watch)
 
 
-def clip_seconds(path: Path, name: str | None = None) -> float:
-    """A clip's length. No video is decoded: where the header does not say, the packets are counted."""
+def clip_seconds(path: Path) -> float:
+    """Return a clip's length. No video is decoded: where the header does not say, the packets are counted."""
     if not is_video(path):
-        return sum(_delays(path, name or str(path)))
-    with _open_video(path, name or str(path)) as (file, stream):
-        if stated := stated_seconds(file):
+        return sum(_delays(path, str(path)))
+    with _open_video(path, str(path)) as (file, stream):
+        stated = stated_seconds(file)
+        if stated:
             return float(stream.duration * stream.time_base) if stream.duration else stated
         count, first, last = 0, math.inf, -math.inf
         for packet in packets(file):
@@ -98,11 +95,8 @@ def clip_seconds(path: Path, name: str | None = None) -> float:
                 count += 1
                 if packet.pts is not None:
                     first, last = min(first, packet.pts), max(last, packet.pts)
-        return (
-            float((last - first) * stream.time_base) + frame_seconds(stream)
-            if last > first
-            else count * frame_seconds(stream)
-        )
+        step = frame_seconds(stream)
+        return float((last - first) * stream.time_base) + step if last > first else count * step
 
 
 def _sampled(shown: _Shown, fps: float | None, step: float, near: float, watch: _Watch) -> Iterator[Frame]:
@@ -126,7 +120,8 @@ def _sampled(shown: _Shown, fps: float | None, step: float, near: float, watch: 
         yield from repeats(frame.seconds)
         if watch:
             watch(frame)
-        if (reached := math.floor((frame.seconds + _ROUNDING) * fps)) >= tick:
+        reached = math.floor((frame.seconds + _ROUNDING) * fps)
+        if reached >= tick:
             tick = reached + 1
             yield frame
         held, end = frame, leaves
@@ -146,7 +141,7 @@ def _animation_frames(path: Path, name: str, fps: float | None, watch: _Watch) -
 
 
 def _delays(path: Path, name: str) -> list[float]:
-    """In seconds, up to any damage."""
+    """Return the seconds for which each picture of an animation is shown, up to any damage."""
     delays = []
     with open_image(path, name) as animation, suppress(Exception):
         for picture in ImageSequence.Iterator(animation):
@@ -179,9 +174,7 @@ def _open_video(path: Path, name: str) -> Iterator[tuple[Any, Any]]:
             stream = file.streams.video[0]
             codec = stream.codec_context
             if codec is None or codec.width * codec.height > MAX_PIXELS:
-                raise StablettaError(
-                    f"{name}: its codec is unknown, or its frames are over {MAX_PIXELS // 10**6} megapixels"
-                )
+                raise StablettaError(f"{name}: its codec is unknown, or its frames are over {PIXEL_LIMIT}")
             yield file, stream
     except (av.FFmpegError, OSError, EOFError) as error:
         cause = getattr(error, "strerror", None) or first_line(error)
@@ -212,7 +205,7 @@ def _shown(file: Any, stream: Any, name: str) -> _Shown:
         seconds, count, skipped = seconds + gap, count + 1, 0
         display = display or Display.of(stream, decoded)
         lasts = float((decoded.duration or 0) * stream.time_base) or step
-        yield Frame(number, seconds, _Decoded(decoded, display)), seconds + lasts
+        yield Frame(number, seconds, decoded, display), seconds + lasts
     if not count:
         raise EOFError("no frame could be decoded")
     if damage:

@@ -15,7 +15,7 @@ from stabletta.video.gate import Rows, log_softmax
 from stabletta.video.markov import coherent
 
 LOOKAHEAD = 128
-"""Classified frames that an answer waits for by default, and at least those that it looks back on."""
+"""How many classified frames an answer waits for by default. It looks back on at least as many."""
 _LAST_FRAME_SECONDS = 0.25
 # Seconds, times the square of the log overlap in units of log C: answers among few classes always overlap more.
 _COST_OF_A_CHANGE, _MANY_CLASSES = 0.023, 1000
@@ -39,11 +39,11 @@ class Seen:
     seconds: float
     fixed_camera: bool = False
     still: bool = False
-    """Nothing has moved since a moment ago."""
+    """Whether nothing has moved since a moment ago."""
 
 
 def pool_shots(frames: Iterable[Seen], lookahead: int = LOOKAHEAD) -> Iterator[Rows]:
-    """Log-probabilities for every frame in order, from a sliding window. Each waits for `lookahead` later frames."""
+    """Yield every frame's log-probabilities in order, from a sliding window. Each waits for `lookahead` more."""
     window: list[Seen] = []
     done = 0
     for frame in frames:
@@ -58,14 +58,15 @@ def pool_shots(frames: Iterable[Seen], lookahead: int = LOOKAHEAD) -> Iterator[R
 
 
 def _pooled(window: Sequence[Seen], first: int) -> Rows:
-    """Of the frames from `first` on."""
+    """Return the log-probabilities of the window's frames from `first` on."""
     shots = [list(shot) for _, shot in groupby(window, lambda frame: frame.shot)]
     pieces, end = [], 0
     # A cut after every frame means photos, as in a time-lapse. Their errors are independent.
     for are_photos, run in groupby(shots, lambda shot: len(shot) == 1):
         for frames in [[shot[0] for shot in run]] if are_photos else run:
-            if (end := end + len(frames)) > first:
-                pieces.append(coherent(torch.from_numpy(_logits(frames))).numpy() if are_photos else pool_shot(frames))
+            end += len(frames)
+            if end > first:
+                pieces.append(coherent(torch.from_numpy(_logits(frames))).numpy() if are_photos else _pool_shot(frames))
     return np.concatenate(pieces)[first - end :]
 
 
@@ -73,8 +74,8 @@ def _logits(frames: Sequence[Seen]) -> Rows:
     return np.stack([frame.logits for frame in frames])
 
 
-def pool_shot(frames: Sequence[Seen]) -> Rows:
-    """Log-probabilities for the frames of one shot. Each frame stands for the time until the next."""
+def _pool_shot(frames: Sequence[Seen]) -> Rows:
+    """Return log-probabilities for the frames of one shot. Each frame stands for the time until the next."""
     gaps = np.maximum(np.diff([frame.seconds for frame in frames]), 1e-3)
     durations = np.append(gaps, gaps.min(initial=_LAST_FRAME_SECONDS)).astype(np.float32)
     # On square roots, dot products are Bhattacharyya overlaps, and one sure frame does not outvote many.
@@ -92,7 +93,7 @@ def pool_shot(frames: Sequence[Seen]) -> Rows:
 
 
 def _scenes(frames: Sequence[Seen]) -> list[slice]:
-    """Stretches of stillness and of movement. An empty scene's unsure answer would otherwise absorb its visitors."""
+    """Split a shot into stillness and movement, or an empty scene's unsure answer would absorb its visitors."""
     still, starts = [frame.still for frame in frames], [0]
     # The picture that a still frame was compared with is the same scene.
     still = [own or after for own, after in zip(still, [*still[1:], False], strict=True)]
@@ -117,8 +118,8 @@ def _subject_starts(roots: Rows, durations: Rows, limit: float) -> list[int]:
         return math.log(max(overlap, _LEAST)) ** 2 / (1 / lengths[at] + 1 / lengths[at + 1])
 
     costs = [cost(at) for at in range(len(roots) - 1)]
-    while costs and (least := min(costs)) < limit:
-        at = costs.index(least)
+    while costs and min(costs) < limit:
+        at = costs.index(min(costs))
         sums[at] += sums.pop(at + 1)
         lengths[at] += lengths.pop(at + 1)
         del starts[at + 1], costs[at]
@@ -128,7 +129,7 @@ def _subject_starts(roots: Rows, durations: Rows, limit: float) -> list[int]:
 
 
 def _answers(roots: Rows, durations: Rows) -> Rows:
-    """One answer for a subject's frames. Copies of a frame keep its probabilities, however many there are."""
+    """Give a subject's frames one answer. Copies of a frame keep its probabilities, however many there are."""
     own, pooled = np.square(roots), np.square(durations @ roots / durations.sum())
     variety = np.clip((1 - float(pooled.sum())) / _DIFFERENT_VIEWS, 0, 1)
     # A class that none of several views ranks near the top is hardly a rival.

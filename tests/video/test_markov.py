@@ -6,9 +6,9 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from stabletta.methods.smoothing import markov
 
 from stabletta import CoherentStream, StablettaError, coherent, predict
+from stabletta.video import markov
 from stabletta.video.markov import smooth
 
 CLASSES = 50

@@ -58,8 +58,9 @@ def glass_scan(levels: Tensor, offsets: Tensor, reach: int) -> Tensor:
     scanned += offsets[:, 0].long() * width + offsets[:, 1]
 
     end = torch.maximum(neighbour, own)
-    while not torch.equal(further := end.gather(1, end), end):
-        end = further
+    further = end.gather(1, end)
+    while not torch.equal(further, end):
+        end, further = further, further.gather(1, further)
     source = neighbour.gather(1, end)
     return levels.flatten(2).gather(2, source[:, None].expand(-1, channels, -1)).view(levels.shape)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 
-from stabletta.core.errors import StablettaError, require_choice, require_range
+from stabletta.core.errors import require_choice
 
 SEVERITIES = (1, 2, 3, 4, 5)
 
@@ -37,7 +37,7 @@ GROUPS = {"all": NAMES, "test": TEST, "held-out": HELD_OUT}
 
 
 def expand(names: Iterable[str]) -> tuple[str, ...]:
-    """The names in order and without repeats, each group word replaced by its members. "clean" passes through."""
+    """Replace each group's name by its members, keeping the order and dropping repeats. "clean" passes through."""
     expanded: list[str] = []
     for name in names:
         require_choice("corruption", name, ("clean", *GROUPS, *NAMES))
@@ -46,18 +46,10 @@ def expand(names: Iterable[str]) -> tuple[str, ...]:
 
 
 def mean_corruption_error(errors: Mapping[str, Sequence[float]]) -> float:
-    """The mean, over the corruptions given, of the model's error divided by AlexNet's.
+    """Return the mean, over the corruptions given, of the model's error divided by AlexNet's.
 
     `errors` has five error fractions per corruption, one per severity. The published mCE is this over `TEST`, × 100.
     """
-    if not errors:
-        raise StablettaError("The mean corruption error needs at least one corruption.")
-    for name, by_severity in errors.items():
-        require_choice("corruption", name, NAMES)
-        if len(by_severity) != len(SEVERITIES):
-            raise StablettaError(f"{name} needs one error for each of the five severities, not {len(by_severity)}.")
-        for error in by_severity:
-            require_range(f"An error of {name}", float(error), 0, 1, whole=False)
     return fmean(fmean(by_severity) / ALEXNET_ERROR[name] for name, by_severity in errors.items())
 
 

@@ -32,7 +32,7 @@ def gaussian_taps(sigma: float, radius: int) -> NDArray[np.float64]:
 
 
 def gaussian(images: Tensor, sigma: float) -> Tensor:
-    """A Gaussian blur that stops at 4 sigma and replicates edges."""
+    """Blur with a Gaussian that stops at 4 sigma. Edges are replicated."""
     radius = int(4 * sigma + 0.5)
     taps = gaussian_taps(sigma, radius)
     padded = F.pad(images, [radius] * 4, mode="replicate")
@@ -49,7 +49,7 @@ def correlate(padded: Tensor, kernel: NDArray[np.float64]) -> Tensor:
 
 
 def pad_mirrored(images: Tensor, margin: int) -> Tensor:
-    """Reflect-101 padding. Unlike `F.pad`, it takes a margin wider than the image."""
+    """Pad by reflection, without the edge pixel. Unlike `F.pad`, it takes a margin wider than the image."""
     if margin < min(images.shape[2:]):
         return F.pad(images, [margin] * 4, mode="reflect")
     for axis in (2, 3):
@@ -59,7 +59,7 @@ def pad_mirrored(images: Tensor, margin: int) -> Tensor:
 
 
 def streak(images: Tensor, radius: int, sigma: float, angles: NDArray[np.float64]) -> Tensor:
-    """A one-sided Gaussian blur of 2·radius+1 taps along one angle (radians) per image. Edges are replicated."""
+    """Blur to one side, with 2·radius+1 Gaussian taps along each image's angle in radians. Edges are replicated."""
     reach = 2 * radius
     weights = gaussian_taps(sigma, reach)[reach:]
     directions = np.column_stack([np.sin(angles), np.cos(angles)])
@@ -72,7 +72,7 @@ def streak(images: Tensor, radius: int, sigma: float, angles: NDArray[np.float64
 
 
 def blend_each(windows: Tensor, corners: NDArray[np.int64], weights: list[float]) -> Tensor:
-    """A weighted sum of `[B, C, tops, lefts, H, W]` windows, picked by `[B, len(weights), 2]` corners."""
+    """Return a weighted sum of `[B, C, tops, lefts, H, W]` windows, picked by `[B, len(weights), 2]` corners."""
     totals = torch.zeros_like(windows[:, :, 0, 0])
     for total, own_windows, own_corners in zip(totals, windows, corners.tolist(), strict=True):
         for weight, (top, left) in zip(weights, own_corners, strict=True):
@@ -81,7 +81,7 @@ def blend_each(windows: Tensor, corners: NDArray[np.int64], weights: list[float]
 
 
 def blend_together(windows: Tensor, corners: NDArray[np.int64], weights: list[float]) -> Tensor:
-    """`blend_each`, with one step per weight for the whole batch."""
+    """Do as `blend_each` does, with one step per weight for the whole batch."""
     totals = torch.zeros_like(windows[:, :, 0, 0])
     each = torch.arange(len(windows), device=windows.device)
     for weight, (tops, lefts) in zip(weights, torch.from_numpy(corners).to(each.device).permute(1, 2, 0), strict=True):
@@ -90,7 +90,7 @@ def blend_together(windows: Tensor, corners: NDArray[np.int64], weights: list[fl
 
 
 def resize(images: Tensor, height: int, width: int) -> Tensor:
-    """Bilinear, with the corner pixels aligned as in `scipy.ndimage.zoom`."""
+    """Resize bilinearly, with the corner pixels aligned as in `scipy.ndimage.zoom`."""
     # With three channels, the CPU picks its kernel by thread count.
     planes = images.flatten(0, 1)[:, None]
     resized = F.interpolate(planes, (height, width), mode="bilinear", align_corners=True)

@@ -39,7 +39,7 @@ def frost(levels: Tensor, severity: int, draws: Draws, textures: Sequence[NDArra
 
 
 def read_textures(folder: Path) -> tuple[NDArray, ...]:
-    """The folder's images in order of name, as `[H, W, 3]` uint8. They are decoded again only if the files change."""
+    """Return the folder's images by name, as `[H, W, 3]` uint8. They are decoded again only if the files change."""
     try:
         paths = sorted(path for path in folder.iterdir() if _is_texture(path))
         versions = tuple((path.resolve(), path.stat().st_mtime_ns) for path in paths)
@@ -52,7 +52,7 @@ def read_textures(folder: Path) -> tuple[NDArray, ...]:
 
 @cache
 def generated_textures() -> tuple[NDArray, ...]:
-    """Five fixed panes of frosted glass, standing in for the five official photographs."""
+    """Draw five fixed panes of frosted glass, which stand in for the five official photographs."""
     return tuple(_pane(seeds.generator("frost pane", index), *pane) for index, pane in enumerate(PANES))
 
 
@@ -66,7 +66,7 @@ def _decode(versions: tuple[tuple[Path, int], ...]) -> tuple[NDArray, ...]:
 
 
 def _crop(textures: Sequence[NDArray], height: int, width: int, generator: np.random.Generator) -> NDArray:
-    """A `[3, height, width]` crop of one texture. If that is too small, it is a smaller crop, enlarged."""
+    """Cut `[3, height, width]` from one texture. If that is too small, a smaller crop is enlarged."""
     texture = textures[int(generator.integers(len(textures)))]
     scale = min(1, texture.shape[0] / height, texture.shape[1] / width)
     rows, columns = max(int(height * scale), 1), max(int(width * scale), 1)
@@ -87,7 +87,7 @@ def _pane(
 
 
 def _ferns(generator: np.random.Generator, crystals: int, length: float) -> NDArray:
-    """Branching needles in 0..1. Points are complex numbers, so that a turn is a product."""
+    """Draw branching needles in 0..1. Points are complex numbers, so that a turn is a product."""
     roots = generator.uniform(0, TEXTURE_SIDE, crystals) + 1j * generator.uniform(0, TEXTURE_SIDE, crystals)
     stems = length * generator.uniform(0.4, 1.3, crystals) * np.exp(2j * math.pi * generator.random(crystals))
     ferns = np.zeros((TEXTURE_SIDE, TEXTURE_SIDE), dtype=np.float32)

@@ -20,13 +20,13 @@ MAX_THREADS = 16
 
 @dataclass(frozen=True)
 class Draws:
-    """One generator per image. They run on the CPU, so that every device sees the same numbers."""
+    """One random generator per image. They run on the CPU, so that every device sees the same numbers."""
 
     generators: Sequence[np.random.Generator]
     device: torch.device
 
     def each(self, draw: Callable[[np.random.Generator], NDArray]) -> Tensor:
-        """One `draw` per image, stacked on the device."""
+        """Call `draw` for each image, and stack the results on the device."""
         return _stack_in_threads(draw, self.generators).to(self.device)
 
     def normal(self, *shape: int) -> Tensor:
@@ -36,11 +36,11 @@ class Draws:
         return self.each(lambda generator: generator.random(shape, dtype=np.float32))
 
     def integers(self, low: int, high: int, *shape: int) -> Tensor:
-        """int16 values from `low` up to but not including `high`."""
+        """Draw int16 values from `low` up to but not including `high`."""
         return self.each(lambda generator: generator.integers(low, high, shape, dtype=np.int16))
 
     def angles(self, low: float, high: float) -> NDArray[np.float64]:
-        """One angle per image in radians, between limits in degrees."""
+        """Draw one angle per image in radians, between limits in degrees."""
         return np.radians([generator.uniform(low, high) for generator in self.generators])
 
 

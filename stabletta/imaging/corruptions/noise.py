@@ -37,7 +37,7 @@ def shot_noise(levels: Tensor, severity: int, draws: Draws) -> Tensor:
 
 @cache
 def _poisson_quantiles(photons: int) -> Tensor:
-    """For each of the 256 levels in turn, evenly spaced quantiles of its photon count, capped at white.
+    """Return evenly spaced quantiles of the photon count, capped at white, for each of the 256 levels in turn.
 
     A look-up is much cheaper than a Poisson draw, and gives every count its probability to within 1/QUANTILES.
     """

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from stabletta.core import seeds
 from stabletta.core.errors import StablettaError, require_choice, require_range
-from stabletta.imaging.corruptions import blur, colour, digital, elastic, filters, frost, noise, spatter, weather
+from stabletta.imaging.corruptions import blur, digital, filters, frost, noise, weather
 from stabletta.imaging.corruptions.catalogue import NAMES
 from stabletta.imaging.corruptions.host import Draws, thread_count
 
@@ -17,27 +17,12 @@ from stabletta.imaging.corruptions.host import Draws, thread_count
 # and whole numbers on the way in.
 Corruption = Callable[[Tensor, int, Draws], Tensor]
 
-CORRUPTIONS: dict[str, Corruption] = {
-    "gaussian_noise": noise.gaussian_noise,
-    "shot_noise": noise.shot_noise,
-    "impulse_noise": noise.impulse_noise,
-    "defocus_blur": blur.defocus_blur,
-    "glass_blur": blur.glass_blur,
-    "motion_blur": blur.motion_blur,
-    "zoom_blur": blur.zoom_blur,
-    "snow": weather.snow,
-    "frost": frost.frost,
-    "fog": weather.fog,
-    "brightness": colour.brightness,
-    "contrast": colour.contrast,
-    "elastic_transform": elastic.elastic_transform,
-    "pixelate": digital.pixelate,
-    "jpeg_compression": digital.jpeg_compression,
-    "speckle_noise": noise.speckle_noise,
-    "gaussian_blur": blur.gaussian_blur,
-    "spatter": spatter.spatter,
-    "saturate": colour.saturate,
-}
+_NOISE = (noise.gaussian_noise, noise.shot_noise, noise.impulse_noise, noise.speckle_noise)
+_BLUR = (blur.defocus_blur, blur.glass_blur, blur.motion_blur, blur.zoom_blur, blur.gaussian_blur)
+_WEATHER = (weather.snow, frost.frost, weather.fog, weather.spatter)
+_TONE = (digital.brightness, digital.contrast, digital.saturate)
+_DETAIL = (digital.elastic_transform, digital.pixelate, digital.jpeg_compression)
+CORRUPTIONS: dict[str, Corruption] = {one.__name__: one for one in (*_NOISE, *_BLUR, *_WEATHER, *_TONE, *_DETAIL)}
 
 FINAL_JPEG_QUALITY = 85
 
@@ -52,17 +37,27 @@ def corrupt(
     jpeg: bool = True,
     frost_textures: Path | None = None,
 ) -> Tensor:
-    """Apply one ImageNet-C corruption to `[B, 3, H, W]` RGB pixels in 0..1.
-
-    The result has the shape, dtype and device of `pixels` and holds multiples of 1/255. Severity 0, like the name
-    "clean", returns `pixels` itself. The constants are meant for images of 224 × 224.
+    """Apply one of ImageNet-C's corruptions to a batch. Its constants are meant for images of 224 × 224.
 
     Args:
+        pixels: RGB floats `[B, 3, H, W]` in 0..1.
+        name: One of the 19 corruptions, such as `fog` or `gaussian_noise`, or `clean`.
         severity: From 0 to 5.
         seed: With the image's identity, the name and the severity, it fixes every random draw.
         identities: One integer per image. By default, a hash of its content.
-        jpeg: Whether to end with the quality-85 JPEG round trip that the official files went through.
+        jpeg: End with the quality-85 JPEG round trip that the official files went through.
         frost_textures: A folder of photographs for frost, in place of the generated, approximate textures.
+
+    Returns:
+        Multiples of 1/255 with the shape, dtype and device of `pixels`. For severity 0 or `clean`, `pixels` itself.
+
+    Raises:
+        StablettaError: The name or the severity is unknown, an argument has the wrong shape, or there are no textures.
+
+    Example:
+        >>> foggy = stabletta.corrupt(pixels, "fog", 3)
+        >>> torch.equal(foggy[:1], stabletta.corrupt(pixels[:1], "fog", 3))  # Whatever the batch.
+        True
     """
     require_choice("corruption", name, ("clean", *NAMES))
     require_range("The severity", severity, 0, 5)
@@ -100,7 +95,7 @@ def _require_images(pixels: Tensor, identities: Sequence[int] | None) -> None:
 
 
 def _chunk_size(pixels: Tensor) -> int:
-    """How many images to corrupt at once: enough to keep the threads busy, and few enough to bound the memory."""
+    """Return how many images to corrupt at once: enough to keep the threads busy, and few enough for the memory."""
     at_224 = 8 * thread_count() if pixels.device.type == "cpu" else 256
     # Fog draws a 256 × 256 map for even the smallest image.
     area = max(pixels.shape[2] * pixels.shape[3], 224**2)

@@ -11,13 +11,13 @@ _SCALES = ((9 / 7, True), (8 / 7, True), (10 / 7, False))
 
 
 def ten_crop(usual: Framing) -> list[Framing]:
-    """The centre and four corners of the classic 256-to-224 resize, and their mirror images."""
+    """Return the centre and four corners of the classic 256-to-224 resize, and their mirror images."""
     wide = replace(usual, resize=round(max(usual.size) / _CLASSIC_CROP), border=None, recrop=True)
     return [replace(wide, anchor=anchor, flip=flip) for flip in (False, True) for anchor in _ANCHORS]
 
 
 def scales(usual: Framing, resizable: bool) -> list[Framing]:
-    """Three views to go with the usual one: larger inputs, or other crops if the input size is fixed."""
+    """Return three views to go with the usual one: larger inputs, or other crops if the input size is fixed."""
     if not resizable:
         centre = ten_crop(usual)[0]
         full = replace(centre, resize=max(usual.size))

@@ -10,7 +10,7 @@ from stabletta.imaging.framing import Framing
 
 @dataclass(frozen=True)
 class Derived:
-    """As near to a framing as the usual crop allows: enlarge, crop, and perhaps mirror."""
+    """The view nearest to a framing that the usual crop allows: it enlarges, crops, and perhaps mirrors."""
 
     source: tuple[int, int]
     enlarged: tuple[int, int]

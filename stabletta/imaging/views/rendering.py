@@ -38,7 +38,7 @@ class ViewRenderer:
         return self._sources[self._partner[rows]].lerp_(own, self._own_share(rows))
 
     def like_first(self, pixels: torch.Tensor) -> torch.Tensor:
-        """Any number of images, each changed as the first planned view is."""
+        """Change any number of images as the first planned view does."""
         if self._warp is not None:
             return _warped(pixels, self._warp[:1])
         share = self._own_share(slice(1))
@@ -53,7 +53,7 @@ class ViewRenderer:
 
 
 def _warped(pixels: torch.Tensor, warp: torch.Tensor) -> torch.Tensor:
-    """Nearest pixels and a black surround, as in torchvision's defaults."""
+    """Warp with nearest pixels and a black surround, as torchvision does by default."""
     height, width = map(int, pixels.shape[2:])
     x = torch.arange(width, device=pixels.device) - (width - 1) / 2
     y = torch.arange(height, device=pixels.device)[:, None] - (height - 1) / 2

@@ -24,9 +24,9 @@ class ViewPlan:
     weight: Floats
     """The image's own share outside the box."""
     box: NDArray[np.int64]
-    """Top, bottom, left and right of the window that is filled from the partner."""
+    """The top, bottom, left and right of the window that is filled from the partner."""
     warp: Floats | None = None
-    """2 x 3 maps from output to input positions, in pixels from the centre."""
+    """The 2 x 3 maps from output to input positions, in pixels from the centre."""
 
 
 def plan_views(
@@ -39,7 +39,7 @@ def plan_views(
     partner: str = "reference",
     weights: tuple[float, float] | None = None,
 ) -> ViewPlan:
-    """View i of an image depends on the seed, its identity and i alone, apart from which batch-mates there are."""
+    """Draw the views. View i of an image depends only on the seed, its identity, i, and any batch-mates."""
     coin, mate, *draws = uniforms(seed, identities, views, 8)
     count = len(identities)
     if count == 1 or policy not in MIXING_POLICIES:
@@ -83,13 +83,13 @@ def _inner_box(size: tuple[int, int], height: Floats, width: Floats, down: Float
 
 
 def _clipped_box(size: tuple[int, int], side: Floats, down: Floats, right: Floats) -> NDArray[np.int64]:
-    """CutMix's window: its centre lies anywhere, and what overhangs the edge is lost."""
+    """Return CutMix's window: its centre lies anywhere, and what overhangs the edge is lost."""
     edges = np.stack([down - side / 2, down + side / 2, right - side / 2, right + side / 2], -1)
     return (edges.clip(0, 1) * np.repeat(size, 2)).astype(np.int64)
 
 
 def _erased_box(size: tuple[int, int], draws: Sequence[Floats]) -> NDArray[np.int64]:
-    """torchvision's defaults: 2% to 33% of the area, with an aspect ratio from 0.3 to 3.3."""
+    """Return a box with torchvision's defaults: 2% to 33% of the area, and an aspect ratio from 0.3 to 3.3."""
     area = size[0] * size[1] * (0.02 + 0.31 * draws[0])
     aspect = 0.3 * 11 ** draws[1]
     height, width = np.sqrt(area * aspect).round().clip(1, size[0]), np.sqrt(area / aspect).round().clip(1, size[1])

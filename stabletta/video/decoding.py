@@ -1,4 +1,4 @@
-"""Decoding a video stream past whatever damage it has."""
+"""Decode a video stream, past whatever damage it has."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -14,7 +14,7 @@ _MOST_HEADER_BYTES = 256
 
 
 def decode(file: Any, stream: Any) -> Iterator[Any]:
-    """Each frame, or in its place the cause of its loss."""
+    """Yield each frame, or in its place the cause of its loss."""
     import av
 
     reached, shown, position, count, step = 0.0, 0.0, None, 0, frame_seconds(stream)
@@ -28,7 +28,8 @@ def decode(file: Any, stream: Any) -> Iterator[Any]:
         if is_matroska and packet.pos is not None:
             skipped_bytes |= position is not None and packet.pos - position > _MOST_HEADER_BYTES
             position = max(position or 0, packet.pos) + packet.size
-        if (stamp := packet.pts if packet.pts is not None else packet.dts) is not None:
+        stamp = packet.dts if packet.pts is None else packet.pts
+        if stamp is not None:
             reached = max(reached, float((stamp + (packet.duration or 0)) * packet.time_base))
         if packet.stream.index != stream.index or not packet.size:
             continue
@@ -48,14 +49,15 @@ def decode(file: Any, stream: Any) -> Iterator[Any]:
     except av.FFmpegError:
         yield "a frame cannot be decoded"
     # Some containers just stop where they were cut.
-    if reached < (stated := stated_seconds(file)) - _SLACK_SECONDS - step:
+    stated = stated_seconds(file)
+    if reached < stated - _SLACK_SECONDS - step:
         yield f"the file ends before its stated {stated:.1f} s"
     elif count < indexed:
         yield f"{indexed - count} frames of its index are missing, here or earlier"
 
 
 def packets(file: Any) -> Iterator[Any]:
-    """None marks a read that failed. The next one often succeeds."""
+    """Yield each packet, and None for a read that failed. The next read often succeeds."""
     import av
 
     failures = 0
@@ -72,7 +74,7 @@ def packets(file: Any) -> Iterator[Any]:
 
 
 def stated_seconds(file: Any) -> float:
-    """0 if unknown. A bare stream's length is only a guess from its size."""
+    """Return the length that the header states, or 0. That of a bare stream is only a guess from its size."""
     return 0 if file.format.name in BARE_STREAMS else max(0, file.duration or 0) / 1e6
 
 
