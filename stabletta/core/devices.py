@@ -8,7 +8,7 @@ from stabletta.core.errors import StablettaError
 
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:
-    """`auto` is CUDA, else MPS, else the CPU. Under torchrun, each process takes its own GPU."""
+    """Return the device of this name. `auto` is CUDA, else MPS, else the CPU. Each torchrun rank has its own."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
     kind, _, index = str(name).partition(":")
@@ -35,8 +35,6 @@ def synchronize(device: torch.device) -> None:
 def device_name(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
-    return (
-        f"CPU, {torch.get_num_threads()} threads, {torch.backends.cpu.get_cpu_capability()}"
-        if device.type == "cpu"
-        else "MPS"
-    )
+    if device.type == "mps":
+        return "MPS"
+    return f"CPU, {torch.get_num_threads()} threads, {torch.backends.cpu.get_cpu_capability()}"

@@ -8,11 +8,25 @@ from numbers import Real
 
 
 class StablettaError(ValueError):
-    """A mistake in the input or the settings. The message is one line and names the cause."""
+    """A mistake in the input or the settings. The message is one line and names the cause.
+
+    Example:
+        >>> try:
+        ...     stabletta.load_image(b"", name="upload.jpg")
+        ... except stabletta.StablettaError as error:
+        ...     print(error)
+        upload.jpg: the file is empty
+    """
 
 
 class StablettaWarning(UserWarning):
-    """The work goes on, but the user should know something about it."""
+    """Something that the user should know about work that goes on, such as a guess or a file left out.
+
+    Example:
+        >>> import warnings
+        >>> with warnings.catch_warnings(action="error", category=stabletta.StablettaWarning):  # Stop instead.
+        ...     picture = stabletta.load_image("photo.jpg")
+    """
 
 
 def warn(message: str) -> None:
@@ -20,7 +34,7 @@ def warn(message: str) -> None:
 
 
 def first_line(error: BaseException) -> str:
-    """Another library's error, cut down to fit in a one-line message."""
+    """Cut another library's error down to fit in a one-line message."""
     return next((line.strip() for line in str(error).splitlines() if line.strip()), type(error).__name__)
 
 
@@ -35,11 +49,8 @@ def require_choice(what: str, value: object, choices: Collection[str]) -> None:
 def require_range(what: str, value: object, low: float, high: float | None = None, *, whole: bool = True) -> None:
     if isinstance(value, Real) and not isinstance(value, bool):
         number = float(value)
-        if (
-            math.isfinite(number)
-            and low <= number <= (math.inf if high is None else high)
-            and (not whole or number.is_integer())
-        ):
+        inside = math.isfinite(number) and low <= number <= (math.inf if high is None else high)
+        if inside and (not whole or number.is_integer()):
             return
     span = f" from {low} to {high}" if high is not None else f" of at least {low}" if low > -math.inf else ""
     raise StablettaError(f"{what} must be a {'whole ' if whole else ''}number{span}, not {value!r}.")

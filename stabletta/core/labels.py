@@ -20,7 +20,7 @@ _SHARE_THAT_MEANS_IMAGENET = 0.95
 class Labels:
     names: tuple[str, ...]
     synonyms: tuple[tuple[str, ...], ...] = ()
-    """For each class, its wnid and its other names."""
+    """Each class's wnid and other names."""
 
     def __len__(self) -> int:
         return len(self.names)
@@ -32,11 +32,11 @@ class Labels:
         return Labels(tuple(self.names[index] for index in indices))
 
     def spellings(self, index: int) -> set[str]:
-        """A class's name and its code, such as its wnid, in lower case."""
+        """Return a class's name and its code, such as its wnid, in lower case."""
         return {self.names[index].casefold(), self._describe(index).casefold()}
 
     def find(self, text: str) -> int:
-        """The index that a wnid, a number or a class name stands for."""
+        """Return the index that a wnid, a number or a class name stands for."""
         key = _normalise(text)
         matches = self._by_name.get(key) or self._by_synonym.get(key, [])
         if len(matches) == 1:
@@ -56,7 +56,7 @@ class Labels:
         raise StablettaError(f"The model has no class {text!r}. Use a wnid, an index or a name like {like}.")
 
     def _resembling(self, key: str) -> list[str]:
-        """Up to three names that end in this word, as `Persian cat` does for `cats`, or else are spelt alike."""
+        """Return up to three names that end in this word, as `Persian cat` does for `cats`, or are spelt alike."""
         kinds = [name for name in self._by_name if name.rpartition(" ")[2] in (key, key.removesuffix("s"))]
         return [self[self._by_name[name][0]] for name in kinds[:3] or get_close_matches(key, self._by_name, cutoff=0.8)]
 
@@ -86,14 +86,14 @@ def imagenet_labels(subset: str = "imagenet-1k") -> Labels:
 
 
 def described_labels(codes: Sequence[str], descriptions: Sequence[str]) -> Labels:
-    """Classes that have a code, and a description that lists their names."""
+    """Make labels of classes that have a code, and a description that lists their names."""
     lemmas = [[lemma.strip() for lemma in description.split(",")] for description in descriptions]
     synonyms = [(code, text, *names) for code, text, names in zip(codes, descriptions, lemmas, strict=True)]
     return Labels(tuple(names[0] for names in lemmas), tuple(synonyms))
 
 
 def named_labels(names: Sequence[str]) -> Labels:
-    """A model's own class names. ImageNet's are recognised, so that they gain their wnids."""
+    """Make labels of a model's own class names. ImageNet's are recognised, so that they gain their wnids."""
     coded = [re.fullmatch(rf"({WNID.pattern})\s+(.+)", str(name)) for name in names]
     if coded and all(coded):  # The lines of Kaggle's LOC_synset_mapping.txt.
         return described_labels([line[1] for line in coded if line], [line[2] for line in coded if line])
@@ -101,7 +101,7 @@ def named_labels(names: Sequence[str]) -> Labels:
 
 
 def are_imagenets(names: Sequence[str]) -> bool:
-    """Whether these are ImageNet's 1,000 classes, in its order."""
+    """Tell whether these are ImageNet's 1,000 classes, in its order."""
     if len(names) != 1000:
         return False
     known = imagenet_labels()._by_synonym
@@ -110,7 +110,7 @@ def are_imagenets(names: Sequence[str]) -> bool:
 
 
 def names_in_order(names: Sequence[Any] | Mapping[Any, Any], count: int = 0) -> list[str]:
-    """From a list, or a dictionary from index to name or from name to index, which may skip some of `count`."""
+    """List the names of a list, or of a map between indices and names, which may skip some of `count`."""
     if not isinstance(names, Mapping):
         return [str(name) for name in names]
     by_name = all(isinstance(value, int) for value in names.values())
@@ -118,11 +118,6 @@ def names_in_order(names: Sequence[Any] | Mapping[Any, Any], count: int = 0) -> 
     if any(not 0 <= index < max(count, 2 * len(known)) for index in known):
         raise StablettaError(f"The class names are numbered {min(known)} to {max(known)}, not from 0 in order.")
     return [known.get(index, f"class {index}") for index in range(max(count, max(known, default=-1) + 1))]
-
-
-def unnamed_labels(count: int) -> Labels:
-    """For a model that names no classes: ImageNet's if it has 1,000, else numbers."""
-    return imagenet_labels() if count == 1000 else numbered_labels(count)
 
 
 def numbered_labels(count: int) -> Labels:
@@ -138,7 +133,7 @@ def _index(spellings: Sequence[Sequence[str]]) -> dict[str, list[int]]:
 
 
 def _whole_number(text: str) -> int | None:
-    """Spreadsheets turn 7 into 7.0 or 7,0, and NumPy into 7.000e+00."""
+    """Read a whole number, also as spreadsheets (7.0 or 7,0) and NumPy (7.000e+00) write it."""
     if not re.fullmatch(r"\d{1,9}([.,]\d+)?([eE]\+?\d\d?)?", text.strip()):
         return None
     value = float(text.replace(",", "."))
@@ -149,3 +144,14 @@ def _normalise(name: str) -> str:
     text = unicodedata.normalize("NFKC", str(name)).casefold().replace("’", "'")
     # A leading minus stays, so that the label -1 is not taken for a class named 1.
     return re.sub(r"(?:[\s_]|(?<=\w)-)+", " ", text).strip()
+
+
+def numbered_classes(names: Sequence[str]) -> dict[int, str]:
+    """Return what the numbers of a data set with this list of classes stand for. They need not be model indices."""
+    labels = named_labels(names)
+    # ImageNet's full list repeats some names, and CLIP's version rewords many, so it is turned into wnids.
+    if len(names) == 1000 and not labels.synonyms:
+        pairs = zip(names, imagenet_labels().synonyms, strict=True)
+        if sum(name.casefold() in map(str.casefold, known) for name, known in pairs) > len(names) / 2:
+            labels = imagenet_labels()
+    return dict(enumerate([synonyms[0] for synonyms in labels.synonyms] or names))

@@ -14,7 +14,7 @@ _LARGEST_JSON = 2**26
 
 
 def require_safe(outputs: Sequence[tuple[Path, str]], inputs: Iterable[Path]) -> None:
-    """`outputs` holds each path with its kind, a key of `RECOGNISERS`."""
+    """Refuse outputs that would replace a user's file. Each path comes with its kind, a key of `RECOGNISERS`."""
     sources = list(inputs) if outputs else []
     for at, (path, kind) in enumerate(outputs):
         if any(_same(path, other) for other, _ in outputs[:at]):

@@ -10,7 +10,7 @@ from stabletta.core.errors import StablettaError
 
 
 def pack(values: torch.Tensor, dtype: str = "float32") -> str:
-    """Such as `float16 28x512 AAA8...`: little-endian values in Base64."""
+    """Return text like `float16 28x512 AAA8...`: the type, the shape, and little-endian values in Base64."""
     array = values.detach().cpu().numpy().astype(np.dtype(dtype).newbyteorder("<"))
     return f"{dtype} {'x'.join(map(str, array.shape))} {base64.b64encode(array.tobytes()).decode()}"
 
@@ -23,7 +23,7 @@ def pack_directions(vectors: torch.Tensor) -> str:
 
 @lru_cache(maxsize=16)
 def unpack(text: str, device: torch.device | None = None) -> torch.Tensor:
-    """float32, and shared between callers."""
+    """Return packed values as float32. Callers share the tensor, so they must not change it."""
     try:
         dtype, shape, data = text.split(" ")
         array = np.frombuffer(base64.b64decode(data, validate=True), np.dtype(dtype).newbyteorder("<"))

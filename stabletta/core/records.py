@@ -18,7 +18,7 @@ _EXCEL_ROWS = 1_048_576
 
 
 def write_records(path: Path, records: Iterable[Record]) -> None:
-    """By its suffix: CSV, a workbook, a JSON array or JSON lines. The file appears only when it is whole."""
+    """Write CSV, a workbook, a JSON array or JSON lines, by the suffix. The file appears only when it is whole."""
     require_record_file(path)
     suffix = path.suffix.lower()
     if suffix == ".xlsx":
@@ -37,7 +37,7 @@ def require_record_file(path: Path) -> None:
 
 
 def write_csv(file: TextIO, records: Iterable[Record]) -> None:
-    """Nested values are left out, and text that a spreadsheet would run as a formula gets a leading quote."""
+    """Write the values that are not nested. Text that a spreadsheet would run as a formula gets a leading quote."""
     writer = None
     for record in records:
         cells = {key: _as_text(value) for key, value in record.items() if not isinstance(value, list | dict)}
@@ -60,7 +60,7 @@ def _write_array(file: TextIO, records: Iterable[Record]) -> None:
 
 
 def _write_workbook(path: Path, records: Iterable[Record], name: str) -> None:
-    """The columns are the CSV's. Rows go to a temporary file as they come."""
+    """Write the same columns as the CSV has. Rows go to a temporary file as they come."""
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
 

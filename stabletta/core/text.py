@@ -8,12 +8,12 @@ _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff
 
 
 def printable(text: object) -> str:
-    """A name or a message on one line, with whatever a terminal would act on written as an escape like `\\n`."""
+    """Return text on one line, with whatever a terminal would act on written as an escape like `\\n`."""
     return _UNSAFE.sub(lambda found: _escaped(found[0]), str(text))
 
 
 def listing(names: Sequence[str], most: int = 10) -> str:
-    """The first names, and how many more there are."""
+    """Join the first names, and say how many more there are."""
     return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
 
 

@@ -14,7 +14,8 @@ _MOST_SLOTS = 1000
 
 
 def require_order(order: str) -> None:
-    if found := re.fullmatch(r"dirichlet:((\d+\.?\d*|\.\d+)(e[-+]?\d+)?)", order):
+    found = re.fullmatch(r"dirichlet:((\d+\.?\d*|\.\d+)(e[-+]?\d+)?)", order)
+    if found:
         require_range("The concentration A of dirichlet:A", float(found[1]), *_CONCENTRATIONS, whole=False)
     elif not re.fullmatch(r"shuffled|sorted|groups|bursts:[1-9]\d{0,8}", order):
         raise StablettaError(
@@ -24,7 +25,7 @@ def require_order(order: str) -> None:
 
 
 def arrange(chosen: Indices, targets: Indices, order: str, seed: int, groups: Sequence[str] | None = None) -> Indices:
-    """The `chosen` images in order. It starts from class order, so that every layout of the same data agrees."""
+    """Put the `chosen` images in order. It starts from class order, so that every layout of the same data agrees."""
     chosen = np.sort(chosen)
     random = seeds.generator("order", seed)
     classes = _runs(chosen, targets[chosen])
@@ -49,7 +50,7 @@ def arrange(chosen: Indices, targets: Indices, order: str, seed: int, groups: Se
 def sample(
     targets: Indices, limit: int | None, orders: Sequence[str], seed: int, groups: Sequence[str] | None = None
 ) -> Indices:
-    """At most `limit` images, the same for all `orders`: whole classes if one is sorted, else whole bursts."""
+    """Pick at most `limit` images, the same for all `orders`: whole classes if one is sorted, else whole bursts."""
     everything = np.arange(len(targets))
     if limit is None or limit >= len(targets):
         return everything
@@ -63,7 +64,7 @@ def sample(
 
 
 def _dirichlet(classes: Sequence[Indices], concentration: float, random: np.random.Generator) -> Indices:
-    """The stream has a time slot per class, and each class is shared among the slots by a Dirichlet draw.
+    """Give the stream a time slot per class, and share each class among the slots by a Dirichlet draw.
 
     Within a slot the classes follow each other in random order, so a small concentration gives long runs. As in NOTE's
     sampler (Gong and others, 2022), a slot that has its share of the stream takes no further class. That sampler also

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from stabletta.core.errors import StablettaError, first_line
-from stabletta.data.class_lists import numbered_classes
+from stabletta.core.labels import numbered_classes
 from stabletta.data.containers import Content
 from stabletta.data.splits import SPLIT_HEADINGS, require_one_split_in_column
 from stabletta.data.tables import FILE_HEADINGS, label_headings, plain_heading
@@ -100,7 +100,7 @@ class ParquetContainer:
 
 
 def _is_a_label(value: object) -> bool:
-    """A test split marks its hidden labels with -1, and pandas its missing numbers with NaN."""
+    """Tell a label from a blank, a test split's -1, and the NaN that pandas writes for a missing number."""
     if isinstance(value, str):
         return bool(value.strip())
     return value is not None and value != -1 and not (isinstance(value, float) and math.isnan(value))
@@ -113,8 +113,9 @@ def _holds_bytes(kind: pa.DataType) -> bool:
 
 
 def _path_column(file: pq.ParquetFile) -> pa.Field | None:
-    """The column whose first rows name image files; of several, one with a usual heading."""
-    if (first := next(file.iter_batches(100), None)) is None:
+    """Return the column whose first rows name image files; of several, one with a usual heading."""
+    first = next(file.iter_batches(100), None)
+    if first is None:
         return None
     columns = sorted(file.schema_arrow, key=lambda column: column.name.lower().replace("_", "") not in FILE_HEADINGS)
     for column in columns:
@@ -131,7 +132,7 @@ def _paths(file: pq.ParquetFile, image: pa.Field) -> list[str | None]:
 
 
 def _all_embedded(file: pq.ParquetFile, image: pa.Field) -> bool:
-    """From the footer's statistics, without reading an image."""
+    """Tell whether every row holds its image's bytes, from the footer's statistics alone."""
     groups = map(file.metadata.row_group, range(file.num_row_groups))
     chunks = (group.column(at) for group in groups for at in range(group.num_columns))
     counts = (chunk.statistics for chunk in chunks if chunk.path_in_schema == f"{image.name}.bytes")
@@ -139,7 +140,7 @@ def _all_embedded(file: pq.ParquetFile, image: pa.Field) -> bool:
 
 
 def _find(shard: Path, written: str) -> Path:
-    """A relative path starts at the shard's folder or, as in `data/` or `config/split/`, up to two above it."""
+    """Find a file. A relative path starts at the shard's folder or, as in `config/split/`, up to two above it."""
     places = [folder / written.replace("\\", "/") for folder in shard.absolute().parents[:3]]
     return next((place for place in places if os.path.isfile(place)), places[0])  # noqa: PTH113
 

@@ -17,17 +17,17 @@ _HUB_SHARD = re.compile(r"(.+)-\d{5}-of-\d{5}")
 
 
 class SeveralSplits(StablettaError):
-    """The user has to pick one."""
+    """The data holds several splits, and the user has to pick one."""
 
 
 def split_kind(name: str) -> str | None:
-    """`val`, `test` or `train`, for a name like `Validation`, `seg_test` or `train2017`."""
+    """Return `val`, `test` or `train` for a name like `Validation`, `seg_test` or `train2017`."""
     found = _SPLIT_FOLDER.fullmatch(name.lower())
     return _KINDS[found[1]] if found else None
 
 
 def require_one_split(root: Path, names: Iterable[str]) -> None:
-    """One folder called `train` may hold trains, so it takes two kinds of split in one folder."""
+    """Refuse two kinds of split side by side. A lone folder called `train` may hold trains."""
     beside: dict[PurePosixPath, set[str]] = defaultdict(set)
     for path in map(PurePosixPath, {name.rpartition("/")[0] for name in names}):
         for folder in (path, *path.parents):
@@ -49,20 +49,21 @@ def require_one_split_in_column(file: object, values: Iterable[object]) -> None:
 
 
 def one_split(root: Path, shards: Sequence[Path]) -> list[Path]:
-    """Of one dataset's splits, validation or else test. Any other choice is the user's."""
+    """Return the shards of the validation split, or else of the test split. Any other choice is the user's."""
     splits = shards_by_split(root, shards)
     if len(splits) == 1:
         return list(shards)
     if len({PurePosixPath(name).parent for name in splits}) == 1:
         kinds = ([name for name in splits if split_kind(name) == kind] for kind in ("val", "test"))
-        if len(best := next(filter(None, kinds), [])) == 1:
+        best = next(filter(None, kinds), [])
+        if len(best) == 1:
             warn(f"{_naming(root, sorted(splits))} Only {best[0]} is read now.")
             return splits[best[0]]
     raise SeveralSplits(_naming(root, sorted(splits)))
 
 
 def shards_by_split(root: Path, shards: Sequence[Path]) -> dict[str, list[Path]]:
-    """A split's name is its folder below `root`, and then what its files' names have in common."""
+    """Group shards under a split's name: its folder below `root`, and what its files' names have in common."""
     paths = {shard: PurePosixPath(shard.relative_to(root).as_posix()) for shard in shards}
     named = {shard: _split_of(path) for shard, path in paths.items()}
     # Folders that differ only in their numbers are parts of one set.
@@ -76,9 +77,11 @@ def shards_by_split(root: Path, shards: Sequence[Path]) -> dict[str, list[Path]]
 
 
 def _split_of(shard: PurePosixPath) -> str | None:
-    if hub := _HUB_SHARD.match(shard.name):
+    hub = _HUB_SHARD.match(shard.name)
+    if hub:
         return str(shard.parent / hub[1])
-    if words := [word for word in re.split(r"[^a-z]+", shard.name.lower()) if word in _KINDS]:
+    words = [word for word in re.split(r"[^a-z]+", shard.name.lower()) if word in _KINDS]
+    if words:
         return str(shard.parent / words[-1])
     return next((str(folder) for folder in shard.parents if split_kind(folder.name)), None)
 

@@ -57,7 +57,7 @@ def split_text(file: TableFile, text: str, separator: str) -> list[Row]:
 
 
 def read_sheets(file: TableFile) -> dict[str, list[Row]]:
-    """Each visible sheet by its title. A formula gives the value that was saved with it."""
+    """Return each visible sheet by its title. A formula gives the value that was saved with it."""
     import openpyxl
 
     content, sheets = io.BytesIO(_read(file)), {}

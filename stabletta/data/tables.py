@@ -64,7 +64,8 @@ class Table:
         self._require_one_split()
         if self.is_kaggle:
             return {name: boxes.split()[0] for name, boxes in self._column("label", [_KAGGLE_HEADING]).items()}
-        absent = [cells[self._file_column] for _, cells in self._rows if self._names_absent_file(cells)]
+        listed = (_cell(cells, self._file_column) for _, cells in self._rows)
+        absent = [cell for cell in listed if _has_image_suffix(cell) and not self._files.find(cell)]
         if absent:
             warn(f"{self._path} lists {len(absent)} images that are not there, such as {absent[0]}.")
         return self._column("label", label_headings(self._path, self._headings))
@@ -74,25 +75,25 @@ class Table:
 
     def _require_one_split(self) -> None:
         for column in (at for at, heading in enumerate(self._headings) if heading in SPLIT_HEADINGS):
-            rows = (cells for _, cells in self._rows if column < len(cells) and self._named(cells))
-            require_one_split_in_column(self._path, (cells[column] for cells in rows))
+            splits = (_cell(cells, column) for _, cells in self._rows if self._named(cells))
+            require_one_split_in_column(self._path, splits)
 
     def _column(self, what: str, headings: Sequence[str]) -> dict[str, str]:
         """Return each image's cell under the first of these headings. A blank cell says nothing, and is left out."""
         column = self._find_column(what, headings)
         values: dict[str, str] = {}
         for line, cells in self._rows:
-            if not (names := self._named(cells)):
+            names = self._named(cells)
+            if not names:
                 continue
             where = f"{self._path}, line {line}"
             if len(names) > 1:
                 raise StablettaError(f"{where} could mean {names[0]} or {names[1]}. Give the file's whole path.")
             if self._headings and any(cells[len(self._headings) :]):
                 raise StablettaError(f"{where} has more cells than there are headings. Put the {what} in quotes.")
-            if not (value := cells[column] if column < len(cells) else ""):
-                continue
-            if (earlier := values.setdefault(names[0], value)) != value:
-                raise StablettaError(f"{where}: {names[0]} is {value!r} here but {earlier!r} above.")
+            value = _cell(cells, column)
+            if value and values.setdefault(names[0], value) != value:
+                raise StablettaError(f"{where}: {names[0]} is {value!r} here but {values[names[0]]!r} above.")
         return values
 
     def _find_column(self, what: str, headings: Sequence[str]) -> int:
@@ -104,7 +105,7 @@ class Table:
         rows = [cells for _, cells in self._rows if self._named(cells)]
         filled = {column for cells in rows for column, cell in enumerate(cells) if cell}
         # Tiny-ImageNet's table has no headings, and a box after each wnid.
-        wnids = [at for at in filled if all(at < len(cells) and WNID.fullmatch(cells[at]) for cells in rows)]
+        wnids = [at for at in filled if all(WNID.fullmatch(_cell(cells, at)) for cells in rows)]
         if what == "label" and len(wnids) == 1 and not self._headings:
             return wnids[0]
         if len(filled) != 2 or self._headings:
@@ -112,7 +113,7 @@ class Table:
         return (filled - {self._file_column}).pop()
 
     def _file_columns(self, rows: Sequence[Row]) -> dict[int, tuple[int, bool, int]]:
-        """The merit of each column that names images.
+        """Return the merit of each column that names images.
 
         Beside files called 1.jpg, 2.jpg and so on, labels and row numbers name images too. So whole file names count
         first, then a heading, then how many different images the column names.
@@ -130,10 +131,6 @@ class Table:
 
     def _named(self, cells: Sequence[str]) -> list[str]:
         return self._files.find(cells[self._file_column]) if self._file_column < len(cells) else []
-
-    def _names_absent_file(self, cells: Sequence[str]) -> bool:
-        cell = cells[self._file_column] if self._file_column < len(cells) else ""
-        return _has_image_suffix(cell) and not self._named(cells)
 
 
 class _Files:
@@ -175,7 +172,7 @@ def label_headings(table: object, headings: Sequence[str]) -> list[str]:
 
 
 def labels_by_line(path: TableFile, names: Sequence[str]) -> dict[str, str] | None:
-    """For a list in which line n labels image n: the devkit's ground truth, or wnids. None for any other file."""
+    """Read a list whose line n labels image n, by the devkit's ids or by wnids. Return None for any other file."""
     if is_workbook(path):
         lines = [" ".join(cells).strip() for _, cells in next(iter(read_sheets(path).values()), [])]
     else:
@@ -184,7 +181,8 @@ def labels_by_line(path: TableFile, names: Sequence[str]) -> dict[str, str] | No
         return None
     if lines[0].isdecimal():
         wnids = _devkit_wnids(path)
-        if stray := next((line for line in lines if line not in wnids), None):
+        stray = next((line for line in lines if line not in wnids), None)
+        if stray:
             raise StablettaError(f"{path} holds {stray}, which is not one of the devkit's class ids.")
         lines = [wnids[line] for line in lines]
     numbers = {name: re.search(r"ILSVRC2012_val_(\d{8})", name, re.IGNORECASE) for name in names}
@@ -213,6 +211,10 @@ def _devkit_wnids(ground_truth: TableFile) -> dict[str, str]:
 def plain_heading(cell: str) -> str:
     """Return a heading in lower case, without spaces or punctuation."""
     return re.sub(r"[\W_]", "", cell.casefold())
+
+
+def _cell(cells: Sequence[str], column: int) -> str:
+    return cells[column] if column < len(cells) else ""
 
 
 def _has_image_suffix(cell: str) -> bool:

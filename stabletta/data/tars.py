@@ -14,7 +14,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from stabletta.core.errors import StablettaError, first_line
-from stabletta.data.class_lists import numbered_classes
+from stabletta.core.labels import numbered_classes
 from stabletta.data.containers import MAX_MEMBER_BYTES, Content, is_table_name, too_large
 from stabletta.data.splits import split_kind
 from stabletta.data.table_files import Packed, TableFile, read_text
@@ -31,7 +31,7 @@ class _Place(NamedTuple):
 
 
 class TarContainer:
-    """A plain tar is read in place. A compressed one cannot be read out of order, so it fills one temporary file."""
+    """The images of tars. A plain one is read in place, and a compressed one from one temporary file."""
 
     kind = "tar"
 
@@ -52,14 +52,15 @@ class TarContainer:
                     f"Cannot read {path} as a tar, plain or compressed with gzip, bzip2 or xz: {cause}."
                 ) from error
         self.tables = list(self._tables)
-        if any(label.isdecimal() for label in self.labels.values()) and (listed := self._class_list()):
-            self._name_classes(listed)
+        if any(label.isdecimal() for label in self.labels.values()):
+            self._name_classes()
 
     def read(self, rows: Sequence[int]) -> Iterator[Content]:
         return (_read(self.names[row], self._places[row]) for row in rows)
 
     def read_table(self, name: str) -> bytes:
-        if isinstance(content := _read(name, self._tables[name]), StablettaError):
+        content = _read(name, self._tables[name])
+        if isinstance(content, StablettaError):
             raise content
         return content
 
@@ -87,7 +88,9 @@ class TarContainer:
                 content = (archive.extractfile(member) or io.BytesIO()).read()
                 if name.suffix == ".cls":
                     sidecars[name.with_suffix("")] = content.decode("utf-8-sig").strip()
-                elif isinstance(fields := json.loads(content), dict) and fields.get("label") is not None:
+                    continue
+                fields = json.loads(content)
+                if isinstance(fields, dict) and fields.get("label") is not None:
                     sidecars.setdefault(name.with_suffix(""), str(fields["label"]))
         for name, place in images:
             label = sidecars.get(name.with_suffix(""))
@@ -101,6 +104,7 @@ class TarContainer:
         in_place = isinstance(archive.fileobj, io.BufferedReader) and not member.issparse()
         if in_place or member.size > MAX_MEMBER_BYTES:
             return _Place(path, member.offset_data, member.size)
+        # A compressed tar cannot be read out of order.
         if self._unpacked is None:
             handle, name = tempfile.mkstemp(prefix="stabletta-")
             os.close(handle)
@@ -112,14 +116,18 @@ class TarContainer:
         return _Place(self._unpacked, offset, member.size)
 
     def _class_list(self) -> TableFile | None:
-        """Inside the shards, beside them, or above the folder of their split."""
-        if inside := next((name for name in self.tables if PurePosixPath(name).name == _CLASS_LIST), None):
+        """Find the list of class names inside the shards, beside them, or above the folder of their split."""
+        inside = next((name for name in self.tables if PurePosixPath(name).name == _CLASS_LIST), None)
+        if inside:
             return Packed(self._paths[0] / inside, self.read_table(inside))
         folder = self._paths[0].absolute().parent
         folders = [folder, folder.parent] if split_kind(folder.name) or folder.name in ("data", "shards") else [folder]
         return next((folder / _CLASS_LIST for folder in folders if (folder / _CLASS_LIST).is_file()), None)
 
-    def _name_classes(self, listed: TableFile) -> None:
+    def _name_classes(self) -> None:
+        listed = self._class_list()
+        if listed is None:
+            return
         classes = numbered_classes([line.strip() for line in read_text(listed).strip().splitlines()])
         for name, label in self.labels.items():
             if label.isdecimal():

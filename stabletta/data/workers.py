@@ -35,7 +35,7 @@ def can_fork() -> bool:
 def in_workers(
     work: Callable[[Task], Result], tasks: Iterable[Task], workers: int, receive: Callable[[Result], Result]
 ) -> Iterator[Result]:
-    """`receive(work(task))` for each task, in order. `receive` runs in a thread of this process.
+    """Yield `receive(work(task))` for each task, in order. `receive` runs in a thread of this process.
 
     The workers start at once, and stop when the iterator ends or is dropped.
     """
@@ -72,7 +72,8 @@ def in_workers(
             pool.shutdown(cancel_futures=True)
             receiver.shutdown(cancel_futures=True)
 
-    next(started := results())
+    started = results()
+    next(started)
     return started
 
 
@@ -92,6 +93,7 @@ def _run(task: Any) -> Any:
 
 
 def _exit_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
+    parent = multiprocessing.parent_process()
+    if parent:
         parent.join()
         os._exit(1)

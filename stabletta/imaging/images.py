@@ -16,8 +16,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from stabletta.core.errors import StablettaError, first_line
 from stabletta.imaging import depth
-from stabletta.imaging.colour import to_srgb
-from stabletta.imaging.exif import Capture, capture_of, orientation_of
+from stabletta.imaging.metadata import Capture, capture_of, orientation_of, to_srgb
 from stabletta.imaging.truncation import load_pixels, require_whole_boxes
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image
@@ -193,7 +192,7 @@ def _finish(image: Image.Image, upright: bool, srgb: bool) -> Image.Image:
     picture = to_srgb(picture, image.info.get("icc_profile") if srgb else None)
     # Without its metadata, a picture that is loaded a second time is not turned or converted a second time.
     picture.info = {}
-    if orientation != 1:
+    if orientation in range(2, 9):
         picture.getexif()[ExifTags.Base.Orientation] = orientation
         ImageOps.exif_transpose(picture, in_place=True)
     return picture

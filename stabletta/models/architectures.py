@@ -17,7 +17,7 @@ from stabletta.models.heads import adopt_head, find_head
 
 Size = tuple[int, int]
 Builder = Callable[[int, int, Size | None], nn.Module]
-"""Makes the architecture for a number of classes, a number of input channels and perhaps a size."""
+"""A function that makes the architecture for a number of classes, a number of input channels and perhaps a size."""
 
 _INITIALISERS = {"uniform_", "normal_", "kaiming_uniform_", "erfinv_", "mul_", "add_", "clamp_"}
 _CONTAINERS = ("state_dict.", "model.")
@@ -72,7 +72,8 @@ def torchvision_builder(name: str, own_size: int, tensors: Tensors) -> Builder:
         elif name.startswith("maxvit_"):
             options["input_size"] = size or (side, side)
         module = models.get_model(name, **options)
-        if stem := _stem(module):
+        stem = _stem(module)
+        if stem:
             first = module.get_submodule(stem)
             first.in_channels, first.weight = channels, nn.Parameter(torch.empty_like(first.weight[:, :channels]))
         return module
@@ -81,7 +82,7 @@ def torchvision_builder(name: str, own_size: int, tensors: Tensors) -> Builder:
 
 
 def fit(build: Builder, saved: Tensors, classes: int, size: Size | None, name: str) -> tuple[nn.Module, Size | None]:
-    """The module with these weights, and the size that it was built for. `classes` is a guess that saves time."""
+    """Return the module with these weights, and the size that it was built for. `classes` is a time-saving guess."""
     with SkipInitialisation():
         module = build(classes, 3, size)
     tensors, outside = _own_tensors(saved, module, name)
@@ -90,15 +91,16 @@ def fit(build: Builder, saved: Tensors, classes: int, size: Size | None, name: s
     if found != (classes, 3, size):
         with SkipInitialisation():
             module = build(*found)
-    tensors = adopt_head(module, head, _in_todays_form(tensors, module, resized=size is not None), outside, name)
+    tensors = adopt_head(module, head, _with_current_keys(tensors, module, resized=size is not None), outside, name)
     _load(module, tensors)
-    if unused := next((key for key, one in outside.items() if key.endswith(".weight") and one.ndim == 4), None):
-        warn(f"{name} also holds layers that are no part of this architecture, such as {unused}. They are not used.")
+    unused = [key for key, tensor in outside.items() if key.endswith(".weight") and tensor.ndim == 4]
+    if unused:
+        warn(f"{name} also holds layers that are no part of this architecture, such as {unused[0]}. They are not used.")
     return module, found[2]
 
 
 def _own_tensors(saved: Tensors, module: nn.Module, name: str) -> tuple[Tensors, Tensors]:
-    """Those under the prefix that wrappers and training checkpoints put before the module's keys, and the others."""
+    """Split the tensors into the module's own, without the prefix that wrappers put before them, and the others."""
     keys = list(module.state_dict())
     prefixes = [path.removesuffix(key) for key in keys[:3] for path in saved if f".{path}".endswith(f".{key}")]
     matches = {prefix: sum(prefix + key in saved for key in keys) for prefix in ["", *prefixes]}
@@ -119,7 +121,7 @@ def _stem(module: nn.Module) -> str | None:
 
 
 def _classes(tensors: Tensors, head: str) -> int | None:
-    """Older Swin files keep the head one level up."""
+    """Count the outputs of the saved head. Older Swin files keep it one level up."""
     weight = tensors.get(f"{head}.weight", tensors.get("head.weight"))
     return None if weight is None or weight.ndim < 2 else len(weight)
 
@@ -135,7 +137,7 @@ def _channels(module: nn.Module, tensors: Tensors, name: str) -> int:
 
 
 def _size(module: nn.Module, tensors: Tensors) -> Size | None:
-    """A ViT has one position for each patch, so its weights show a square size other than its own."""
+    """Return a ViT's square size if it is not the usual one. The weights have one position for each patch."""
     built = module.state_dict()
     key = next((key for key in _POSITIONS if key in tensors and key in built and built[key].ndim == 3), None)
     if key is None or tensors[key].shape[1] == built[key].shape[1]:
@@ -146,8 +148,8 @@ def _size(module: nn.Module, tensors: Tensors) -> Size | None:
     return (side, side) if patches**2 + special == tensors[key].shape[1] else None
 
 
-def _in_todays_form(tensors: Tensors, module: nn.Module, resized: bool) -> Tensors:
-    """Both libraries rename the keys of older files, and timm drops the indices that Swin and LeViT once saved."""
+def _with_current_keys(tensors: Tensors, module: nn.Module, resized: bool) -> Tensors:
+    """Rename the keys of older files as both libraries do, and drop the indices that Swin and LeViT once saved."""
     built = module.state_dict()
     tensors = {
         re.sub(r"(denselayer\d+\.(?:norm|conv))\.([12])\.", r"\1\2.", key): tensor
@@ -178,8 +180,9 @@ def _load(module: nn.Module, tensors: Tensors) -> None:
         if key in tensors and tensors[key].shape != blank.shape:
             advice = ", so give the size that it was trained at (--size)" if _FOLLOWS_THE_SIZE.search(key) else ""
             raise Misfit(f"its {key} is {list(tensors[key].shape)}, not {list(blank.shape)}{advice}")
-    if extra := next((key for key in tensors if key not in state and key not in unsaved and "." in key), None):
-        raise Misfit(f"it also has {extra}")
+    extra = [key for key in tensors if key not in state and key not in unsaved and "." in key]
+    if extra:
+        raise Misfit(f"it also has {extra[0]}")
     # In place, since the state dict carries the layers' versions.
     state.update({key: tensors[key] for key in state if key in tensors})
     module.load_state_dict(state)

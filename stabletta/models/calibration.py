@@ -19,7 +19,7 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class ModelStamp:
-    """Which model something was fitted for."""
+    """The name and fingerprint of the model that something was fitted for."""
 
     name: str
     fingerprint: str | None = None
@@ -37,7 +37,7 @@ class ModelStamp:
         return {"name": self.name, "fingerprint": self.fingerprint}
 
     def matches(self, classifier: Classifier) -> bool:
-        """The same weights under any name. Only figures from a paper come with a name alone."""
+        """Tell whether it has the same weights, under any name. Only figures from a paper come with a name alone."""
         if self.fingerprint is None:
             return self.name.lower() == classifier.name.lower()
         return self.fingerprint == classifier.fingerprint
@@ -48,7 +48,7 @@ class Calibration:
     large: ModelStamp
     small: ModelStamp
     fits: Mapping[str, Temperatures]
-    """`clean`, `mixed`, or a corruption's name for its oracle."""
+    """The temperatures, under `clean`, `mixed`, or a corruption's name for its oracle."""
     default: str
     network: JointTempNet | None = None
     provenance: Mapping[str, Any] = field(default_factory=dict)
@@ -59,7 +59,7 @@ class Calibration:
         return pooled + ["oracle"] * (len(pooled) < len(self.fits)) + ["network"] * (self.network is not None)
 
     def save(self, path: Path) -> None:
-        """JSON, and the network's weights in a safetensors file beside it."""
+        """Write the JSON file, and the network's weights in a safetensors file beside it."""
         content: dict[str, Any] = {"format": FORMAT, "large": self.large.stored, "small": self.small.stored}
         content |= {"default": self.default, "fits": {name: fit.stored for name, fit in self.fits.items()}}
         if self.network is not None:
@@ -73,8 +73,8 @@ class Calibration:
     def load(cls, path: Path) -> "Calibration":
         content = read_json(path, "a temperature file", FORMAT)
         try:
-            network = None
-            if described := content.get("network"):
+            network, described = None, content.get("network")
+            if described:
                 weights, _ = read_tensors(path.with_name(described["file"]), "JointTempNet's weights", FORMAT)
                 network = JointTempNet.from_weights(weights, Temperatures.read(described["start"]))
             fits = {name: Temperatures.read(fit) for name, fit in content["fits"].items()}

@@ -1,5 +1,6 @@
 """Read the tensors out of a checkpoint file. Nothing in it is ever executed."""
 
+import json
 import re
 import threading
 import warnings
@@ -37,9 +38,15 @@ Tensors = dict[str, torch.Tensor]
 @dataclass(frozen=True)
 class Checkpoint:
     tensors: Tensors
-    """By their whole path in the file, such as `state_dict.backbone.fc.weight`."""
+    """Each tensor under its whole path in the file, such as `state_dict.backbone.fc.weight`."""
     architecture: str | None = None
     class_names: Any = None
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    """Return a model folder's `config.json`, or an empty dictionary if it has none."""
+    file = folder / "config.json"
+    return json.loads(file.read_bytes()) if file.is_file() else {}
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
@@ -56,7 +63,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
 
 
 def _unpickled(path: Path) -> object:
-    """Training scripts save settings and scores beside the weights. Each such object is read as an empty stand-in."""
+    """Read a file of `torch.save`. Each object saved beside the weights, such as settings, becomes a stand-in."""
     foreign = _OBJECTS_OF_OLD_FILES
     with _READING, warnings.catch_warnings(action="ignore"), path.open("rb") as file:
         try:
@@ -96,14 +103,14 @@ class _Ignored(list[object]):
 
 
 class _PlainDict:
-    """PyTorch puts items into its own kinds of dictionary only."""
+    """A stand-in that is an OrderedDict, since PyTorch puts items into its own kinds of dictionary only."""
 
     def __new__(cls, *_arguments: object) -> Any:
         return OrderedDict()
 
 
 class _PlainList:
-    """PyTorch 2.16 appends items to real lists only."""
+    """A stand-in that is a list, since PyTorch 2.16 appends items to real lists only."""
 
     def __new__(cls, *_arguments: object) -> Any:
         return []

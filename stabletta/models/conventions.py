@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from stabletta.core.errors import StablettaError
-from stabletta.core.labels import Labels, are_imagenets, imagenet_labels, unnamed_labels
+from stabletta.core.labels import Labels, are_imagenets, imagenet_labels, numbered_labels
 from stabletta.models.heads import no_head
 from stabletta.models.network import Network, Preprocessing
 from stabletta.models.probe import Probe, scores_of
@@ -28,14 +28,14 @@ class Convention:
     activation: str | None = None
     """`softmax` or `sigmoid`, if the outputs are probabilities."""
     background: bool = False
-    """The first output is no class, as in TensorFlow's ImageNet models."""
+    """Whether the first output is no class, as in TensorFlow's ImageNet models."""
 
     @property
     def classes(self) -> int:
         return max(2, self.outputs - self.background)
 
     def preprocessing(self, own: Preprocessing) -> Preprocessing:
-        """With one mean and std for all channels, grey may as well be taken after them as before."""
+        """Give a grey model one mean and std for all channels, so that grey can be taken after normalising."""
         return replace(own, mean=[fmean(own.mean)] * 3, std=[fmean(own.std)] * 3) if self.grey else own
 
     def inputs(self, pixels: torch.Tensor) -> torch.Tensor:
@@ -92,7 +92,8 @@ def conform(module: nn.Module, preprocessing: Preprocessing, labels: Labels | No
         raise no_head(name)
     convention, labels = _with_labels(Convention(output.numel(), seen.grey, seen.activation), labels, name)
     # Probabilities round to 0 and 1, so where the activation is a layer, its input is read instead.
-    if convention.activation and (last := seen.activation_layer):
+    last = seen.activation_layer
+    if convention.activation and last:
         module.set_submodule(next(path for path, layer in module.named_modules() if layer is last), nn.Identity())
         convention = replace(convention, activation=None)
     if convention != Convention(convention.classes) or output.ndim != 2 or seen.in_a_tuple:
@@ -109,7 +110,7 @@ def _with_labels(convention: Convention, labels: Labels | None, name: str) -> tu
             labels = imagenet_labels()
         convention = replace(convention, background=labels is None or len(labels) == 1000)
     if labels is None:
-        labels = unnamed_labels(convention.classes)
+        labels = imagenet_labels() if convention.classes == 1000 else numbered_labels(convention.classes)
     elif convention.outputs == len(labels) == 1:
         labels = Labels((f"not {labels[0]}", labels[0]))
     if len(labels) != convention.classes:
@@ -125,7 +126,7 @@ def multi_label(name: str) -> StablettaError:
 
 
 def _lacks_a_head(module: nn.Module, seen: Probe) -> bool:
-    """A backbone ends in a normalisation layer, or has an empty layer where its head was."""
+    """Tell a backbone, which ends in a normalisation layer or has an empty layer where its head was."""
     weighted = [layer for layer in seen.layers if any(True for _ in layer.parameters(recurse=False))]
     if getattr(module, "num_classes", None) == 0:
         return True

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from stabletta.core.errors import StablettaError
-from stabletta.models.network import Network, last_called, twin
+from stabletta.models.network import Network, twin
 
 WINDOWS = 6
 _SIDE = 0.7
@@ -18,18 +18,23 @@ _ATTENTION_POOLS = ("SiglipMultiheadAttentionPoolingHead", "AttentionPoolLatent"
 
 
 class FeatureCrop(nn.Module):
-    """`[B, WINDOWS, C + D]`: the head applied to the whole map, its centre and its four corners."""
+    """Applies the head to the whole map, its centre and its four corners, giving `[B, WINDOWS, C + D]`."""
 
     def __init__(self, network: Network, example: torch.Tensor) -> None:
         super().__init__()
         self.network = twin(network)
         layers = dict(self.network.named_modules())
+        called = _called_layers(network, example)
+        attention = next((layer for layer in layers.values() if type(layer).__name__ in _ATTENTION_POOLS), None)
+        pools = [name for name in called if not isinstance(layers[name], nn.LayerNorm)]
+        last_norm = next((name for name in reversed(called) if isinstance(layers[name], nn.LayerNorm)), None)
+        tokens = _last_tokens(layers) or last_norm
         # A hook turns each window into a row of the batch, and the model's own head does the rest.
-        if attention := next((layer for layer in layers.values() if type(layer).__name__ in _ATTENTION_POOLS), None):
+        if attention:
             attention.register_forward_hook(_pool_windows)
-        elif pool := last_called(network, (nn.AdaptiveAvgPool2d, nn.AdaptiveAvgPool1d), example):
-            layers[pool].register_forward_pre_hook(_crop_map)
-        elif tokens := _last_tokens(layers) or last_called(network, (nn.LayerNorm,), example):
+        elif pools:
+            layers[pools[-1]].register_forward_pre_hook(_crop_map)
+        elif tokens:
             layers[tokens].register_forward_hook(_crop_tokens)
         try:
             with torch.no_grad():
@@ -43,8 +48,19 @@ class FeatureCrop(nn.Module):
         return self.network.with_features(pixels).unflatten(0, (-1, WINDOWS))
 
 
+def _called_layers(network: Network, pixels: torch.Tensor) -> list[str]:
+    """Name the average pools and LayerNorms that a forward pass goes through, in order."""
+    probe, called = twin(network), []
+    for name, layer in probe.named_modules():
+        if isinstance(layer, nn.AdaptiveAvgPool2d | nn.AdaptiveAvgPool1d | nn.LayerNorm):
+            layer.register_forward_hook(lambda *_, name=name: called.append(name))
+    with torch.no_grad():
+        probe(pixels)
+    return called
+
+
 def _last_tokens(layers: dict[str, nn.Module]) -> str | None:
-    """In CLIP, and in timm's transformers that average their tokens, the last normalisation comes after the pooling."""
+    """Name the last layer that gives tokens, in CLIP and the timm transformers that normalise after pooling."""
     for name, layer in layers.items():
         if getattr(layer, "global_pool", None) == "avg" and hasattr(layer, "norm"):
             return f"{name}.norm"
@@ -54,7 +70,7 @@ def _last_tokens(layers: dict[str, nn.Module]) -> str | None:
 
 
 def _windows(features: torch.Tensor) -> list[torch.Tensor]:
-    """The centre and the corners of `[B, D, H, W]`."""
+    """Return the centre and the corners of `[B, D, H, W]`."""
     height, width = (max(1, round(int(side) * _SIDE)) for side in features.shape[2:])
     down, right = features.shape[2] - height, features.shape[3] - width
     corners = [(down // 2, right // 2), (0, 0), (0, right), (down, 0), (down, right)]
@@ -62,7 +78,7 @@ def _windows(features: torch.Tensor) -> list[torch.Tensor]:
 
 
 def _window_means(features: torch.Tensor) -> torch.Tensor:
-    """`[B, D, H, W]` to `[B * WINDOWS, D]`."""
+    """Average each window of `[B, D, H, W]`, giving `[B * WINDOWS, D]`."""
     return torch.stack([window.mean((2, 3)) for window in (features, *_windows(features))], 1).flatten(0, 1)
 
 
@@ -72,7 +88,7 @@ def _pool_windows(pool: nn.Module, inputs: tuple[torch.Tensor], whole: torch.Ten
 
 
 def _as_grid(tokens: torch.Tensor) -> torch.Tensor:
-    """`[B, D, T]` to `[B, D, side, side]`, without the class and register tokens in front."""
+    """Reshape `[B, D, T]` to `[B, D, side, side]`, without the class and register tokens in front."""
     side = math.isqrt(tokens.shape[2])
     return tokens[..., -side * side :].unflatten(2, (side, side))
 

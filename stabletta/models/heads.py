@@ -10,7 +10,7 @@ from stabletta.models.checkpoints import Tensors
 
 
 def find_head(module: nn.Module, classes: int) -> str:
-    """The name of the last layer with that many outputs."""
+    """Return the name of the last layer with that many outputs."""
     layers = [(name, layer) for name, layer in module.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
     return next((name for name, layer in reversed(layers) if len(layer.weight) == classes), "")
 
@@ -42,12 +42,13 @@ def adopt_head(module: nn.Module, head: str, tensors: Tensors, outside: Tensors,
         return tensors
     body = {key: tensor for key, tensor in tensors.items() if not key.startswith(f"{place}.")}
     saved = {key: tensors[key] for key in tensors if key not in body} or _wrappers_head(outside, matrices, name)
-    module.set_submodule(place, layers := _sequence(saved, name))
+    layers = _sequence(saved, name)
+    module.set_submodule(place, layers)
     return body | layers.state_dict(prefix=f"{place}.")
 
 
 def _shapes(tensors: Tensors, place: str) -> tuple[dict[str, object], dict[str, object]]:
-    """Of the weights and biases within a place, and of the others."""
+    """Return the shapes of the weights and biases within a place, and those of the others."""
     within: dict[str, object] = {}
     others: dict[str, object] = {}
     for key, tensor in tensors.items():
@@ -57,7 +58,7 @@ def _shapes(tensors: Tensors, place: str) -> tuple[dict[str, object], dict[str, 
 
 
 def _wrappers_head(outside: Tensors, matrices: Tensors, name: str) -> Tensors:
-    """One layer or one Sequential. The order of several attributes is in the wrapper's code, not in its weights."""
+    """Return the wrapper's one layer or Sequential. Weights do not tell the order of several attributes."""
     attributes = {re.sub(r"(?<=\.)(\d+\.)*weight$", "", key) for key in matrices}
     attribute = min(attributes)
     # A loss may have a weight, but only a layer has a bias.
@@ -67,7 +68,7 @@ def _wrappers_head(outside: Tensors, matrices: Tensors, name: str) -> Tensors:
 
 
 def _sequence(saved: Tensors, name: str) -> nn.Sequential:
-    """Layers without weights show only as gaps in the numbering. The first after a linear layer is taken as a ReLU."""
+    """Rebuild the layers. Those without weights show as gaps in the numbering; after a linear one, it is a ReLU."""
     states: dict[str, Tensors] = defaultdict(dict)
     for key, tensor in saved.items():
         path, _, kind = key.rpartition(".")

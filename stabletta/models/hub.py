@@ -8,10 +8,10 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from stabletta.core.errors import StablettaError, warn
-from stabletta.models.checkpoints import MODEL_SUFFIXES
+from stabletta.models.checkpoints import MODEL_SUFFIXES, read_config
 
 DownloadProgress = Callable[[int, int], None]
-"""Told the bytes that have arrived and the bytes in all."""
+"""A function that is told how many bytes have arrived, and how many there are in all."""
 
 _SECONDS_TO_ASK = 3
 # Patterns that begin with a star would also match the checkpoints in subfolders.
@@ -85,7 +85,7 @@ def _latest_revision(repository: str, inner: PurePosixPath) -> str | None:
 
 
 def _cached(repository: str, inner: PurePosixPath, weights: bool, revision: str | None) -> Path | None:
-    """Without `snapshot_download`, whose import alone takes a quarter of a second."""
+    """Return a complete copy in the cache. It avoids `snapshot_download`, whose import takes a quarter second."""
     from huggingface_hub import try_to_load_from_cache
 
     with suppress(OSError, ValueError):
@@ -132,12 +132,10 @@ def _has_weights(folder: Path) -> bool:
 
 
 def _is_complete(folder: Path) -> bool:
-    if not ((folder / "config.json").is_file() and _has_weights(folder)):
-        return False
-    config = json.loads((folder / "config.json").read_bytes())
-    if "text_config" in config and not (folder / "tokenizer_config.json").is_file():
-        return False
-    return "architecture" in config or any(folder.glob("*processor_config.json"))
+    config = read_config(folder)
+    has_tokenizer = "text_config" not in config or (folder / "tokenizer_config.json").is_file()
+    has_preprocessing = "architecture" in config or any(folder.glob("*processor_config.json"))
+    return has_tokenizer and has_preprocessing and _has_weights(folder)
 
 
 def _models_in(repository: str) -> list[str]:

@@ -1,7 +1,6 @@
 """CLIP and SigLIP as classifiers: the image tower, and a linear head made of embedded class names."""
 
 import hashlib
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -12,22 +11,20 @@ from torch.nn import functional
 
 from stabletta.core.errors import StablettaError
 from stabletta.core.labels import Labels
+from stabletta.models.checkpoints import read_config
 from stabletta.models.classifier import Classifier
 from stabletta.models.engines.base import Engine
 from stabletta.models.engines.selection import EngineChoice
 from stabletta.models.network import Network, Preprocessing
 from stabletta.models.preprocessing import Overrides
 from stabletta.models.probe import Probe
-from stabletta.models.prompts import categories
-from stabletta.models.text_tower import TextTower
-from stabletta.models.transformers_folders import allow_size, read_model, read_preprocessing
+from stabletta.models.sources import allow_size, read_model, read_preprocessing
+from stabletta.models.text_tower import TextTower, categories
 
 
 def holds_image_text(folder: Path) -> bool:
-    """A model that was fine-tuned with a head of its own keeps the type, and is an ordinary classifier."""
-    if not (folder / "config.json").is_file():
-        return False
-    config = json.loads((folder / "config.json").read_bytes())
+    """Tell whether it is CLIP or SigLIP. One that was fine-tuned with a head is an ordinary classifier."""
+    config = read_config(folder)
     has_a_head = any(name.endswith("Classification") for name in config.get("architectures") or ())
     return config.get("model_type") in ("clip", "siglip") and not has_a_head
 
@@ -43,7 +40,7 @@ class ImageTower(nn.Module):
 
 
 class ZeroShot(nn.Module):
-    """The model's own `logits_per_image`. The head's input, and so the features, is the unit image embedding."""
+    """Gives the model's own `logits_per_image`. Its features, the head's input, are the unit image embedding."""
 
     def __init__(self, tower: nn.Module, names: torch.Tensor, scale: float, bias: float) -> None:
         super().__init__()
@@ -56,7 +53,7 @@ class ZeroShot(nn.Module):
 
 
 class ImageTextClassifier(Classifier):
-    """Engines run the image tower alone, so that any names can share them, in memory and in the cache on disk."""
+    """A classifier over any names. Its engines run the image tower alone, so that all names can share them."""
 
     def __init__(
         self, tower: Classifier, text: TextTower, preprocessing: Preprocessing, labels: Labels, embeddings: torch.Tensor
@@ -68,7 +65,7 @@ class ImageTextClassifier(Classifier):
         super().__init__(tower.name, network, labels, tower.framing, tower.choice, tower.micro_batch, both)
 
     def with_labels(self, names: Sequence[str]) -> "ImageTextClassifier":
-        """A classifier over other names. It costs one pass of the text tower for each name that is new."""
+        """Return a classifier over other names. It costs one pass of the text tower for each name that is new."""
         labels = categories(names)
         other = type(self)(self._tower, self._text, self._preprocessing, labels, self._text.embed(labels.names))
         other.arguments = self.arguments and self.arguments | {"labels": [str(name) for name in names]}
@@ -107,12 +104,7 @@ def _hashed(*fingerprints: str) -> str:
 
 
 def load_image_text(
-    folder: Path,
-    name: str,
-    names: Sequence[str],
-    overrides: Overrides,
-    choice: EngineChoice,
-    micro_batch: int | None,
+    folder: Path, name: str, names: Sequence[str], overrides: Overrides, choice: EngineChoice, micro_batch: int | None
 ) -> ImageTextClassifier:
     if not names:
         raise StablettaError(f"{name} is an image-text model. Give it classes with --class-names, or labels=[...].")

@@ -32,7 +32,7 @@ class JointTempNet(nn.Module):
         return network.requires_grad_(False)
 
     def forward(self, large_features: torch.Tensor, small_features: torch.Tensor) -> torch.Tensor:
-        """`[B, 2]` temperatures, the large model's first."""
+        """Return `[B, 2]` temperatures, the large model's first."""
         features = torch.cat([self.large_norm(large_features), self.small_norm(small_features)], -1)
         hidden = functional.linear(features, self.hidden_weight, self.hidden_bias).relu()
         return functional.softplus(functional.linear(hidden, self.output_weight, self.output_bias)).clamp(min=LOWEST)

@@ -15,25 +15,36 @@ from stabletta.imaging.framing import Framing
 
 Module = TypeVar("Module", bound=nn.Module)
 
-IMAGENET_MEAN = (0.485, 0.456, 0.406)
-IMAGENET_STD = (0.229, 0.224, 0.225)
 # Threads share a network, so what its head saw is kept for each thread.
 _TAP = threading.local()
 
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """How a model wants its input. The default is torchvision's classic ImageNet recipe."""
+    """How a model wants its input. The default is torchvision's classic recipe for ImageNet.
+
+    Args:
+        size: The side of the centre crop, or its height and width.
+        resize: The short side before the crop, or an exact height and width. By default `size` / 0.875.
+        interpolation: The name of one of Pillow's filters, such as `bilinear` or `bicubic`.
+        mean: What is subtracted from each RGB channel, for pixels in 0..1.
+        std: What each channel is then divided by.
+        pad_to_square: Pad the picture to a square with the mean colour first. It needs one number for `resize`.
+        cover: With a height and width for `resize`, keep the picture's proportions and cover them.
+
+    Example:
+        >>> squashed = stabletta.Preprocessing(size=64, resize=(64, 64), mean=[0.5] * 3, std=[0.5] * 3)
+        >>> stabletta.load("timm/resnet18.a1_in1k", preprocessing=squashed).framing.size
+        (64, 64)
+    """
 
     size: int | tuple[int, int] = 224
     resize: int | tuple[int, int] | None = None
-    """The short side, or an exact height and width, before the centre crop. By default `size` / 0.875."""
     interpolation: str = "bilinear"
-    mean: Sequence[float] = IMAGENET_MEAN
-    std: Sequence[float] = IMAGENET_STD
+    mean: Sequence[float] = (0.485, 0.456, 0.406)
+    std: Sequence[float] = (0.229, 0.224, 0.225)
     pad_to_square: bool = False
     cover: bool = False
-    """With a height and width for `resize`: keep the picture's proportions, and cover them."""
 
     @property
     def framing(self) -> Framing:
@@ -71,7 +82,7 @@ class Network(nn.Module):
         return logits if self.classes is None else logits[:, self.classes]
 
     def with_features(self, pixels: torch.Tensor) -> torch.Tensor:
-        """`[B, C + D]`: the logits, then the input of the head."""
+        """Return `[B, C + D]`: the logits, then the input of the head."""
         seen: list[torch.Tensor] = []
         _TAP.seen = seen
         try:
@@ -84,14 +95,14 @@ class Network(nn.Module):
 
 
 def twin(module: Module) -> Module:
-    """A copy that shares the weights' memory but has its own layers, modes and hooks, so the original never changes."""
+    """Copy a module, sharing the weights' memory but not its layers, modes or hooks. The original never changes."""
     shared: dict[int, object] = {id(buffer): buffer.detach() for buffer in module.buffers()}
     shared |= {id(weight): nn.Parameter(weight.detach(), requires_grad=False) for weight in module.parameters()}
     return copy.deepcopy(module, shared)
 
 
 def fingerprint(module: nn.Module) -> str:
-    """A hash of the weights without their names or order, which change between library versions."""
+    """Return a hash of the weights without their names or order, which change between library versions."""
     tensors = [value for value in module.state_dict().values() if isinstance(value, torch.Tensor)]
     raw = (tensor.cpu().reshape(-1).view(torch.uint8).numpy().data for tensor in tensors if tensor.is_floating_point())
     with ThreadPoolExecutor(torch.get_num_threads()) as threads:
@@ -99,28 +110,7 @@ def fingerprint(module: nn.Module) -> str:
     return hashlib.sha256(b"".join(digests)).hexdigest()[:16]
 
 
-def last_called(network: nn.Module, kinds: tuple[type[nn.Module], ...], pixels: torch.Tensor) -> str | None:
-    """The name of the last layer of these kinds that a forward pass goes through."""
-    probe, called = twin(network), []
-    for name, layer in probe.named_modules():
-        if isinstance(layer, kinds):
-            layer.register_forward_hook(lambda *_, name=name: called.append(name))
-    with torch.no_grad():
-        probe(pixels)
-    return called[-1] if called else None
-
-
-class WithFeatures(nn.Module):
-    """`Network.with_features` as a module, which is what a tracer takes."""
-
-    def __init__(self, network: Network) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        return self.network.with_features(pixels)
-
-
 def _keep_input(_head: nn.Module, inputs: tuple[torch.Tensor]) -> None:
-    if (seen := getattr(_TAP, "seen", None)) is not None:
+    seen = getattr(_TAP, "seen", None)
+    if seen is not None:
         seen.append(inputs[0])

@@ -6,7 +6,6 @@ import json
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
@@ -15,6 +14,7 @@ from torch import nn
 
 from stabletta.core.errors import StablettaError
 from stabletta.core.labels import Labels, named_labels, names_in_order
+from stabletta.models.checkpoints import read_config
 from stabletta.models.classifier import Classifier, gives_nan
 from stabletta.models.conventions import conform
 from stabletta.models.engines.base import Engine
@@ -23,7 +23,7 @@ from stabletta.models.engines.pytorch import EagerEngine
 from stabletta.models.engines.selection import EngineChoice
 from stabletta.models.network import Preprocessing
 from stabletta.models.preprocessing import Overrides, from_fields
-from stabletta.models.transformers_folders import read_preprocessing
+from stabletta.models.sources import read_preprocessing
 
 _CLASS_NAMES = ("class_names", "labels", "names", "classes")
 
@@ -65,12 +65,7 @@ class OnnxClassifier(Classifier):
 
 
 def load_onnx(
-    path: Path,
-    name: str,
-    labels: Labels | None,
-    overrides: Overrides,
-    choice: EngineChoice,
-    micro_batch: int | None,
+    path: Path, name: str, labels: Labels | None, overrides: Overrides, choice: EngineChoice, micro_batch: int | None
 ) -> OnnxClassifier:
     if choice.precision == "int8":
         raise StablettaError(f"{name} is an ONNX file, which is not quantised here. Give a file that is int8 already.")
@@ -93,7 +88,7 @@ def load_onnx(
 
 
 def _inspect(path: Path, name: str) -> tuple[dict[str, str], str, int]:
-    """The file's metadata, a hash of its layers and weights, and how many weights it has."""
+    """Return the file's metadata, a hash of its layers and weights, and how many weights it has."""
     model, digest, count = onnx.load(path, format="protobuf"), hashlib.sha256(), 0
     for node in model.graph.node:
         digest.update(node.SerializeToString())
@@ -112,7 +107,8 @@ def _preprocessing(
 ) -> Preprocessing:
     if "preprocessing" in metadata:
         return from_fields(json.loads(metadata["preprocessing"]))
-    if folder := _folder_with(path, "preprocessor_config.json"):
+    folder = _folder_with(path, "preprocessor_config.json")
+    if (folder / "preprocessor_config.json").is_file():
         return read_preprocessing(folder, None, name, overrides)
     if graph.takes_bytes:
         return Preprocessing(mean=[0.0], std=[1 / 255])
@@ -122,16 +118,13 @@ def _preprocessing(
 
 
 def _labels(path: Path, metadata: dict[str, str]) -> Labels | None:
-    names: Any = None
-    if text := next((metadata[key] for key in _CLASS_NAMES if key in metadata), None):
-        names = _parsed(text)
-    elif folder := _folder_with(path, "config.json"):
-        names = json.loads((folder / "config.json").read_bytes()).get("id2label")
+    text = next((metadata[key] for key in _CLASS_NAMES if key in metadata), None)
+    names = _parsed(text) if text else read_config(_folder_with(path, "config.json")).get("id2label")
     return named_labels(names_in_order(names)) if names and isinstance(names, list | tuple | dict) else None
 
 
 def _parsed(text: str) -> object:
-    """Metadata is text, and exporters write names as JSON, as a Python literal, or with commas or lines between."""
+    """Read class names, which exporters write as JSON, as a Python literal, or with commas or lines between."""
     for parse in (json.loads, ast.literal_eval):
         try:
             return parse(text)
@@ -140,7 +133,7 @@ def _parsed(text: str) -> object:
     return [name.strip() for name in text.strip().split("\n" if "\n" in text.strip() else ",")]
 
 
-def _folder_with(path: Path, file: str) -> Path | None:
-    """transformers' exports keep their settings beside the graph, or above its folder `onnx`."""
-    folders = path.parents[:2] if path.parent.name == "onnx" else [path.parent]
-    return next((folder for folder in folders if (folder / file).is_file()), None)
+def _folder_with(path: Path, file: str) -> Path:
+    """Return the folder in which to look for `file`: the graph's own or, as transformers has it, that above `onnx`."""
+    is_above = path.parent.name == "onnx" and not path.with_name(file).is_file()
+    return path.parent.parent if is_above else path.parent

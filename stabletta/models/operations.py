@@ -14,10 +14,11 @@ class _Counter(TorchDispatchMode):
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = function(*args, **(kwargs or {}))
+        formula = flop_registry.get(function.overloadpacket)
         if "scaled_dot_product" in function.name():
             query, key, value = args[:3]
             self.total += math.prod(query.shape[:-1]) * key.shape[-2] * (key.shape[-1] + value.shape[-1])
-        elif formula := flop_registry.get(function.overloadpacket):
+        elif formula:
             self.total += formula(*args, **(kwargs or {}), out_val=result) / 2
         return result
 

@@ -19,11 +19,12 @@ Numbers = float | Sequence[float] | None
 
 @dataclass(frozen=True)
 class Overrides:
+    """The parts of a model's preprocessing that the user replaces. `whole` is applied first."""
+
     size: tuple[int, int] | None = None
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
     whole: Preprocessing | None = None
-    """Takes the place of the model's own, before the parts above do."""
 
     @classmethod
     def checked(
@@ -47,19 +48,14 @@ class Overrides:
 
     @property
     def arguments(self) -> dict[str, Any]:
-        """Of `load`, as JSON values."""
-        given = {
-            "size": self.size,
-            "mean": self.mean,
-            "std": self.std,
-            "preprocessing": self.whole and asdict(self.whole),
-        }
-        return json.loads(
-            json.dumps({key: value for key, value in given.items() if value}, default=lambda array: array.tolist())
-        )
+        """The arguments of `load` that make these overrides again, as JSON values."""
+        whole = self.whole and asdict(self.whole)
+        parts = {"size": self.size, "mean": self.mean, "std": self.std, "preprocessing": whole}
+        given = {key: value for key, value in parts.items() if value}
+        return json.loads(json.dumps(given, default=lambda array: array.tolist()))
 
     def applied_to(self, own: Preprocessing) -> Preprocessing:
-        """A new size keeps the share of the picture that the crop takes."""
+        """Return `own` with these parts replaced. A new size keeps the share of the picture that the crop takes."""
         own = self.whole or own
         mean, std = (_numbers("mean and std", given, 3, "one number or three") or () for given in (own.mean, own.std))
         changed = replace(own, mean=self.mean or mean, std=self.std or std)
@@ -70,13 +66,12 @@ class Overrides:
             return replace(changed, size=self.size, resize=before.resize * max(self.size) // max(before.size))
         old = (before.resize, before.resize) if isinstance(before.resize, int) else before.resize
         height, width = (old[axis] * self.size[axis] // before.size[axis] for axis in (0, 1))
-        return replace(
-            changed, size=self.size, resize=(height, width), cover=own.cover or isinstance(before.resize, int)
-        )
+        cover = own.cover or isinstance(before.resize, int)
+        return replace(changed, size=self.size, resize=(height, width), cover=cover)
 
 
 def from_fields(fields: Mapping[str, Any]) -> Preprocessing:
-    """From JSON values."""
+    """Make a preprocessing from its fields as JSON values."""
     values: dict[str, Any] = {key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()}
     try:
         return Preprocessing(**values)
@@ -89,15 +84,9 @@ def timm_recipe(config: dict[str, Any], size: tuple[int, int] | None = None) -> 
     resize = math.floor(height / config["crop_pct"]), math.floor(width / config["crop_pct"])
     mode = config.get("crop_mode") or "center"
     cover = mode == "center" and resize[0] != resize[1]
-    return Preprocessing(
-        (height, width),
-        resize if mode == "squash" or cover else max(resize),
-        config["interpolation"],
-        tuple(config["mean"]),
-        tuple(config["std"]),
-        pad_to_square=mode == "border",
-        cover=cover,
-    )
+    sides = resize if mode == "squash" or cover else max(resize)
+    mean, std, pads = tuple(config["mean"]), tuple(config["std"]), mode == "border"
+    return Preprocessing((height, width), sides, config["interpolation"], mean, std, pad_to_square=pads, cover=cover)
 
 
 def transformers_recipe(config: dict[str, Any]) -> Preprocessing:
@@ -122,13 +111,12 @@ def transformers_recipe(config: dict[str, Any]) -> Preprocessing:
 
 def torchvision_recipe(weights: Any) -> Preprocessing:
     recipe = weights.transforms()
-    return Preprocessing(
-        recipe.crop_size[0], recipe.resize_size[0], recipe.interpolation.value, recipe.mean, recipe.std
-    )
+    size, resize = recipe.crop_size[0], recipe.resize_size[0]
+    return Preprocessing(size, resize, recipe.interpolation.value, recipe.mean, recipe.std)
 
 
 def _numbers(what: str, given: Numbers, count: int, form: str) -> tuple[float, ...] | None:
-    """One number stands for all `count`."""
+    """Return `count` finite numbers. A single one stands for them all."""
     if given is None:
         return None
     try:

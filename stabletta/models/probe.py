@@ -70,7 +70,7 @@ class Probe(TorchFunctionMode):
 
     @property
     def behaviour(self) -> str:
-        """Rounded, since the last digits may differ from run to run."""
+        """A hash of the output, which is rounded since its last digits may differ from run to run."""
         return hashlib.sha256(self.output.detach().bfloat16().float().numpy().tobytes()).hexdigest()
 
     @property
@@ -96,7 +96,7 @@ class Probe(TorchFunctionMode):
 
 
 def scores_of(result: Any) -> torch.Tensor:
-    """Some models return more than their scores: an embedding, an auxiliary head's scores or attention maps."""
+    """Pick out the scores. Some models also return an embedding, an auxiliary head's scores or attention maps."""
     if isinstance(result, tuple | list):
         return result[0]
     return result if isinstance(result, torch.Tensor) else result["logits"]

@@ -1,6 +1,6 @@
 """Build a module, its preprocessing and its labels from each kind of model source. No remote code ever runs."""
 
-import json
+import inspect
 import os
 import re
 from dataclasses import dataclass
@@ -11,35 +11,38 @@ from typing import Any
 import torch
 from torch import nn
 
-from stabletta.core.errors import StablettaError, first_line
+from stabletta.core.errors import StablettaError, first_line, warn
 from stabletta.core.labels import Labels, described_labels, imagenet_labels, named_labels, names_in_order
 from stabletta.models.architectures import Misfit, Size, SkipInitialisation, fit, timm_builder, torchvision_builder
-from stabletta.models.checkpoints import FOLDER_WEIGHTS, read_checkpoint
+from stabletta.models.checkpoints import FOLDER_WEIGHTS, read_checkpoint, read_config
+from stabletta.models.conventions import multi_label
 from stabletta.models.heads import no_head
 from stabletta.models.network import Preprocessing
-from stabletta.models.preprocessing import Overrides, timm_recipe, torchvision_recipe
+from stabletta.models.preprocessing import Overrides, timm_recipe, torchvision_recipe, transformers_recipe
 
 TORCHVISION = "torchvision/"
 
 
 @dataclass(frozen=True)
-class Source:
+class BareModel:
+    """A module as its own library builds it, with the preprocessing and the class names that belong to it."""
+
     module: nn.Module
     preprocessing: Preprocessing
     labels: Labels | None = None
 
 
-def from_module(module: nn.Module, size: Size | None) -> Source:
-    """timm's modules know their preprocessing; any other gets the classic ImageNet recipe."""
+def from_module(module: nn.Module, size: Size | None) -> BareModel:
+    """Take a timm module's own preprocessing, and for any other the classic ImageNet recipe."""
     config = getattr(module, "pretrained_cfg", {})
-    return Source(module, timm_recipe(config, size) if "crop_pct" in config else Preprocessing())
+    return BareModel(module, timm_recipe(config, size) if "crop_pct" in config else Preprocessing())
 
 
-def from_timm(folder: Path, name: str, size: Size | None) -> Source:
-    """A folder as timm writes it."""
+def from_timm(folder: Path, name: str, size: Size | None) -> BareModel:
+    """Read a folder as timm writes it."""
     from timm.data import infer_imagenet_subset
 
-    config = json.loads((folder / "config.json").read_bytes())
+    config = read_config(folder)
     config = config.get("pretrained_cfg", {}) | config
     if config.get("num_classes") == 0:
         raise no_head(name)
@@ -52,18 +55,20 @@ def from_timm(folder: Path, name: str, size: Size | None) -> Source:
     except Misfit as error:
         raise StablettaError(f"{name} does not fit its config.json: {error}.") from error
     names = names_in_order(config.get("label_names") or config.get("labels") or [], config.get("num_classes", 0))
-    labels = None
-    if names and (descriptions := config.get("label_descriptions")):
+    descriptions = config.get("label_descriptions")
+    labels: Labels | None
+    if not names:
+        subset = infer_imagenet_subset(module)
+        labels = imagenet_labels(subset) if subset else None
+    elif descriptions:
         labels = described_labels(names, [descriptions.get(name, name) for name in names])
-    elif names:
+    else:
         labels = named_labels(names)
-    elif subset := infer_imagenet_subset(module):
-        labels = imagenet_labels(subset)
-    return Source(module, from_module(module, size).preprocessing, labels)
+    return BareModel(module, from_module(module, size).preprocessing, labels)
 
 
-def from_torchvision(name: str) -> Source:
-    """`torchvision/resnet50.IMAGENET1K_V2`; without the part after the dot, the default weights."""
+def from_torchvision(name: str) -> BareModel:
+    """Load a name like `torchvision/resnet50.IMAGENET1K_V2`. Without the last part, it takes the default weights."""
     from torchvision import models
 
     architecture, weights = _torchvision_weights(name)
@@ -79,13 +84,14 @@ def from_torchvision(name: str) -> Source:
         ) from error
     with SkipInitialisation():
         module = models.get_model(architecture, weights=weights)
-    return Source(module, torchvision_recipe(weights), imagenet_labels())
+    return BareModel(module, torchvision_recipe(weights), imagenet_labels())
 
 
-def from_checkpoint(path: Path, architecture: str | None, classes: int, size: Size | None, name: str) -> Source:
-    """With the architecture's preprocessing. A bare name is timm's, or torchvision's if only that one fits."""
+def from_checkpoint(path: Path, architecture: str | None, classes: int, size: Size | None, name: str) -> BareModel:
+    """Build an architecture around a file's weights. A bare name is timm's, or torchvision's if only that fits."""
     checkpoint, misfits = read_checkpoint(path), []
-    if not (architecture := architecture or checkpoint.architecture):
+    architecture = architecture or checkpoint.architecture
+    if not architecture:
         raise StablettaError(f"{name} needs its architecture, such as --architecture resnet18.")
     for candidate in _candidates(architecture):
         try:
@@ -101,7 +107,7 @@ def from_checkpoint(path: Path, architecture: str | None, classes: int, size: Si
             misfits.append(misfit)
             continue
         labels = named_labels(names_in_order(checkpoint.class_names)) if checkpoint.class_names else None
-        return Source(module, Overrides(found).applied_to(recipe), labels)
+        return BareModel(module, Overrides(found).applied_to(recipe), labels)
     raise StablettaError(f"{name} does not fit the architecture {architecture}: {misfits[0]}.")
 
 
@@ -128,6 +134,57 @@ def _torchvision_weights(name: str) -> tuple[str, Any]:
     if architecture.lower() not in models.list_models(models):
         raise StablettaError(f"torchvision has no classifier {architecture!r}. Try torchvision/resnet50.IMAGENET1K_V2.")
     versions = models.get_model_weights(architecture).__members__
-    if (version := version.upper() or "DEFAULT") not in versions:
+    version = version.upper() or "DEFAULT"
+    if version not in versions:
         raise StablettaError(f"{architecture} has no weights {version!r}. Choose from: {', '.join(versions)}.")
     return architecture.lower(), versions[version]
+
+
+def from_transformers(folder: Path, name: str, overrides: Overrides) -> BareModel:
+    """Read a folder as transformers writes it."""
+    module = read_model("AutoModelForImageClassification", folder, name)
+    names, problem = names_in_order(module.config.id2label), module.config.problem_type
+    if problem == "multi_label_classification" and len(names) > 1:
+        raise multi_label(name)
+    if problem == "regression":
+        raise StablettaError(f"{name} is a regression model, which gives a quantity and no class.")
+    allow_size(module, overrides.size)
+    return BareModel(module, read_preprocessing(folder, module.config, name, overrides), named_labels(names))
+
+
+def read_model(kind: str, folder: Path, name: str) -> Any:
+    """Load a folder with the Auto class of transformers that is called `kind`."""
+    import transformers
+
+    transformers.logging.disable_progress_bar()
+    transformers.logging.set_verbosity_error()
+    module, report = getattr(transformers, kind).from_pretrained(
+        folder, weights_only=True, trust_remote_code=False, dtype=torch.float32, output_loading_info=True
+    )
+    if any(not key.endswith("num_batches_tracked") for key in report["missing_keys"]):
+        raise no_head(name)
+    return module
+
+
+def read_preprocessing(folder: Path, config: Any, name: str, overrides: Overrides) -> Preprocessing:
+    import transformers
+
+    if any(folder.glob("*processor_config.json")):
+        processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
+        return transformers_recipe(processor.to_dict())
+    # A Trainer's checkpoint has none, unless the Trainer was given the processor.
+    if not (overrides.whole or (overrides.mean and overrides.std)):
+        warn(f"{name} has no preprocessor_config.json, so it gets ImageNet's mean and std. Give --mean and --std.")
+    side = getattr(config, "image_size", 224)
+    return Preprocessing(side if isinstance(side, int) else (side[0], side[1]))
+
+
+def allow_size(module: Any, size: Size | None) -> None:
+    """Have a ViT resample its positions, without which it refuses any size but its own."""
+    own = getattr(module.config, "image_size", None)
+    if size and size != (own, own) and "interpolate_pos_encoding" in inspect.signature(module.forward).parameters:
+        module.register_forward_pre_hook(_resample_positions, with_kwargs=True)
+
+
+def _resample_positions(_module: nn.Module, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    return args, kwargs | {"interpolate_pos_encoding": True}

@@ -35,14 +35,14 @@ class Temperatures:
 
 
 def duo_logits(large: torch.Tensor, small: torch.Tensor, temperatures: Temperatures | torch.Tensor) -> torch.Tensor:
-    """(large / T_large + small / T_small) / 2, for fixed temperatures or a `[..., 2]` tensor with a pair per image."""
+    """Return (large / T_large + small / T_small) / 2, for fixed temperatures or a `[..., 2]` pair for each image."""
     if isinstance(temperatures, Temperatures):
         return (large / temperatures.large + small / temperatures.small) / 2
     return (large / temperatures[..., :1] + small / temperatures[..., 1:]) / 2
 
 
 def fit_temperatures(pieces: Callable[[], Iterable[LabelledLogits]]) -> Temperatures:
-    """The NLL is convex in the inverse temperatures, so descent finds the best pair. `pieces` is read many times."""
+    """Minimise the NLL, which is convex in the inverse temperatures. `pieces` is read many times."""
     from scipy.optimize import minimize  # Slow to import, and predicting needs none of it.
 
     def nll_and_gradient(inverse: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:

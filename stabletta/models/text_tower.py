@@ -1,9 +1,10 @@
-"""An image-text model's text tower: from class names to the weights of a linear head."""
+"""Embed class names, as people write them on folders, with the text tower of an image-text model."""
 
 import hashlib
 import json
+import re
 import threading
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -15,18 +16,19 @@ from torch.nn import functional
 from tqdm import tqdm
 
 from stabletta.core.errors import StablettaError, warn
+from stabletta.core.labels import WNID, Labels, described_labels, imagenet_labels, named_labels
 from stabletta.core.paths import cache_folder
 from stabletta.core.tensor_files import read_tensors, write_tensors
 from stabletta.models.network import fingerprint
-from stabletta.models.prompts import prompts
 
 _FORMAT = 1
 _NAMES_IN_A_PASS = 8
 _NAMES_KEPT = 4096
+TEMPLATES = ("a photo of a {}.", "an image of the {}.", "art of the {}.", "{}")
 
 
 class TextTower:
-    """It stays on the CPU, since it runs only once for each name."""
+    """Turns class names into the weights of a linear head. It stays on the CPU, as it runs once for each name."""
 
     def __init__(self, model: Any, folder: Path) -> None:
         """`model` is a transformers model without its image tower."""
@@ -38,11 +40,11 @@ class TextTower:
         self.bias = float(getattr(model, "logit_bias", 0))
 
     def fingerprint(self, names: Sequence[str]) -> str:
-        """From the sentences and not their embeddings, whose last digits differ between machines."""
+        """Hash the names' sentences. The last digits of their embeddings differ between machines."""
         return hashlib.sha256(json.dumps([self._fingerprint, *map(prompts, names)]).encode()).hexdigest()[:32]
 
     def embed(self, names: Sequence[str]) -> torch.Tensor:
-        """Unit vectors `[names, D]`, each the mean direction of its name's prompts."""
+        """Return unit vectors `[names, D]`, each the mean direction of its name's prompts."""
         with self._lock:
             new = [name for name in dict.fromkeys(names) if name not in self._known]
             starts = range(0, len(new), _NAMES_IN_A_PASS)
@@ -55,7 +57,7 @@ class TextTower:
         return embeddings
 
     def embed_once(self, names: Sequence[str]) -> torch.Tensor:
-        """As `embed`, and kept on disk for later runs."""
+        """Do as `embed` does, and keep the result on disk for later runs."""
         path = cache_folder("names") / f"{self.fingerprint(names)}.safetensors"
         with suppress(StablettaError):
             return read_tensors(path, "embedded class names", _FORMAT)[0]["embeddings"]
@@ -87,3 +89,40 @@ class TextTower:
         if not (self._folder / "tokenizer_config.json").is_file():
             raise StablettaError(f"{self._folder} has no tokenizer. Save the model's processor beside it.")
         return transformers.AutoTokenizer.from_pretrained(self._folder, trust_remote_code=False)
+
+
+def categories(names: Sequence[str]) -> Labels:
+    """Check the names. They stay as written, except ImageNet's wnids and numbers, which no text tower can read."""
+    names = [str(name) for name in names]
+    if len(names) < 2 or not all(name.strip() for name in names):
+        raise StablettaError("An image-text model needs two or more class names to tell apart, none of them empty.")
+    if set(names) == {str(number) for number in range(1000)}:
+        return imagenet_labels()
+    if all(WNID.fullmatch(name) for name in names):
+        return described_labels(names, _described(names))
+    labels = named_labels(names)
+    (repeated, count), *_ = Counter(map(in_words, labels.names)).most_common()
+    if count > 1 and not labels.synonyms:
+        raise StablettaError(f"{count} class names read as {repeated!r}, so the model cannot tell them apart.")
+    return labels
+
+
+def prompts(name: str) -> list[str]:
+    return [template.format(in_words(name)) for template in TEMPLATES]
+
+
+def in_words(name: str) -> str:
+    """Turn names like `001.Black_footed_Albatross`, `n02085620-Chihuahua` and `GoldenDelicious` into plain words."""
+    text = re.sub(rf"^(?:{WNID.pattern}[-_ ]+|\d+\. ?|\d+_+|0\d+[- ]+)(?=[^\W\d_]{{2}})", "", name.strip())
+    text = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", " ", text)
+    return re.sub(r"(?:[\s_]|(?<=\w\w)-(?=[^\W\d]))+", " ", text).strip().lower()
+
+
+def _described(wnids: Sequence[str]) -> list[str]:
+    from timm.data import ImageNetInfo
+
+    wordnet = ImageNetInfo()
+    try:
+        return [wordnet.label_name_to_description(wnid) for wnid in wnids]
+    except KeyError as error:
+        raise StablettaError(f"ImageNet has no class {error}. Give the names in words with --class-names.") from error

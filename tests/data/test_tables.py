@@ -53,7 +53,8 @@ def test_the_ways_in_which_people_save_a_table(table, form):
     st.sampled_from(",;\t"),
 )
 def test_whatever_the_csv_module_writes_is_read_back(tmp_path_factory, labels, separator):
-    with (path := tmp_path_factory.mktemp("table") / "a.csv").open("w", encoding="utf-8", newline="") as file:
+    path = tmp_path_factory.mktemp("table") / "a.csv"
+    with path.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file, delimiter=separator).writerows([("file", "label"), *zip(NAMES, labels, strict=True)])
     assert list(Table(path, NAMES).labels().values()) == labels
 
@@ -112,7 +113,8 @@ def test_other_encodings_are_refused_with_the_fix(table, encoding):
 
 
 def test_the_devkits_ids_go_through_meta_mat(tmp_path):
-    (truth := tmp_path / "truth.txt").write_text("2\n2\n1\n")
+    truth = tmp_path / "truth.txt"
+    truth.write_text("2\n2\n1\n")
     names = ["ILSVRC2012_val_00000003.JPEG", "ILSVRC2012_val_00000001.JPEG"]
     with pytest.raises(StablettaError, match=r"not model indices.*meta\.mat"):
         labels_by_line(truth, names)

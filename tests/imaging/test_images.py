@@ -17,7 +17,8 @@ from stabletta.imaging.images import list_images, read_capture, to_image, to_ten
 
 
 def encoded(image, kind, **options):
-    image.save(file := io.BytesIO(), kind, **options)
+    file = io.BytesIO()
+    image.save(file, kind, **options)
     return file.getvalue()
 
 
@@ -55,7 +56,8 @@ def test_orientation_can_be_ignored(paint):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("block", [b"nonsense", b"II*\0\xff\xff\xff\x7f", b"MM\0*\0\0\0\x08\xff\xff\x01\x12"])
 def test_malformed_exif_is_ignored(paint, tmp_path, block):
-    (path := tmp_path / "a.jpg").write_bytes(encoded(paint("red", 0), "JPEG", exif=b"Exif\0\0" + block))
+    path = tmp_path / "a.jpg"
+    path.write_bytes(encoded(paint("red", 0), "JPEG", exif=b"Exif\0\0" + block))
     assert gap(load_image(path), load_image(encoded(paint("red", 0), "JPEG"))) == 0
     assert read_capture(path).time is None
 
@@ -137,7 +139,8 @@ def test_too_many_pixels_are_refused_from_the_header(side):
 @pytest.mark.parametrize(("keep", "cause"), [(0, "empty"), (2, "not an image"), (-200, "truncated")])
 @pytest.mark.parametrize("kind", ["JPEG", "PNG"])
 def test_a_damaged_file_is_named_with_its_cause(paint, tmp_path, kind, keep, cause):
-    (path := tmp_path / "broken.jpg").write_bytes(encoded(paint("red", 0, (96, 96)), kind)[:keep])
+    path = tmp_path / "broken.jpg"
+    path.write_bytes(encoded(paint("red", 0, (96, 96)), kind)[:keep])
     with pytest.raises(StablettaError, match=rf"^.*broken\.jpg: .*{cause}.*$"):
         load_image(path)
 
@@ -205,7 +208,8 @@ def test_a_jpeg_cut_at_any_byte_of_its_picture_is_noticed_and_can_be_allowed(pai
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "GIF", "BMP", "TIFF", "PPM"])
 def test_what_there_is_of_a_truncated_file_is_what_pillow_finds(paint, tmp_path, monkeypatch, kind):
     data = encoded(paint("red", 0, (200, 200)), kind)
-    (path := tmp_path / "a").write_bytes(data[: len(data) * 3 // 4])
+    path = tmp_path / "a"
+    path.write_bytes(data[: len(data) * 3 // 4])
     with pytest.raises(StablettaError, match="truncated; --allow-truncated"):
         load_image(path)
     found = load_image(path, allow_truncated=True)
@@ -276,7 +280,8 @@ def test_a_profile_that_is_srgb_damaged_or_for_other_channels_changes_nothing(pa
 
 def test_a_grey_profile_is_applied():
     linear = SRGB.replace(b"RGB XYZ ", b"GRAYXYZ ").replace(b"rTRC", b"kTRC")
-    linear = linear[: (at := linear.index(b"para"))] + b"curv" + bytes(8) + linear[at + 12 :]
+    at = linear.index(b"para")
+    linear = linear[:at] + b"curv" + bytes(8) + linear[at + 12 :]
     assert load_image(encoded(Image.new("L", (2, 2), 128), "PNG", icc_profile=linear)).getpixel((0, 0)) == (188,) * 3
 
 
@@ -305,7 +310,8 @@ def test_a_photo_tells_its_time_and_camera(paint, tmp_path, kind, stamp, time):
     tag, exif = ExifTags.Base, Image.Exif()
     exif.update({tag.Make: "Bushnell ", tag.Model: "Core"})
     exif[ExifTags.IFD.Exif] = {tag.DateTimeOriginal: stamp, tag.SubsecTimeOriginal: "07", tag.BodySerialNumber: "B7"}
-    (path := tmp_path / "a").write_bytes(encoded(paint("red", 0), kind, exif=exif.tobytes()))
+    path = tmp_path / "a"
+    path.write_bytes(encoded(paint("red", 0), kind, exif=exif.tobytes()))
     assert (read_capture(path).time, read_capture(path).camera) == (time, ("Bushnell", "Core", "B7"))
 
 

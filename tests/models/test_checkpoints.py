@@ -29,6 +29,17 @@ class Touches:
         return open, (str(self.path), "w")
 
 
+@pytest.fixture(autouse=True)
+def _narrow_swin(monkeypatch):
+    """A narrow Swin has the same keys, and is far quicker to build and save."""
+    create = timm.create_model
+
+    def create_narrow(name, **options):
+        return create(name, **options, **({"embed_dim": 12} if name.startswith("swin") else {}))
+
+    monkeypatch.setattr(timm, "create_model", create_narrow)
+
+
 def trained(module):
     """Fresh weights hide mistakes, since residual branches and biases start at zero."""
     for weight in module.parameters():
@@ -167,6 +178,7 @@ def test_what_is_wrong_with_a_checkpoint_is_named(tmp_path):
         ("inception_v3", "torchvision/inception_v3", {"transform_input": True, "init_weights": False}),
     ],
 )
+@torch.no_grad()
 def test_a_model_trained_with_torchvision(paint, tmp_path, architecture, given, options):
     module, picture = torchvision.models.get_model(architecture, num_classes=4, **options), paint("red", 0, (330, 250))
     pixels = torchvision.models.get_model_weights(architecture).DEFAULT.transforms()(picture)[None]

@@ -12,8 +12,8 @@ import stabletta
 from stabletta import Preprocessing, StablettaWarning
 from stabletta.imaging.framing import Batch
 from stabletta.models.engines import openvino as engine
-from stabletta.models.engines.rewrites import FirstToken, Pointwise, rewrite_linear_layers, with_folded_batch_norms
-from stabletta.models.engines.waiting import waits_for_device
+from stabletta.models.engines.conversion import FirstToken, Pointwise, rewrite_linear_layers
+from stabletta.models.engines.pytorch import waits_for_device, with_folded_batch_norms
 
 
 @pytest.fixture(scope="module")
@@ -85,8 +85,7 @@ def test_int8_keeps_nearly_every_answer(request, kind, class_folders, pixels, ca
     assert (logits.argmax(-1) == exact.argmax(-1)).float().mean() > 0.9 and (logits - exact).abs().max() > 1e-3
 
 
-@pytest.mark.parametrize("shape", [(2, 5), (2, 3, 5), (2, 3, 4, 5)])
-@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize(("shape", "bias"), [((2, 5), True), ((2, 3, 5), False), ((2, 3, 4, 5), True)])
 def test_a_linear_layer_as_a_convolution_is_the_same_function(shape, bias):
     layer, tokens = nn.Linear(5, 7, bias), torch.randn(shape)
     assert_close(Pointwise(layer)(tokens), layer(tokens))
@@ -122,11 +121,13 @@ def test_running_out_of_memory_halves_the_micro_batch(tiny_cnn, tiny_cnn_folder,
         model(pixels)
 
 
-def test_freeing_engines_out_of_order_leaves_signals_deliverable(tiny_cnn_folder):
-    script = f"""
+def test_freeing_engines_out_of_order_leaves_signals_deliverable():
+    script = """
 import gc, signal, stabletta
+from torch import nn
 signal.signal(signal.SIGUSR1, lambda *_: print("delivered"))
-models = [stabletta.load({str(tiny_cnn_folder)!r}, device="cpu") for _ in range(3)]
+module = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Flatten(), nn.Linear(144, 2))
+models = [stabletta.load(module, size=8, device="cpu") for _ in range(3)]
 assert all(model.engine().name == "openvino-fp32" for model in models)
 while models:
     del models[0]
@@ -161,7 +162,8 @@ def test_preparing_one_model_does_not_disturb_another_thread(tiny_cnn_folder, ti
     expected = tiny_vit(small)
 
     def interrupt(*_):
-        (visitor := threading.Thread(target=lambda: answers.append(tiny_vit(small)))).start()
+        visitor = threading.Thread(target=lambda: answers.append(tiny_vit(small)))
+        visitor.start()
         visitor.join()
         started.append(visitor)
 

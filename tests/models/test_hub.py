@@ -72,7 +72,8 @@ def test_a_cached_model_is_refreshed_and_a_recipe_keeps_its_own(
     downloads = []
 
     def download(_, revision, **__):
-        downloads.append(commit := revision or max(commits))
+        commit = revision or max(commits)
+        downloads.append(commit)
         (repository / "refs").mkdir(parents=True, exist_ok=True)
         (repository / "refs" / "main").write_text(max(commits))
         return str(shutil.copytree(commits[commit], repository / "snapshots" / commit, dirs_exist_ok=True))
@@ -88,7 +89,7 @@ def test_a_cached_model_is_refreshed_and_a_recipe_keeps_its_own(
         commits["b" * 40] = tiny_vit_folder
         assert load("someone/tiny").fingerprint == tiny_vit.fingerprint
     assert load("someone/tiny").fingerprint == tiny_vit.fingerprint and len(downloads) == 2
-    of_format_1 = replace(recipe, members=(replace(recipe.lead, revision=None),))
+    of_format_1 = replace(recipe, members=(replace(recipe.members[0], revision=None),))
     assert of_format_1.model().fingerprint == tiny_cnn.fingerprint
     shutil.rmtree(repository / "snapshots" / ("a" * 40))
     assert recipe.model().fingerprint == tiny_cnn.fingerprint and downloads[2:] == ["a" * 40]

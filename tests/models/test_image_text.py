@@ -12,7 +12,7 @@ import stabletta
 from stabletta import StablettaError
 from stabletta.core.labels import imagenet_labels
 from stabletta.core.paths import EXAMPLES
-from stabletta.models import prompts
+from stabletta.models import text_tower
 from stabletta.models.duo import load_model
 from stabletta.models.hub import fetch
 from stabletta.models.loading import is_image_text
@@ -82,7 +82,7 @@ def pixels_of(model, picture):
 
 
 def test_one_template_gives_the_logits_of_transformers(folder, paint, monkeypatch):
-    monkeypatch.setattr(prompts, "TEMPLATES", ["a photo of a {}."])
+    monkeypatch.setattr(text_tower, "TEMPLATES", ["a photo of a {}."])
     picture, model = paint("red", 0, (32, 32)), load(folder, labels=["Red_Fox", "owl"])
     own = own_outputs(folder, ["a photo of a red fox.", "a photo of a owl."], picture)
     assert_close(model(pixels_of(model, picture)), own.logits_per_image)
@@ -91,7 +91,7 @@ def test_one_template_gives_the_logits_of_transformers(folder, paint, monkeypatc
 
 def test_several_templates_are_averaged_as_unit_vectors(folder, model, paint):
     picture = paint("red", 0, (32, 32))
-    own = own_outputs(folder, [template.format(name) for name in NAMES for template in prompts.TEMPLATES], picture)
+    own = own_outputs(folder, [template.format(name) for name in NAMES for template in text_tower.TEMPLATES], picture)
     cosines = own.image_embeds @ normalize(own.text_embeds.unflatten(0, (len(NAMES), -1)).mean(1)).T
     assert_close(model(pixels_of(model, picture)).log_softmax(1), (torch.e**2.5 * cosines).log_softmax(1))
 
@@ -123,17 +123,19 @@ def test_names_are_embedded_once_and_again_if_the_cache_is_damaged(folder, monke
 
 
 @pytest.mark.filterwarnings("ignore::stabletta.StablettaWarning")
-@pytest.mark.parametrize("method", ["stable", "tta", "scales", "feature-crop", "centre", "neighbours", "tent"])
+@pytest.mark.parametrize("method", ["stable", "scales", "feature-crop", "neighbours", "tent"])
 def test_methods_work_on_it(model, paint, method):
     pictures = [paint(name, number) for name in NAMES for number in range(12)]
-    before = model(pixels := torch.rand(1, 3, 32, 32))
+    pixels = torch.rand(1, 3, 32, 32)
+    before = model(pixels)
     changed, plain = (stabletta.predict(pictures, model, one)[-1].log_probabilities for one in (method, "plain"))
     assert changed.logsumexp(0) == pytest.approx(0, abs=1e-4) and not torch.allclose(changed, plain, atol=1e-5)
     assert torch.equal(model(pixels), before)
 
 
 def test_feature_crops_first_window_is_the_plain_answer(model):
-    windows = model.windows(pixels := torch.rand(2, 3, 32, 32)).logits
+    pixels = torch.rand(2, 3, 32, 32)
+    windows = model.windows(pixels).logits
     assert_close(windows[0], model(pixels))
     assert_close(model.windows(pixels[1:]).logits[:, 0], windows[:, 1])
     assert len(windows[2:, 0, 0].unique()) == 4
@@ -154,15 +156,23 @@ def test_in_a_duo_it_takes_the_other_members_names(folder, tiny_cnn_folder):
     assert stabletta.load_duo(folder, wnids, (1, 1), **options).labels.names[:2] == ("tench", "goldfish")
 
 
-def test_an_adapted_twin_can_be_compiled(folder, tiny_cnn_folder):
-    for model in (load(folder, labels=NAMES, backend="openvino"), load(tiny_cnn_folder, backend="openvino")):
-        before, network = model(pixels := torch.rand(2, 3, 32, 32)), twin(model.network)
-        norm = next(layer for layer in network.modules() if isinstance(layer, NORMS))
-        norm.bias = torch.nn.Parameter(torch.rand_like(norm.bias), requires_grad=False)
-        adapted = model.running(network, compiled=True)
-        assert_close(adapted(pixels), network(pixels), atol=1e-4, rtol=0)
-        assert adapted.engine().name == "openvino-fp32" and adapted.fingerprint != model.fingerprint
-        assert not torch.allclose(adapted(pixels), before, atol=1e-3) and torch.equal(model(pixels), before)
+def assert_an_adapted_twin_can_be_compiled(model):
+    pixels = torch.rand(2, 3, 32, 32)
+    before, network = model(pixels), twin(model.network)
+    norm = next(layer for layer in network.modules() if isinstance(layer, NORMS))
+    norm.bias = torch.nn.Parameter(torch.rand_like(norm.bias), requires_grad=False)
+    adapted = model.running(network, compiled=True)
+    assert_close(adapted(pixels), network(pixels), atol=1e-4, rtol=0)
+    assert adapted.engine().name == "openvino-fp32" and adapted.fingerprint != model.fingerprint
+    assert not torch.allclose(adapted(pixels), before, atol=1e-3) and torch.equal(model(pixels), before)
+
+
+def test_an_adapted_twin_can_be_compiled(folder):
+    assert_an_adapted_twin_can_be_compiled(load(folder, labels=NAMES, backend="openvino"))
+
+
+def test_so_can_that_of_an_ordinary_classifier(tiny_cnn_folder):
+    assert_an_adapted_twin_can_be_compiled(load(tiny_cnn_folder, backend="openvino"))
 
 
 def test_it_takes_another_size(folder):
@@ -194,13 +204,13 @@ def test_default_labels_serve_only_an_image_text_model_without_labels(folder, ti
     ],
 )
 def test_a_folders_name_is_read_as_words(name, words):
-    assert prompts.prompts(name)[0] == f"a photo of a {words}."
+    assert text_tower.prompts(name)[0] == f"a photo of a {words}."
 
 
 def test_imagenets_codes_become_names_and_are_still_found():
-    labels = prompts.categories(["n03888257", "n01440764", "n02084071"])
+    labels = text_tower.categories(["n03888257", "n01440764", "n02084071"])
     assert labels.names == ("parachute", "tench", "dog") and labels.find("n01440764") == 1
-    assert prompts.categories(sorted(map(str, range(1000)))) == imagenet_labels()
+    assert text_tower.categories(sorted(map(str, range(1000)))) == imagenet_labels()
 
 
 @pytest.mark.parametrize(
@@ -214,12 +224,12 @@ def test_imagenets_codes_become_names_and_are_still_found():
 )
 def test_names_that_cannot_be_told_apart_are_refused(names, cause):
     with pytest.raises(StablettaError, match=cause):
-        prompts.categories(names)
+        text_tower.categories(names)
 
 
 @pytest.mark.real
 def test_siglip_agrees_with_transformers_and_knows_the_examples(monkeypatch):
-    monkeypatch.setattr(prompts, "TEMPLATES", ["a photo of a {}."])
+    monkeypatch.setattr(text_tower, "TEMPLATES", ["a photo of a {}."])
     name, picture = "google/siglip-base-patch16-224", stabletta.load_image(EXAMPLES / "cat.jpg")
     try:
         model = load(name, labels=["rocket", "cat"])

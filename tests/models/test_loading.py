@@ -89,7 +89,8 @@ def test_torchvision_weights_by_name(paint, tmp_path):
     with pytest.raises(StablettaError, match=r"Save https://.*squeezenet1_1.* as .*checkpoints"):
         load("torchvision/squeezenet1_1.IMAGENET1K_V1")
     module, picture = torchvision.models.squeezenet1_1().eval(), paint("red", 0, (333, 250))
-    (folder := tmp_path / "torch" / "hub" / "checkpoints").mkdir(parents=True)
+    folder = tmp_path / "torch" / "hub" / "checkpoints"
+    folder.mkdir(parents=True)
     torch.save(module.state_dict(), folder / weights.url.rpartition("/")[2])
     model = load("torchvision/squeezenet1_1.IMAGENET1K_V1")
     assert_same_answer(model, picture, module(weights.transforms()(picture)[None]))

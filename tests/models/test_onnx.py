@@ -33,7 +33,8 @@ def export(tmp_path):
         torch.onnx.export(
             module, (example,), path, input_names=["x"], dynamic_axes=axes, opset_version=opset, dynamo=False
         )
-        onnx.helper.set_model_props(graph := onnx.load(path), metadata or {})
+        graph = onnx.load(path)
+        onnx.helper.set_model_props(graph, metadata or {})
         onnx.save(graph, path)
         return path
 

@@ -90,7 +90,8 @@ def test_what_is_no_video_is_named(tmp_path, content):
 @pytest.mark.parametrize("suffix", ["gif", "webp", "png"])
 def test_an_animation_keeps_its_own_delays(tmp_path, suffix):
     first, *others = (Image.new("RGB", (32, 32), (level,) * 3) for level in (0, 80, 160, 240))
-    first.save(path := tmp_path / f"a.{suffix}", save_all=True, append_images=others, duration=[100, 400, 600, 100])
+    path = tmp_path / f"a.{suffix}"
+    first.save(path, save_all=True, append_images=others, duration=[100, 400, 600, 100])
     frames = list(read_frames(path))
     assert [frame.seconds for frame in frames] == [0, 0.1, 0.5, 1.1]
     assert [grey(frame) for frame in frames] == pytest.approx([0, 80, 160, 240], abs=2)
@@ -99,7 +100,8 @@ def test_an_animation_keeps_its_own_delays(tmp_path, suffix):
 
 
 def test_a_truncated_gif_gives_its_first_frames_and_then_says_so(tmp_path, paint):
-    paint("red", 0).save(path := tmp_path / "a.gif", save_all=True, append_images=[paint("red", n) for n in (1, 2, 3)])
+    path = tmp_path / "a.gif"
+    paint("red", 0).save(path, save_all=True, append_images=[paint("red", n) for n in (1, 2, 3)])
     path.write_bytes(path.read_bytes()[:-300])
     numbers = []
     with pytest.raises(StablettaError, match=r"a\.gif: .*truncated"):
@@ -155,14 +157,16 @@ def test_frames_that_depend_on_others_are_right_again_from_the_next_key_frame(tm
 
 @pytest.mark.parametrize("suffix", BARE)
 def test_a_bare_stream_gives_all_its_frames(tmp_path, suffix):
-    frames = list(read_frames(path := write_video(tmp_path / f"a.{suffix}", 12)))
+    path = write_video(tmp_path / f"a.{suffix}", 12)
+    frames = list(read_frames(path))
     assert [(frame.number, frame.seconds) for frame in frames] == [(number, number / 25) for number in range(12)]
     assert [grey(frame) for frame in frames] == pytest.approx(range(40, 76, 3), abs=3)
     assert clip_seconds(path) == pytest.approx(12 / 25)
 
 
 def test_time_goes_on_where_two_recordings_were_joined(tmp_path):
-    (path := tmp_path / "b.ts").write_bytes(write_video(tmp_path / "a.ts", 16).read_bytes() * 2)
+    path = tmp_path / "b.ts"
+    path.write_bytes(write_video(tmp_path / "a.ts", 16).read_bytes() * 2)
     found = []
     with suppress(StablettaError):
         found.extend(frame.seconds for frame in read_frames(path))
@@ -172,7 +176,8 @@ def test_time_goes_on_where_two_recordings_were_joined(tmp_path):
 @pytest.mark.parametrize("suffix", ["gif", "webp", "png"])
 def test_sampling_an_uneven_animation_gives_what_is_on_screen(tmp_path, suffix):
     first, *others = (Image.new("RGB", (32, 32), (level,) * 3) for level in (0, 100, 200))
-    first.save(path := tmp_path / f"a.{suffix}", save_all=True, append_images=others, duration=[5000, 200, 3000])
+    path = tmp_path / f"a.{suffix}"
+    first.save(path, save_all=True, append_images=others, duration=[5000, 200, 3000])
     frames = list(read_frames(path, 1))
     assert [frame.seconds for frame in frames] == list(range(9))
     assert [grey(frame) for frame in frames] == pytest.approx([0] * 5 + [100] + [200] * 3, abs=2)
@@ -237,7 +242,8 @@ def test_a_clips_length_is_known_without_decoding(tmp_path, suffix):
 
 
 def test_frames_are_converted_only_on_demand_and_outlive_their_file(tmp_path):
-    frames = list(read_frames(path := write_video(tmp_path / "a.mp4", 5)))
+    path = write_video(tmp_path / "a.mp4", 5)
+    frames = list(read_frames(path))
     assert frames[3].thumbnail(16).shape == (16, 16, 3) and "image" not in vars(frames[3])
     with av.open(str(path)) as file:
         assert [frame.image.tobytes() for frame in frames] == [one.to_image().tobytes() for one in file.decode()]
@@ -253,7 +259,8 @@ def test_a_watcher_sees_every_frame_once_before_it_is_sampled(tmp_path, fps):
 
 @pytest.mark.parametrize(("suffix", "codec"), [("webm", None), ("mkv", None), ("avi", "mjpeg"), ("ts", None)])
 def test_a_stretch_that_the_container_loses_is_reported(tmp_path, suffix, codec):
-    data = (path := write_video(tmp_path / f"a.{suffix}", codec=codec)).read_bytes()
+    path = write_video(tmp_path / f"a.{suffix}", codec=codec)
+    data = path.read_bytes()
     path.write_bytes(data[: len(data) // 2] + bytes(4000) + data[len(data) // 2 + 4000 :])
     found = []
     with pytest.raises(StablettaError, match="damaged"):

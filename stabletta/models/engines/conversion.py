@@ -6,14 +6,15 @@ import math
 import sys
 import threading
 import warnings
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
+from torch.nn import functional
 
-from stabletta.models.engines.rewrites import rewrite_linear_layers
-from stabletta.models.network import Network, WithFeatures, twin
+from stabletta.models.network import Network, twin
 
 # OpenVINO and NNCF send usage data unless this package is missing, so it is made to look missing.
 sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
@@ -21,7 +22,7 @@ sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
 import openvino as ov  # noqa: E402
 
 RECIPE = 7
-"""Part of the cache's key. Raise it when the same network would be converted or quantised differently."""
+"""A part of the cache's key. Raise it when the same network would be converted or quantised differently."""
 
 # How much of an activation's outliers SmoothQuant moves into the weights. NNCF's 0.95 tripled ViT-B/16's error.
 _SMOOTHING = 0.5
@@ -30,7 +31,7 @@ _BUILD_LOCK = threading.Lock()
 
 
 def convert(network: Network, example: torch.Tensor, samples: torch.Tensor | None) -> Any:
-    """With uint8 `samples` to calibrate on, the result is int8."""
+    """Return the network as an OpenVINO model. With uint8 `samples` to calibrate on, it is quantised to int8."""
     copy = twin(network)
     is_transformer = any(isinstance(layer, nn.LayerNorm) for layer in network.modules())
     if is_transformer:
@@ -75,7 +76,75 @@ def _quantise(model: Any, samples: torch.Tensor, is_transformer: bool) -> Any:
 
 
 def _first_convolutions(model: Any) -> list[str]:
-    """Those within the first tenth of the work. Rounding there caused three quarters of ResNet-50's error."""
+    """Name the convolutions in the first tenth of the work. Rounding there caused 3/4 of ResNet-50's error."""
     layers = [layer for layer in model.get_ordered_ops() if layer.get_type_name() == "Convolution"]
     work = np.cumsum([math.prod(one.output(0).shape) * math.prod(list(one.input(1).get_shape())[1:]) for one in layers])
     return [layer.get_friendly_name() for layer, done in zip(layers, work, strict=True) if done <= work[-1] / 10]
+
+
+def rewrite_linear_layers(network: nn.Module, example: torch.Tensor, as_convolutions: bool) -> None:
+    """Replace linear layers by cheaper ones that give the same logits. It works in place, so give it a twin."""
+    narrow = _read_at_the_class_token_only(network, example)
+    for name, layer in list(network.named_modules()):
+        # The head has a hook, which reads the features.
+        if type(layer) is nn.Linear and not layer._forward_pre_hooks and (name in narrow or as_convolutions):
+            network.set_submodule(name, (FirstToken if name in narrow else Pointwise)(layer))
+
+
+@torch.inference_mode(False)
+@torch.enable_grad()
+def _read_at_the_class_token_only(network: nn.Module, example: torch.Tensor) -> set[str]:
+    """Name the layers whose output matters at the first token alone, as in a ViT's last block. Gradients show it."""
+    probe, outputs = twin(network), defaultdict(list)
+    for name, layer in probe.named_modules():
+        if type(layer) is nn.Linear:
+            layer.register_forward_hook(lambda _layer, _inputs, output, name=name: outputs[name].append(output))
+    loss = probe(example.clone().requires_grad_()).square().sum()
+    once = {name: calls[0] for name, calls in outputs.items() if len(calls) == 1}
+    tokens = {name: one for name, one in once.items() if one.ndim == 3 and one.shape[1] > 1 and one.requires_grad}
+    if not tokens:
+        return set()
+    try:
+        gradients = torch.autograd.grad(loss, list(tokens.values()), materialize_grads=True)
+    except RuntimeError:  # A model that is meant for inference alone need not be differentiable.
+        return set()
+    return {name for name, flow in zip(tokens, gradients, strict=True) if flow[:, 0].any() and not flow[:, 1:].any()}
+
+
+class _Linear(nn.Module):
+    def __init__(self, layer: nn.Linear) -> None:
+        super().__init__()
+        # Some attention blocks read these two and never call the layer.
+        self.weight, self.bias = layer.weight, layer.bias
+
+
+class FirstToken(_Linear):
+    """Gives every token the first one's output."""
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        return functional.linear(tokens[:, :1], self.weight, self.bias).repeat(1, tokens.shape[1], 1)
+
+
+class Pointwise(_Linear):
+    """A linear layer as a 1 x 1 convolution. In int8, ViT-B/16 is then twice as fast on AVX2, and closer to fp32."""
+
+    def __init__(self, layer: nn.Linear) -> None:
+        super().__init__(layer)
+        self.kernel = nn.Parameter(layer.weight.detach()[..., None, None].clone(), requires_grad=False)
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        if tokens.ndim < 3:
+            return functional.linear(tokens, self.weight, self.bias)
+        column = tokens.reshape(1, -1, 1, tokens.shape[-1]).permute(0, 3, 1, 2)
+        return functional.conv2d(column, self.kernel, self.bias).permute(0, 2, 3, 1).reshape(*tokens.shape[:-1], -1)
+
+
+class WithFeatures(nn.Module):
+    """`Network.with_features` as a module, which is what a tracer takes."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        return self.network.with_features(pixels)

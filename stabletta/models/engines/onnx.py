@@ -20,7 +20,7 @@ _LINEAR = ("MatMul", "Convolution")
 
 
 class OnnxGraph:
-    """Takes normalised `[B, channels, H, W]`, whatever the graph's own layout, type and batch size."""
+    """A graph that takes normalised `[B, channels, H, W]`, whatever its own layout, type and batch size."""
 
     def __init__(self, path: Path, precision: str, name: str) -> None:
         self._model, self._name = CORE.read_model(path), name
@@ -38,7 +38,7 @@ class OnnxGraph:
             raise StablettaError(f"{name} takes {channels} input channels; stabletta reads RGB or grey pictures.")
         self._batch, self.channels = batch or 1, channels or 3
         self.size = (height, width) if height and width else None
-        """None if it is free."""
+        """The input's height and width, or None if they are free."""
         self.takes_bytes = self._model.input(0).element_type == ov.Type.u8
         self._compiled: dict[Size, tuple[Requests, int]] = {}
         self._lock = threading.Lock()
@@ -47,7 +47,7 @@ class OnnxGraph:
         return self
 
     def __call__(self, pixels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """Scores `[B, outputs]` and features `[B, D]`. D is 0 unless the graph ends in a linear layer."""
+        """Return scores `[B, outputs]` and features `[B, D]`. D is 0 unless the graph ends in a linear layer."""
         size = pixels.shape[2], pixels.shape[3]
         if pixels.shape[1] != self.channels or size != (self.size or size):
             raise ValueError(f"its input has {self.channels} channels and the size {self.size or 'of any picture'}")
@@ -65,24 +65,20 @@ class OnnxGraph:
         total = 0
         for layer in self._reshaped(size).get_ordered_ops():
             if layer.get_type_name() in (*_LINEAR, "GroupConvolution") and layer.output(0).partial_shape.is_static:
-                first, weights, result = (
-                    list(layer.input_value(0).shape),
-                    layer.input_value(1).shape,
-                    layer.output(0).shape,
-                )
+                first, weights = list(layer.input_value(0).shape), layer.input_value(1).shape
+                result = layer.output(0).shape
                 is_product = layer.get_type_name() == "MatMul"
                 total += math.prod(result) * (first[-1] if is_product else math.prod(weights) // result[1])
         return total / self._batch
 
     def _reshaped(self, size: Size) -> Any:
         model = self._model.clone()
-        model.reshape(
-            [self._batch, *size, self.channels] if self._channels_last else [self._batch, self.channels, *size]
-        )
+        image = [*size, self.channels] if self._channels_last else [self.channels, *size]
+        model.reshape([self._batch, *image])
         return model
 
     def _prepared(self, size: Size) -> tuple[Any, int]:
-        """A model of fixed shapes whose one output is the scores with the features appended, and the scores' count."""
+        """Return a model of fixed shapes that gives the scores with the features appended, and the scores' count."""
         model = self._reshaped(size)
         chosen = next((one for one in model.outputs if "logits" in one.names), model.outputs[0])
         scores = chosen.node.input_value(0)
@@ -104,7 +100,7 @@ class OnnxGraph:
 
 
 def _past(value: Any, kinds: tuple[str, ...]) -> Any:
-    """Back along the graph, through layers of these kinds that have only constants for their other inputs."""
+    """Walk back along the graph, through layers of these kinds that have only constants for their other inputs."""
     while value.node.get_type_name() in kinds:
         moving = [one for one in value.node.input_values() if _follows_the_input(one)]
         if len(moving) != 1:

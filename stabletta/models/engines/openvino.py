@@ -26,7 +26,7 @@ CORE = ov.Core()
 
 
 class OpenVinoEngine:
-    """One input size, run as single-image requests on all cores at once, which beats any batch on a CPU."""
+    """Runs one input size as single-image requests on all cores at once, which beats any batch on a CPU."""
 
     def __init__(
         self,
@@ -47,7 +47,7 @@ class OpenVinoEngine:
 
         # A cached model was checked when it was built. One that is missing or damaged is built again.
         with contextlib.suppress(OSError, RuntimeError):
-            self._run = Requests(CORE.import_model(_unsealed(path), "CPU", config))
+            self._run = Requests(CORE.import_model(_read_checked(path), "CPU", config))
             return
         probe = probe_pixels(size)
         with torch.no_grad():
@@ -55,8 +55,9 @@ class OpenVinoEngine:
         compiled = CORE.compile_model(convert(network, probe[:1], samples), "CPU", config)
         self._run = Requests(compiled)
         require_agreement(self(probe), reference, precision)
+        blob = compiled.export_model().getvalue()
         try:
-            write_bytes(path, _sealed(compiled.export_model().getvalue()))
+            write_bytes(path, hashlib.sha256(blob).digest() + blob)
         except StablettaError as error:
             warn(f"The compiled model is not cached. {error}")
 
@@ -107,14 +108,10 @@ def _abilities() -> list[str]:
     return CORE.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 
 
-def _sealed(blob: bytes) -> bytes:
-    return hashlib.sha256(blob).digest() + blob
-
-
-def _unsealed(path: Path) -> io.BytesIO:
-    """OpenVINO may crash on a damaged file instead of raising, so it never sees one."""
+def _read_checked(path: Path) -> io.BytesIO:
+    """Return a cached model if it matches the hash before it. OpenVINO may crash on a damaged one."""
     with path.open("rb", buffering=0) as file:
-        seal, blob = file.read(32), file.readall()
-    if hashlib.sha256(blob).digest() != seal:
+        digest, blob = file.read(32), file.readall()
+    if hashlib.sha256(blob).digest() != digest:
         raise EngineError("the cached model is damaged")
     return io.BytesIO(blob)

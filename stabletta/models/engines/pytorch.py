@@ -1,11 +1,16 @@
-"""PyTorch engines: the module as it is, and a tuned copy of it."""
+"""PyTorch engines: the module as it is, a tuned copy of it, and CUDA graphs of that copy."""
 
 import threading
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, cast
 
 import torch
+from torch import nn
+from torch.nn.utils import fuse_conv_bn_weights
+from torch.utils._python_dispatch import TorchDispatchMode
 
-from stabletta.models.engines.rewrites import with_folded_batch_norms
-from stabletta.models.network import Network
+from stabletta.models.network import Network, twin
 
 _DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 # Larger pieces fall out of a CPU's cache and run slower.
@@ -14,6 +19,7 @@ _CPU_PIECE = 4
 _LARGEST_GRAPH = 128
 # A process may record only one graph at a time, and recording begins by waiting for the whole device.
 _RECORDING = threading.Lock()
+_READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 
 class EagerEngine:
@@ -28,7 +34,7 @@ class EagerEngine:
 
 
 class TorchEngine:
-    """BatchNorm folded into the convolutions, channels-last, and any float precision."""
+    """Runs channels-last in any float precision, with BatchNorm folded into the convolutions."""
 
     def __init__(self, network: Network, device: torch.device, precision: str, example: torch.Tensor) -> None:
         self.name = f"torch-{device.type}-{precision}"
@@ -76,3 +82,69 @@ class GraphEngine:
         with _RECORDING, torch.cuda.graph(graph, capture_error_mode="thread_local"):
             outputs = self._engine(inputs)
         return graph, inputs, outputs
+
+
+@torch.inference_mode(False)
+@torch.no_grad()
+def with_folded_batch_norms(network: Network, example: torch.Tensor) -> Network:
+    """Return a twin with each BatchNorm folded into the convolution before it, if the logits stay as they are.
+
+    Hooks find the pairs. torch.fx would too, but while it traces, any module that another thread calls crashes.
+    """
+    probe, folded = twin(network), twin(network)
+    made: dict[int, tuple[str, torch.Tensor, int]] = {}
+    pairs: dict[str, str] = {}
+
+    def convolved(name: str, _layer: nn.Module, _inputs: object, output: torch.Tensor) -> None:
+        made[id(output)] = name, output, output._version
+
+    def normalising(name: str, _layer: nn.Module, inputs: tuple[torch.Tensor]) -> None:
+        source = made.pop(id(inputs[0]), None)
+        if source and source[2] == inputs[0]._version:
+            pairs[source[0]] = name
+
+    for name, layer in probe.named_modules():
+        if type(layer) is nn.Conv2d:
+            layer.register_forward_hook(partial(convolved, name))
+        elif type(layer) is nn.BatchNorm2d and layer.running_mean is not None:
+            layer.register_forward_pre_hook(partial(normalising, name))
+    expected = probe(example)
+    for first, second in pairs.items():
+        conv, norm = cast(Any, folded.get_submodule(first)), cast(Any, folded.get_submodule(second))
+        statistics = norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
+        conv.weight, conv.bias = fuse_conv_bn_weights(conv.weight, conv.bias, *statistics)
+        folded.set_submodule(second, nn.Identity())
+    # A convolution's output may also be read elsewhere.
+    return folded if (folded(example) - expected).norm() <= 2e-3 * expected.norm() else twin(network)
+
+
+def waits_for_device(run: Callable[[torch.Tensor], object], pixels: torch.Tensor) -> bool:
+    """Tell whether `run` makes the CPU wait for the GPU, which a CUDA graph cannot record."""
+    with _Watch() as watch:
+        run(pixels)
+    return watch.has_waited
+
+
+class _Watch(TorchDispatchMode):
+    """Watches this thread alone. PyTorch's own switch for this would make other threads' work fail."""
+
+    has_waited = False
+
+    def __torch_dispatch__(self, operation: Any, types: Any, arguments: Any = (), named: Any = None) -> Any:
+        result = operation(*arguments, **(named or {}))
+        tensors = [one for value in (*arguments, result) for one in _listed(value) if isinstance(one, torch.Tensor)]
+        is_copy = operation in (torch.ops.aten._to_copy.default, torch.ops.aten.copy_.default)
+        # A number on the CPU goes with a kernel's launch, unless it is what is copied.
+        crosses = len({one.device for one in tensors if one.ndim or is_copy}) > 1
+        # A tensor of Python values is made on the CPU and copied over, out of this mode's sight.
+        is_literal = operation is torch.ops.aten.lift_fresh.default and not result.is_cpu
+        reads = bool(_READS_VALUES & set(operation.tags))
+        if operation is torch.ops.aten.index.Tensor:
+            # Only a mask makes the result's shape depend on values.
+            reads = any(one.dtype == torch.bool for one in tensors)
+        self.has_waited |= crosses or is_literal or reads
+        return result
+
+
+def _listed(value: Any) -> Sequence[Any]:
+    return value if isinstance(value, list | tuple) else [value]

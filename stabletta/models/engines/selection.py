@@ -13,8 +13,7 @@ from stabletta.core.paths import example_photos
 from stabletta.imaging.framing import Batch, Framing
 from stabletta.imaging.images import ImageSource, load_image
 from stabletta.models.engines.base import Engine, probe_pixels, require_agreement
-from stabletta.models.engines.pytorch import EagerEngine, GraphEngine, TorchEngine
-from stabletta.models.engines.waiting import waits_for_device
+from stabletta.models.engines.pytorch import EagerEngine, GraphEngine, TorchEngine, waits_for_device
 from stabletta.models.network import Network
 
 MAX_CALIBRATION_IMAGES = 256
@@ -26,7 +25,7 @@ class EngineChoice:
     precision: str = "auto"
     backend: str = "auto"
     calibration: Sequence[ImageSource] = ()
-    """Pictures to calibrate int8 on; by default the bundled examples."""
+    """The pictures to calibrate int8 on; by default the bundled examples."""
 
     def __post_init__(self) -> None:
         require_choice("precision", self.precision, PRECISIONS)
@@ -44,7 +43,7 @@ class EngineChoice:
 def build_engine(
     network: Network, identity: str, usual: Framing, size: tuple[int, int], choice: EngineChoice
 ) -> Engine:
-    """The fastest engine that reproduces the network's logits. Each one that cannot gives a notice.
+    """Return the fastest engine that reproduces the network's logits. Each one that cannot gives a notice.
 
     `identity` stands for all that the network computes, in the key of the cache on disk.
     """

@@ -51,7 +51,8 @@ def to_pil(levels):
 
 
 def pillow_jpeg(levels, quality):
-    to_pil(levels).save(file := io.BytesIO(), "JPEG", quality=quality)
+    file = io.BytesIO()
+    to_pil(levels).save(file, "JPEG", quality=quality)
     return np.asarray(Image.open(file))
 
 
