@@ -16,7 +16,8 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from stabletta.core.errors import StablettaError, first_line
 from stabletta.imaging import depth
-from stabletta.imaging.metadata import Capture, capture_of, orientation_of, to_srgb
+from stabletta.imaging.colour import to_srgb
+from stabletta.imaging.exif import Capture, capture_of, orientation_of
 from stabletta.imaging.truncation import load_pixels, require_whole_boxes
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image

@@ -1,17 +1,13 @@
-"""What a photo says about itself: which way is up, its colour profile, and when and by which camera it was taken."""
+"""What a photo's EXIF says: which way is up, and when and by which camera it was taken."""
 
-import io
 import re
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from functools import lru_cache
 
-import numpy as np
-from PIL import ExifTags, Image, ImageCms
+from PIL import ExifTags, Image
 
 Tag = ExifTags.Base
-_MODES = {"RGB": "RGB", "GRAY": "L", "CMYK": "CMYK"}
 
 
 @dataclass(frozen=True)
@@ -53,30 +49,3 @@ def _time(stamp: str, fraction: str) -> datetime | None:
         micro = int(fraction[:6].ljust(6, "0")) if fraction.isdecimal() else 0
         return datetime(year, month, day, hour, minute, second, micro)
     return None
-
-
-def to_srgb(image: Image.Image, profile: object) -> Image.Image:
-    """Return an RGB or CMYK picture as sRGB. A profile that is damaged or meant for other channels is ignored."""
-    found = _transform(profile) if profile and isinstance(profile, bytes) else None
-    if found is None or (found[0] == "CMYK") != (image.mode == "CMYK"):
-        return image if image.mode == "RGB" else image.convert("RGB")
-    mode, transform = found
-    if mode == "L" and len({band.tobytes() for band in image.split()}) > 1:
-        return image
-    return transform.apply(image if image.mode == mode else image.convert(mode))
-
-
-@lru_cache(maxsize=8)
-def _transform(profile: bytes) -> tuple[str, ImageCms.ImageCmsTransform] | None:
-    try:
-        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
-        mode = _MODES[source.profile.xcolor_space.strip()]
-        transform = ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB")
-    except (OSError, KeyError, ValueError, ImageCms.PyCMSError):
-        return None
-    if mode == "RGB":
-        # sRGB has many profiles under many names. They differ by rounding, and their pixels are left alone.
-        grid = np.moveaxis(np.mgrid[15:256:48, 15:256:48, 15:256:48], 0, -1).reshape(1, -1, 3)
-        if np.abs(np.asarray(transform.apply(Image.fromarray(grid.astype(np.uint8)))) - grid).max() <= 2:
-            return None
-    return mode, transform
