@@ -10,6 +10,7 @@ from torch import nn
 from torch.nn.utils import fuse_conv_bn_weights
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from stabletta.models.engines.base import Engine
 from stabletta.models.network import Network, twin
 
 _DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
@@ -22,7 +23,7 @@ _RECORDING = threading.Lock()
 _READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 
-class EagerEngine:
+class EagerEngine(Engine):
     name = "eager-fp32"
 
     def __init__(self, network: Network) -> None:
@@ -33,7 +34,7 @@ class EagerEngine:
         return self._network.with_features(pixels)
 
 
-class TorchEngine:
+class TorchEngine(Engine):
     """Runs channels-last in any float precision, with BatchNorm folded into the convolutions."""
 
     def __init__(self, network: Network, device: torch.device, precision: str, example: torch.Tensor) -> None:
@@ -50,7 +51,7 @@ class TorchEngine:
         return torch.cat([run(piece.to(self._dtype, memory_format=self._layout)) for piece in pieces]).float()
 
 
-class GraphEngine:
+class GraphEngine(Engine):
     """Replays CUDA graphs of a `TorchEngine`, since launching its kernels takes longer than running them."""
 
     def __init__(self, engine: TorchEngine) -> None:
