@@ -53,6 +53,12 @@ def commands(page):
     return [shlex.split(one[1], comments=True) for one in found if one]
 
 
+def shape(words):
+    """Commands that differ only in their data, model, output or size are the same on the stand-ins."""
+    text = re.sub(r"--(out|model|architecture|class-names|limit|seed|batch-size) \S+", r"--\1", " ".join(words))
+    return re.sub(r"^eval (val|photos|fruit/test|pacs/cartoon) ", "eval ", text)
+
+
 @pytest.fixture(scope="module")
 def files(tmp_path_factory, class_folders, tiny_cnn, paint):
     """Everything that the pages name."""
@@ -109,7 +115,7 @@ def stand_ins(files, tiny_cnn_folder, tiny_cnn, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
 def test_the_commands_run(page, stand_ins, capsys):
-    for words in commands(page):
+    for words in {shape(words): words for words in commands(page)}.values():
         # Quantising is slow, and tested with the engines.
         flags = ["--precision", "auto", "--device", "cpu", "--backend", "torch" if words[0] == "bench" else "eager"]
         with pytest.raises(SystemExit) as stop:

@@ -25,6 +25,12 @@ def test_resnet18_scores_about_84_percent_and_more_on_sorted_batches(resnet18, s
     plain, batch_mean = stabletta.evaluate(shared / "val", resnet18, "batch-mean", order="sorted").runs
     assert plain["top1"] == pytest.approx(0.839, abs=0.005) and plain["unreadable"] == 0
     assert batch_mean["top1"] == pytest.approx(0.968, abs=0.01) and batch_mean["leakage"]["above_chance"]
+    # The passes are in the store by now, so the other orders cost none.
+    orders = ["sorted", "bursts:5", "shuffled"]
+    runs = stabletta.evaluate(shared / "val", resnet18, "coherent", order=orders, seed=range(3), batch_size=64).runs
+    least = {"sorted": 0.98, "bursts:5": 0.95, "shuffled": plain["top1"] - 0.003}
+    smoothed = [run for run in runs if run["method"] == "coherent"]
+    assert len(smoothed) == 9 and all(run["top1"] >= least[run["order"]] for run in smoothed)
 
 
 def test_resnet18_equals_timms_pipeline(resnet18, photos):

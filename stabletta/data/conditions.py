@@ -70,6 +70,11 @@ class Data:
         container = location.container
         whole = read_dataset(container, self._table, below, self.is_tree)
         dataset = whole.subset([index for index, text in enumerate(whole.classes) if text])
+        if not dataset.names and container.kind == "parquet":
+            raise StablettaError(
+                f"{self.path} has no label column, or its labels are hidden, as a test split's are. Use the validation "
+                "split, or give --labels FILE."
+            )
         if not dataset.names:
             found = f", such as {location.root / container.tables[0]}" if len(container.tables) == 1 else ""
             raise StablettaError(

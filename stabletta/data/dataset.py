@@ -111,7 +111,7 @@ def read_dataset(container: Container, table: TableFile | None, below: str = "",
     groups = None
     if table is not None:
         classes, groups, layout = _by_table(table, names)
-    elif container.labels:
+    elif container.labels or container.kind == "parquet":
         classes = {name: container.labels.get(below + name, "") for name in names}
         layout = f"the labels inside the {container.kind} files"
     else:

@@ -118,6 +118,8 @@ def _open_folder(path: Path, has_table: bool) -> Container:
             raise
         warn(f"Only the image files in {path} are read. {error}")
         return folder
+    if labelled and parquet and not container.labels:
+        return folder
     used = set(map(os.path.abspath, container.files()))
     strays = [name for name in folder.names if os.path.abspath(path / name) not in used]  # noqa: PTH100
     if labelled and len(strays) == len(folder.names) >= len(container.names):

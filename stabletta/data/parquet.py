@@ -41,10 +41,6 @@ class ParquetContainer:
                     self._index(path, file)
             except (pa.ArrowException, OSError) as error:
                 raise StablettaError(f"Cannot read {path} as parquet: {first_line(error)}") from error
-        if self.names and not self.labels:
-            raise StablettaError(
-                f"The labels of {paths[0]} are hidden, as a test split's are. Use the validation split."
-            )
 
     def read(self, rows: Sequence[int]) -> list[Content]:
         found: dict[int, Content] = {}
@@ -67,14 +63,12 @@ class ParquetContainer:
         image = next((column for column in schema if _holds_bytes(column.type)), None) or _path_column(file)
         columns = {plain_heading(name): name for name in schema.names}
         label = next((columns[one] for one in label_headings(path, list(columns)) if one in columns), None)
-        if image is None or label is None:
-            raise StablettaError(
-                f"{path} needs a column of image bytes or paths and a label column, but has {schema.names}."
-            )
+        if image is None:
+            raise StablettaError(f"{path} needs a column of image bytes or paths, but has {schema.names}.")
         for heading in (name for name in schema.names if name.lower() in SPLIT_HEADINGS):
             require_one_split_in_column(path, file.read([heading])[0].to_pylist())
-        classes = _class_names(schema, label)
-        values = file.read([label])[label].to_pylist()
+        classes = _class_names(schema, label) if label else {}
+        values = file.read([label])[label].to_pylist() if label else [None] * file.metadata.num_rows
         files = _paths(file, image)
         linked = not _all_embedded(file, image)
         shard = path.relative_to(self._root).as_posix()

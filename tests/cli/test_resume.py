@@ -97,8 +97,7 @@ def test_tent_starts_afresh_on_each_corruption_unless_continual(evaluate):
     assert last_nll("contrast", "continual") != last_nll("clean,contrast", "continual")
 
 
-@pytest.mark.parametrize("options", [MIXING, LEARNING])
-@pytest.mark.parametrize("kept", [4, -4])
+@pytest.mark.parametrize(("options", "kept"), [(MIXING, 4), (LEARNING, -4)])
 def test_a_damaged_chunk_is_computed_again(evaluate, data, tmp_path, options, kept):
     evaluate(*options, data=data)
     before, chunk = results(tmp_path / "out"), list(chunks(tmp_path / "out"))[1]

@@ -1,7 +1,10 @@
 """The commands share one store: none repeats another's pass, and none reads a pass that is not its own."""
 
 import shutil
+from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
@@ -121,4 +124,7 @@ def test_predict_takes_an_archive_as_it_takes_its_folder(predict, class_folders,
         archive = shutil.make_archive(tmp_path / "photos", kind, class_folders)
         rows = predict(data=archive)
         assert [row | {"file": row["file"].replace(archive, str(class_folders))} for row in rows] == expected
+    files = [row["file"] for row in expected]
+    pq.write_table(pa.table({"image": [Path(file).read_bytes() for file in files]}), tmp_path / "unlabelled.parquet")
+    assert [row["top5"] for row in predict(data=tmp_path / "unlabelled.parquet")] == [row["top5"] for row in expected]
     assert len(predict(data=f"{archive}/red")) == 12 and not pictures_run()

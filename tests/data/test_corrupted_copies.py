@@ -1,3 +1,6 @@
+import shutil
+import zipfile
+
 import pytest
 from PIL import Image
 
@@ -59,3 +62,12 @@ def test_nothing_of_the_users_is_overwritten(photos, tmp_path, paint, capsys, ca
     assert corrupt(last.parent if case == "input" else photos, out) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert "Choose another --out" in line and contents(tmp_path) == before
+
+
+def test_an_archive_gives_what_its_folder_does_and_never_leaves_the_output(photos, tmp_path):
+    archive = shutil.make_archive(tmp_path / "photos", "zip", photos)
+    assert corrupt(photos, tmp_path / "a") == corrupt(archive, tmp_path / "b") == 0
+    assert sorted(contents(tmp_path / "a").values()) == sorted(contents(tmp_path / "b").values()) != []
+    with zipfile.ZipFile(archive, "a") as file:
+        file.writestr("../../../up.png", (photos / "a.png").read_bytes())
+    assert corrupt(archive, tmp_path / "c") == 1 and not list(tmp_path.rglob("up.*"))

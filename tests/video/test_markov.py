@@ -7,7 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stabletta import CoherentStream, StablettaError, coherent, predict
+from stabletta import CoherentStream, StablettaError, coherent
 from stabletta.video import markov
 from stabletta.video.markov import smooth
 
@@ -116,21 +116,6 @@ def test_the_shortest_sequences_are_left_alone(frames):
 def test_bad_logits_are_refused():
     with pytest.raises(StablettaError, match="finite"):
         coherent(torch.full((3, 4), torch.nan))
-
-
-@pytest.mark.real
-def test_the_targets_on_real_photos(resnet18, shared):
-    photos = sorted((shared / "val").glob("*/*.JPEG"))
-    logits = torch.stack([one.log_probabilities for one in predict(photos, resnet18, "plain")])
-    targets = torch.tensor([resnet18.labels.find(photo.parent.name) for photo in photos])
-    by_class = np.argsort(targets.numpy(), kind="stable")
-    assert accuracy(coherent(logits[by_class]), targets[by_class]) >= 0.98
-    for seed in range(5):
-        random = np.random.default_rng(seed)
-        in_bursts = np.concatenate([np.array_split(by_class, 200)[at] for at in random.permutation(200)])
-        assert accuracy(coherent(logits[in_bursts]), targets[in_bursts]) >= 0.95
-        shuffled = random.permutation(len(targets))
-        assert accuracy(coherent(logits[shuffled]), targets[shuffled]) >= accuracy(logits, targets) - 0.003
 
 
 @pytest.mark.parametrize("stay", [0.0, 0.9])
