@@ -7,6 +7,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Sequence
 from pathlib import Path, PurePath
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -68,7 +69,7 @@ class ParquetContainer:
         for heading in (name for name in schema.names if name.lower() in SPLIT_HEADINGS):
             require_one_split_in_column(path, file.read([heading])[0].to_pylist())
         classes = _class_names(schema, label) if label else {}
-        values = file.read([label])[label].to_pylist() if label else [None] * file.metadata.num_rows
+        values: list[Any] = file.read([label])[label].to_pylist() if label else [None] * file.metadata.num_rows
         files = _paths(file, image)
         linked = not _all_embedded(file, image)
         shard = path.relative_to(self._root).as_posix()

@@ -22,6 +22,14 @@ LIMIT_VARIABLE = "STABLETTA_STORE_GB"
 _USUAL_GIGABYTES = 5
 _SECONDS_TO_WAIT = 60
 _EVICTED_AT_ONCE = 64
+_NO_DAMAGE = (
+    sqlite3.SQLITE_BUSY,
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_PERM,
+    sqlite3.SQLITE_READONLY,
+)
 # The journal is the default kind, since a write-ahead log does not work on network disks. Nothing waits for the disk:
 # a killed process loses nothing, and what a power cut damages fails its checksum.
 _SET_UP = """
@@ -115,13 +123,14 @@ class Store:
         """Go on without the store if it cannot be used, and start it afresh if it is damaged."""
         try:
             yield
-        except (sqlite3.OperationalError, OSError) as error:
-            if self._can_write:
-                warn(f"Passes are not kept, since {self.path} cannot be written ({first_line(error)}).")
-            self._can_write = False
-        except sqlite3.DatabaseError:
-            with suppress(OSError):
-                self.clear()
+        except (sqlite3.Error, OSError, UnicodeDecodeError) as error:
+            if isinstance(error, OSError) or getattr(error, "sqlite_errorcode", 0) % 256 in _NO_DAMAGE:
+                if self._can_write:
+                    warn(f"Passes are not kept, since {self.path} cannot be written ({first_line(error)}).")
+                self._can_write = False
+            else:
+                with suppress(OSError):
+                    self.clear()
 
 
 def _checksum(key: bytes, value: bytes) -> int:
@@ -149,7 +158,7 @@ def _limit_in_bytes() -> int:
 def _code_stamp() -> bytes:
     """Hash the code that turns files into outputs, so that an upgrade never reads what other code computed."""
     digest = hashlib.sha256(" ".join(map(metadata.version, ("torch", "pillow"))).encode())
-    for folder in ("imaging", "models", "methods"):
+    for folder in ("core", "imaging", "data", "models", "methods", "inference"):
         for file in sorted((PACKAGE / folder).rglob("*.py")):
             digest.update(file.read_bytes())
     return digest.digest()

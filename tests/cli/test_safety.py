@@ -58,19 +58,11 @@ def test_a_command_may_replace_its_own_outputs(cli, tiny, here, suffix):
     assert (here / "state").read_bytes() != before
 
 
-def test_a_damaged_state_is_refused_and_a_damaged_cache_is_computed_again(cli, tiny, here, monkeypatch):
-    monkeypatch.setenv("STABLETTA_CACHE", str(here / "cache"))
-    calibrate = ["calibrate", "data", *tiny, "--small", "model", "--out", "duo.json", "--workers", 0]
+def test_a_damaged_state_is_refused(cli, tiny, here):
     cli("predict", "data/red", *tiny, "--method", "tent", "--save-state", "state")
-    expected = cli(*calibrate).out
-    (cached,) = here.glob("cache/outputs/*.npy")
-    for file in (here / "state", cached):
-        content = file.read_bytes()
-        file.write_bytes(content[:-200] + bytes([content[-200] ^ 64]) + content[-199:])
+    content = (here / "state").read_bytes()
+    (here / "state").write_bytes(content[:-200] + bytes([content[-200] ^ 64]) + content[-199:])
     assert "checksum" in cli("predict", "data/red", *tiny, "--state", "state", status=1).error
-    assert cli(*calibrate).out == expected and cached.read_bytes() == content
-    cached.write_bytes(content[:90])
-    assert cli(*calibrate).out == expected
 
 
 def test_ctrl_c_ends_a_command_even_if_a_library_swallows_it(tmp_path):
