@@ -1,7 +1,8 @@
-"""Twins of a network whose BatchNorm layers take their statistics from the images in hand."""
+"""These functions find a network's normalisation layers, and make twins that normalise by the images in hand."""
 
 import re
 from collections import Counter
+from typing import Any
 
 import torch
 from torch import nn
@@ -12,17 +13,23 @@ from stabletta.models.network import Network, twin
 NORMS = (_BatchNorm, nn.LayerNorm, nn.GroupNorm)
 
 
+def norm_layers(network: nn.Module) -> list[Any]:
+    """Return every BatchNorm, LayerNorm and GroupNorm, in the order by which states and recipes number them."""
+    return [layer for layer in network.modules() if isinstance(layer, NORMS)]
+
+
 def batch_norms(network: nn.Module) -> list[_BatchNorm]:
     return [layer for layer in network.modules() if isinstance(layer, _BatchNorm)]
 
 
 def top_norms(network: nn.Module) -> list[nn.Module]:
-    """Those from the last quarter of the body on: a ResNet's last stage, or ViT-B's last three blocks and final norm.
+    """Return the normalisation layers from the last quarter of the body on, such as a ResNet's last stage.
 
     The body is the numbered series of modules, such as `layer1` to `layer4`, that holds the most normalisation layers.
     """
     named = [(name, layer) for name, layer in network.named_modules() if isinstance(layer, NORMS)]
-    places = [found.groups() if (found := re.match(r"(\D*)(\d+)", name)) else None for name, _ in named]
+    matches = [re.match(r"(\D*)(\d+)", name) for name, _ in named]
+    places = [match.groups() if match else None for match in matches]
     series = Counter(place[0] for place in places if place).most_common(1)
     blocks = list(dict.fromkeys(place for place in places if place and place[0] == series[0][0]))
     lower = blocks[: len(blocks) - len(blocks) // 4]
@@ -31,25 +38,27 @@ def top_norms(network: nn.Module) -> list[nn.Module]:
 
 
 def has_variance(activations: torch.Tensor) -> bool:
-    """One value per channel has none."""
+    """Return whether each channel has more than one value."""
     return activations.numel() > activations.shape[1]
 
 
 def on_each_batch(network: Network) -> Network:
-    """Normalises by whatever batch it is given, and leaves the stored statistics alone."""
+    """Return a twin that normalises by whatever batch it is given, and leaves the stored statistics alone."""
 
     def choose(layer: nn.Module, inputs: tuple[torch.Tensor]) -> None:
         layer.training = has_variance(inputs[0])
 
-    for layer in batch_norms(copy := twin(network)):
+    copy = twin(network)
+    for layer in batch_norms(copy):
         layer.track_running_stats = False
         layer.register_forward_pre_hook(choose)
     return copy
 
 
 def on_first_batch(network: Network) -> Network:
-    """Keeps the statistics of the first batch that it is given, so that other views of it are normalised alike."""
-    pending = set(batch_norms(copy := twin(network)))
+    """Return a twin that keeps the statistics of its first batch, so that other views of it are normalised alike."""
+    copy = twin(network)
+    pending = set(batch_norms(copy))
 
     def keep(layer: _BatchNorm, inputs: tuple[torch.Tensor]) -> None:
         if layer in pending and has_variance(inputs[0]):

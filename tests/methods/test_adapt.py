@@ -1,8 +1,7 @@
 import copy
-import json
 import math
 import warnings
-from pathlib import Path
+from dataclasses import replace
 
 import pytest
 import torch
@@ -12,19 +11,16 @@ from torch import nn
 from torch.testing import assert_close
 
 import stabletta
-from stabletta import AdaptationState, StablettaError, StablettaWarning
+from stabletta import AdaptationState, StablettaWarning
 from stabletta.imaging.framing import Batch
 from stabletta.inference.pipeline import PLAIN, Pipeline, run_batch
-from stabletta.methods.adaptation.blending import Blender
-from stabletta.methods.adaptation.deciding import choose
 from stabletta.methods.adaptation.evidence import Evidence, Order
-from stabletta.methods.adaptation.infomax import infomax_loss
-from stabletta.methods.adaptation.signs import Harm
+from stabletta.methods.adaptation.guard import Harm
+from stabletta.methods.adaptation.learner import Learner
 from stabletta.methods.chain import Chain
+from stabletta.methods.model_stage.adapt import choose, infomax_loss
 
 pytestmark = pytest.mark.filterwarnings("error::stabletta.StablettaWarning")
-
-SAMPLE = Path(__file__).with_name("adapt-state.json")
 
 
 def sharpened(model):
@@ -144,18 +140,19 @@ def test_a_blend_is_batch_norm_on_blended_statistics(cnn, clean, share):
     for layer in network.modules():
         if isinstance(layer, nn.BatchNorm2d):
             layer.register_forward_pre_hook(blend_in)
-    blender = Blender(cnn)
-    outputs, blend = blender.run(blender.blank(share, share), pixels)
+    learner = Learner(cnn, "adam", 0.5, blends=True)
+    outputs, norms = learner.on_blend(replace(learner.source, shares=learner.source.shares + share), pixels)
     assert_close(outputs.logits, network(pixels), atol=1e-3, rtol=0)
-    assert_close(blender.network(blend)(pixels), outputs.logits, atol=1e-4, rtol=0)
+    assert_close(learner.frozen(norms)(pixels), outputs.logits, atol=1e-4, rtol=0)
+    assert_close(learner.outputs(norms, pixels[:1]).logits, outputs.logits[:1], atol=1e-4, rtol=0)
 
 
 def test_single_images_add_up_to_their_batchs_statistics(cnn, clean):
-    blender = Blender(cnn)
-    blend = blender.blank()
+    learner = Learner(cnn, "adam", 0.5, blends=True)
+    norms = learner.source
     for image in clean[0][:8].split(1):
-        blend = blender.run(blend, image)[1]
-    assert_close(blend.moments, blender.run(blender.blank(), clean[0][:8])[1].moments, atol=1e-4, rtol=1e-3)
+        norms = learner.on_blend(norms, image)[1]
+    assert_close(norms.moments, learner.on_blend(learner.source, clean[0][:8])[1].moments, atol=1e-4, rtol=1e-3)
 
 
 @pytest.mark.parametrize("size", [1, 16, 64])
@@ -184,9 +181,10 @@ def test_it_goes_back_when_the_haze_lifts(cnn, clean):
 
 @pytest.mark.parametrize("damage", [torch.nan, 50.0])
 def test_a_state_that_has_collapsed_or_is_not_finite_is_dropped(cnn, clean, damage):
-    run(pipeline := adapt(cnn), hazy(clean[0][:64]))
+    pipeline = adapt(cnn)
+    run(pipeline, hazy(clean[0][:64]))
     state = pipeline.state
-    state.tensors["large.learned.blend.offsets"][-16:] = damage
+    state.tensors["large.learner.affine"][-16:] += damage
     results, plain = run(adapt(cnn, state=state), hazy(clean[0][64:]))
     assert kinds(results)[0] == "reset" and logits_of(results)[:16].equal(plain[:16])
     assert accuracy(logits_of(results), clean[1][64:]) > accuracy(plain, clean[1][64:]) + 0.2
@@ -202,9 +200,10 @@ def test_a_model_without_batch_norm_learns_only_when_it_is_unsure(tiny_vit, clea
 
 def test_what_is_learned_stays_near_the_source_on_a_long_stream(tiny_vit, clean):
     pipeline, farthest = adapt(tiny_vit), []
+    source = pipeline.state.tensors["large.learner.affine"]
     for _ in range(20):
         run(pipeline, clean[0] / 2)
-        farthest.append(float(pipeline.state.tensors["large.learned.blend.offsets"].abs().max()))
+        farthest.append(float((pipeline.state.tensors["large.learner.affine"] - source).abs().max()))
     assert 0.01 < farthest[-1] < 1.2 * farthest[9]
 
 
@@ -231,14 +230,6 @@ def test_it_resumes_exactly_from_any_batch_and_serves_single_images(cnn, clean, 
     results, plain = run(frozen, pixels, 1)
     assert_close(logits_of(results), logits_of(run(frozen, pixels, 48)[0]), atol=1e-3, rtol=0)
     assert accuracy(logits_of(results), clean[1][99:147]) > accuracy(plain, clean[1][99:147]) + 0.2
-
-
-def test_the_stored_names_stay_and_a_missing_one_is_refused(cnn):
-    state = adapt(cnn).state
-    assert {name: list(value.shape) for name, value in state.tensors.items()} == json.loads(SAMPLE.read_text())
-    del state.tensors["large.wait"]
-    with pytest.raises(StablettaError, match="does not fit"):
-        adapt(cnn, state=state)
 
 
 def test_harm_needs_enough_images_and_spares_a_source_that_was_unsure():

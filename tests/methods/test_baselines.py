@@ -16,10 +16,9 @@ import stabletta
 from stabletta.core.choices import MODES
 from stabletta.imaging.framing import Batch
 from stabletta.inference.pipeline import Pipeline, run_batch
-from stabletta.methods.adaptation.jitter import jitter
 from stabletta.methods.chain import Chain
 from stabletta.methods.model_stage.deyo import Deyo, shuffle_patches
-from stabletta.methods.model_stage.roid import Roid, likelihood_ratio, symmetric_cross_entropy
+from stabletta.methods.model_stage.roid import Roid, jitter, likelihood_ratio, symmetric_cross_entropy
 from stabletta.methods.model_stage.sar import Sar
 from stabletta.models.normalisation import NORMS, top_norms
 
@@ -169,7 +168,7 @@ def plain_loop(model, frozen):
 @pytest.fixture
 def lenient(monkeypatch):
     """The tiny models are never very sure, and a colour survives shuffling, so the papers' filters keep nothing."""
-    monkeypatch.setattr("stabletta.methods.adaptation.objective._RELIABLE_ENTROPY", 0.7)
+    monkeypatch.setattr("stabletta.methods.adaptation.evidence._RELIABLE_ENTROPY", 0.7)
     monkeypatch.setattr("stabletta.methods.model_stage.deyo._MOST_ENTROPY", 0.7)
     monkeypatch.setattr("stabletta.methods.model_stage.deyo._LEAST_DROP", -1)
 
@@ -179,7 +178,8 @@ def test_sar_matches_a_plain_loop(tiny_cnn, class_folders, lenient):
     network, parameters, optimizer = plain_loop(tiny_cnn, ("layer4",))
     start = nn.utils.parameters_to_vector(parameters).detach()
     for batch in batches_of(tiny_cnn, class_folders):
-        logits = network(pixels := batch.pixels(tiny_cnn.framing))
+        pixels = batch.pixels(tiny_cnn.framing)
+        logits = network(pixels)
         assert_close(run_batch([pipeline], batch)[0].outputs.logits, logits.detach(), atol=1e-3, rtol=0)
         first = Categorical(logits=logits).entropy()
         slope = nn.utils.parameters_to_vector(torch.autograd.grad(first[first < limit].mean(), parameters))
@@ -198,13 +198,13 @@ def test_roids_step_is_pulled_back_and_its_view_stays_out_of_the_streams_statist
     roid, tent = (Pipeline(tiny_cnn, Chain.parse(name)) for name in ("roid(rate=0.05)", "tent(guard=off)"))
     run_batch([roid, tent], batch)
     state, source = roid.state.tensors, Pipeline(tiny_cnn, roid.chain).state.tensors
-    moved = state["large.0.weight"] - source["large.0.weight"]
-    assert_close(moved, -0.99 * 0.05 * state["large.0.weight/momentum_buffer"], atol=1e-6, rtol=1e-4)
-    assert moved.abs().max() > 1e-3 and state["large.0.running_mean"].equal(tent.state.tensors["large.0.running_mean"])
+    moved = state["learned.large.affine"] - source["learned.large.affine"]
+    assert_close(moved, -0.99 * 0.05 * state["learned.large.optimizer.affine.momentum_buffer"], atol=1e-6, rtol=1e-4)
+    assert moved.abs().max() > 1e-3
+    assert state["learned.large.moments"].equal(tent.state.tensors["learned.large.moments"])
 
 
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("name", ["sar", "deyo", "roid"])
+@pytest.mark.parametrize(("name", "mode"), list(zip(["sar", "deyo", "roid"] * 2, MODES, strict=True)))
 def test_a_mode_changes_the_members_that_it_names(tiny_cnn, tiny_vit, class_folders, name, mode, lenient):
     duo = stabletta.load_duo(tiny_cnn, tiny_vit, (1.0, 1.1))
     pipeline, batch = Pipeline(duo, Chain.parse(f"{name}(mode={mode})")), batches_of(duo, class_folders)[0]

@@ -10,8 +10,10 @@ import stabletta
 from stabletta import AdaptationState, StablettaError, StablettaWarning, Tent
 from stabletta.core.choices import MODES
 from stabletta.imaging.framing import Batch
-from stabletta.methods.adaptation.objective import reliable_entropy
-from stabletta.methods.adaptation.signs import Trend
+from stabletta.methods.adaptation.guard import Trend
+from stabletta.methods.model_stage.adapt import Adapt
+from stabletta.methods.model_stage.tent import TentMethod, reliable_entropy
+from stabletta.models.passes import Passes
 
 pytestmark = pytest.mark.filterwarnings("error::stabletta.StablettaWarning")
 
@@ -64,10 +66,12 @@ def test_each_mode_matches_a_plain_loop(duo, stream, mode):
         optimizer.step()
         torch.testing.assert_close(tent.step(photos).logits, together.detach(), atol=1e-4, rtol=1e-4)
     final = tent.state.tensors
-    moved = {name.split(".")[0] for name in initial if name.endswith("weight") and not final[name].equal(initial[name])}
-    assert moved - {"good:large", "good:small"} == {
-        role for role, parameters in (("large", large_parameters), ("small", small_parameters)) if parameters
-    }
+    for role, parameters in (("large", large_parameters), ("small", small_parameters)):
+        name = f"learned.{role}.affine"
+        assert (name in final) == bool(parameters)
+        if parameters:
+            assert not final[name].equal(initial[name])
+            torch.testing.assert_close(final[name], nn.utils.parameters_to_vector(parameters), atol=1e-4, rtol=0)
 
 
 def test_adam_on_one_model_matches_a_plain_loop(tiny_cnn, stream):
@@ -93,6 +97,30 @@ def test_a_users_group_norm_model_grows_confident_and_is_left_untouched():
     assert entropies == sorted(entropies, reverse=True) and entropies[-1] < entropies[0]
     assert module.training
     torch.testing.assert_close(module.state_dict(), before, atol=0, rtol=0)
+
+
+def test_a_model_with_no_scales_is_refused():
+    module = nn.Sequential(nn.BatchNorm2d(3, affine=False), nn.Flatten(), nn.Linear(192, 5))
+    model = stabletta.load(module, preprocessing=stabletta.Preprocessing(8), device="cpu", backend="eager")
+    with pytest.raises(StablettaError, match="scales to adapt"):
+        Tent(model)
+
+
+@pytest.mark.parametrize("method", [TentMethod(guard=False), Adapt()], ids=["tent", "adapt"])
+def test_inference_mode_does_not_stop_the_learning(tiny_vit, stream, method):
+    def learned():
+        state = AdaptationState.of(tiny_vit, method, method.start(tiny_vit))
+        for photos in stream:
+            adapter, batch = state.resume(tiny_vit, method), Batch.cut(map(stabletta.load_image, photos), framings)
+            adapter.step(Passes(Batch.fit(batch.pixels(tiny_vit.framing) / 2, framings)))
+            state = AdaptationState.of(tiny_vit, method, adapter)
+        return state.tensors
+
+    framings = [tiny_vit.framing]
+    with torch.inference_mode():
+        inside = learned()
+    assert any(name.endswith("exp_avg") for name in inside)
+    torch.testing.assert_close(inside, learned())
 
 
 def test_reset_restores_everything_and_the_model_never_changes(duo, stream):
@@ -222,9 +250,10 @@ def test_the_guard_remembers_across_a_saved_state(tiny_vit, stream):
 
 def test_a_non_finite_state_is_rolled_back(tiny_cnn, stream):
     state = Tent(tiny_cnn, guard=False).state
-    state.tensors["large.0.weight"].fill_(torch.nan)
+    state.tensors["learned.large.affine"][0] = torch.nan
+    tent = Tent(tiny_cnn, state=state)
     with pytest.warns(StablettaWarning, match="finite"):
-        step = (tent := Tent(tiny_cnn, state=state)).step(stream[0])
+        step = tent.step(stream[0])
     assert step.logits.isfinite().all() and tent.step(stream[1]).alarm is None
 
 

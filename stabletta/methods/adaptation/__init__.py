@@ -1,1 +1,1 @@
-"""What the model-stage methods share: adapting twins, signs of harm, and the stored state."""
+"""The model-stage methods share one learner, the signs of harm and the stored state, which are all here."""

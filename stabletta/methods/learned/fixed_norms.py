@@ -1,4 +1,3 @@
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -7,21 +6,20 @@ from torch import nn
 
 from stabletta.core.errors import StablettaError
 from stabletta.core.packing import pack, unpack
-from stabletta.methods.adaptation.statistics import unlearned
-from stabletta.methods.base import ModelMethod, Step
+from stabletta.methods.base import Adapter, ModelMethod
 from stabletta.methods.learned.base import Learned
+from stabletta.methods.model_stage.batch_stats import Unchanging
 from stabletta.methods.table import register
 from stabletta.models.classifier import Classifier
 from stabletta.models.model import Model
 from stabletta.models.network import Network, twin
-from stabletta.models.normalisation import NORMS
-from stabletta.models.passes import Passes
+from stabletta.models.normalisation import norm_layers
 
 
 @register
 @dataclass(frozen=True)
 class FixedNorms(Learned, ModelMethod):
-    """Where a model stage got to, kept as it is. So it needs no batch, and runs on the fast engines."""
+    """This stage keeps the values that a model stage learned, so it needs no batch and runs on the fast engines."""
 
     name = "fixed-norms"
     summary = "Replaces the normalisation layers' values"
@@ -36,8 +34,8 @@ class FixedNorms(Learned, ModelMethod):
         tensors = [getattr(layer, name) for layer, name in _places(adapted.network)]
         return cls(origin, pack(torch.cat([tensor.flatten() for tensor in tensors])))
 
-    def start(self, model: Model) -> "_Fixed":
-        return _Fixed(_with_values(model.lead, self.values))
+    def start(self, model: Model) -> Adapter:
+        return Unchanging(_with_values(model.lead, self.values), on_batch=(False,))
 
     @property
     def order_matters(self) -> bool:
@@ -48,25 +46,8 @@ class FixedNorms(Learned, ModelMethod):
         return f"{self.summary} by those that {self.origin} learned from your images"
 
 
-@dataclass(frozen=True)
-class _Fixed:
-    classifier: Classifier
-
-    def step(self, passes: Passes) -> Step:
-        return unlearned(self.classifier, passes)
-
-    def predict(self, passes: Passes) -> Step:
-        return self.step(passes)
-
-    def snapshot(self) -> dict[str, torch.Tensor]:
-        return {}
-
-    def restore(self, snapshot: Mapping[str, torch.Tensor]) -> None:
-        """It remembers nothing."""
-
-
 def _places(network: Network) -> list[tuple[nn.Module, str]]:
-    layers = (layer for layer in network.modules() if isinstance(layer, NORMS))
+    layers = norm_layers(network)
     names = ("weight", "bias", "running_mean", "running_var")
     return [(layer, name) for layer in layers for name in names if getattr(layer, name, None) is not None]
 

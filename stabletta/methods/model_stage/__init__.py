@@ -1,1 +1,1 @@
-"""Methods in which a batch changes the model's state. Each file here is found by the table of methods."""
+"""In these methods a batch changes the model's state. The table of methods finds each file here."""

@@ -1,3 +1,5 @@
+"""This control normalises each batch by its own statistics, and learns nothing."""
+
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -26,11 +28,13 @@ class BatchStats(InModes):
         object.__setattr__(self, "mode", next(mode for mode, adapts in ADAPTS.items() if adapts == on_batch))
         object.__setattr__(self, "frozen_statistics", "source")
 
-    def start(self, model: Model) -> "_Renormalising":
-        return _Renormalising(model, self.on_batch(len(model.members)))
+    def start(self, model: Model) -> "Unchanging":
+        return Unchanging(model, self.on_batch(len(model.members)))
 
 
-class _Renormalising:
+class Unchanging:
+    """This adapter learns nothing. Each member answers on its own statistics or, if `on_batch`, on the batch's."""
+
     def __init__(self, model: Model, on_batch: tuple[bool, ...]) -> None:
         self._model, self._on_batch, self._guard = model, on_batch, Guard(model, on_batch, {}, enabled=False)
 

@@ -10,9 +10,9 @@ from torch.nn import functional
 
 from stabletta.core import seeds
 from stabletta.core.choices import OPTIMIZERS
+from stabletta.methods.adaptation.evidence import entropy, reliable_limit
 from stabletta.methods.adaptation.learning import Learning
-from stabletta.methods.adaptation.objective import entropy, reliable_limit
-from stabletta.methods.adaptation.signal import Signal
+from stabletta.methods.adaptation.session import Signal
 from stabletta.methods.settings import setting
 from stabletta.methods.table import register
 
@@ -31,19 +31,21 @@ class Deyo(Learning):
 
     def learn(self, signal: Signal) -> None:
         classes, entropies = signal.logits.shape[1], entropy(signal.logits)
-        if not (sure := entropies < _MOST_ENTROPY * math.log(classes)).any():
+        sure = entropies < _MOST_ENTROPY * math.log(classes)
+        if not sure.any():
             return
         with torch.no_grad():
             top, answers = signal.logits[sure].softmax(-1).max(-1, keepdim=True)
             shuffled = signal.again(sure, partial(shuffle_patches, seed=self.seed)).softmax(-1)
             drops = (top - shuffled.gather(-1, answers))[:, 0]
             weights = (reliable_limit(classes) - entropies[sure]).exp() + drops.exp()
-        if (kept := drops > _LEAST_DROP).any():
+        kept = drops > _LEAST_DROP
+        if kept.any():
             signal.minimise((weights * entropies[sure])[kept].mean())
 
 
 def shuffle_patches(pixels: torch.Tensor, identities: Sequence[int], seed: int) -> torch.Tensor:
-    """Each image's 4 x 4 patches, in an order of its own."""
+    """Put each image's 4 x 4 patches in an order of its own."""
     height, width = (max(side // _GRID, 1) for side in pixels.shape[2:])
     whole = functional.interpolate(pixels, (height * _GRID, width * _GRID), mode="bilinear")
     places = torch.from_numpy(seeds.uniforms(seed, identities, [0], _GRID**2)[:, 0].T.argsort()).to(pixels.device)

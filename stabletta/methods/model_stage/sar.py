@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import torch
 
 from stabletta.core.choices import OPTIMIZERS
+from stabletta.methods.adaptation.evidence import entropy, reliable_limit
 from stabletta.methods.adaptation.learning import Learning
-from stabletta.methods.adaptation.objective import entropy, reliable_limit
-from stabletta.methods.adaptation.signal import Signal
+from stabletta.methods.adaptation.session import Signal
 from stabletta.methods.settings import setting
 from stabletta.methods.table import register
 
@@ -24,21 +24,25 @@ class Sar(Learning):
     optimizer: str = setting("sgd", choices=OPTIMIZERS, title="optimiser")
 
     def first_memory(self, classes: int) -> torch.Tensor:
-        """The running loss, which is negative until there is one."""
+        """The memory is the running loss, which is negative until there is one."""
         return torch.tensor(-1.0)
 
     def learn(self, signal: Signal) -> None:
         limit, entropies = reliable_limit(signal.logits.shape[1]), entropy(signal.logits)
-        if not (reliable := entropies < limit).any():
+        reliable = entropies < limit
+        if not reliable.any():
             return
         slope = signal.gradients(entropies[reliable].mean())
-        length = torch.cat([part.flatten() for part in slope]).norm() + 1e-12
+        length = torch.cat(list(slope)).norm() + 1e-12
         with signal.shifted([part * (_RADIUS / length) for part in slope]):
             entropies = entropy(signal.again())
-            if not (reliable := reliable & (entropies < limit)).any():
+            reliable = reliable & (entropies < limit)
+            if not reliable.any():
                 return
-            gradients = signal.gradients(loss := entropies[reliable].mean())
+            loss = entropies[reliable].mean()
+            gradients = signal.gradients(loss)
         signal.descend(gradients)
-        if signal.memory.lerp_(loss.detach(), 1 - _MOMENTUM if signal.memory >= 0 else 1.0) < _COLLAPSED_LOSS:
+        signal.memory.lerp_(loss.detach(), 1 - _MOMENTUM if signal.memory >= 0 else 1.0)
+        if signal.memory < _COLLAPSED_LOSS:
             signal.reset()
             signal.memory.fill_(-1.0)

@@ -11,7 +11,7 @@ from stabletta.imaging.framing import Batch
 from stabletta.imaging.thumbnails import data_uri
 from stabletta.inference import pipeline
 from stabletta.inference.pipeline import Pipeline, Result, framings_of, run_batch
-from stabletta.methods.adaptation.objective import entropy
+from stabletta.methods.adaptation.evidence import entropy
 from stabletta.methods.adaptation.state import AdaptationState
 from stabletta.methods.base import Alarm, Decision, Method
 from stabletta.methods.chain import Chain
