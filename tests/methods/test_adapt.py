@@ -258,10 +258,13 @@ def test_batch_statistics_warn_of_harm_once_and_answer_as_before(cnn, clean, nam
 @pytest.mark.real
 def test_a_real_model_gains_under_noise_and_is_left_alone_in_sorted_order(resnet18, shared):
     def runs(data, **options):
-        found = stabletta.evaluate(shared / data, resnet18, "adapt", limit=128, workers=0, **options).runs
-        return [run["top1"] for run in found]
+        # Compiling an engine would take longer than these few plain passes.
+        return stabletta.evaluate(shared / data, resnet18.eager_on_cpu(), "adapt", workers=0, **options).runs
 
+    # Beside other tests, two threads take three times as long as one, because they wait for each other.
+    torch.set_num_threads(1)
     with warnings.catch_warnings(action="ignore"):
-        plain, adapted = runs("photos", corruption="speckle_noise")
-        assert adapted > plain + 0.03
-        assert len(set(runs("val", order="sorted"))) == 1
+        plain, adapted = runs("photos", corruption="speckle_noise", limit=80)
+        assert adapted["top1"] > plain["top1"] + 0.03 and adapted["decisions"] == {"adapted": 80}
+        plain, adapted = runs("val", order="sorted", limit=64)
+        assert adapted["top1"] == plain["top1"] and set(adapted["decisions"]) == {"source"}

@@ -72,9 +72,10 @@ def batches_of(name):
     """Return ten batches of 11 hazy pictures, in which the classes take turns."""
     files = sorted(RELEASE.glob("data/*/*.png"))
     pictures = [stabletta.load_image(files[at * 13 % len(files)]) for at in range(110)]
-    framing, framings = model_of("cnn").framing, [member.framing for member in model_of(name).members]
-    pixels = 0.25 * Batch.cut(pictures, [framing]).pixels(framing) + 0.375
-    return [Batch.fit(part, framings) for part in pixels.split(11)]
+    # Pillow resizes alike on every processor, and PyTorch does not.
+    hazy = [picture.point(lambda level: level // 4 + 96) for picture in pictures]
+    framings = [member.framing for member in model_of(name).members]
+    return [Batch.cut(hazy[start : start + 11], framings) for start in range(0, 110, 11)]
 
 
 @torch.no_grad()

@@ -18,8 +18,8 @@ from stabletta.models.model import Model
 from stabletta.models.outputs import Outputs
 from stabletta.models.passes import Passes
 
-# The stream's share in the first BatchNorm layer, which alone can undo a change of light, and in the others.
-# From the smallest move to the largest.
+# Each blend gives the stream a share in the first BatchNorm layer, which alone can undo a change of light, and one in
+# the others. They go from the smallest move to the largest.
 _SHARES = ((0.1, 0.1), (0.3, 0.3), (1.0, 0.3))
 # In images: the fewest that count as evidence, a round of it, and the wait from one trial to the next.
 _FEWEST, _ROUND, _WAIT = 16, 64, 512
