@@ -5,6 +5,7 @@ from typing import Any, cast
 
 import torch
 
+from stabletta.core.errors import StablettaError
 from stabletta.imaging.framing import Batch
 from stabletta.imaging.images import ONE_IMAGE, ImageSource, load_image
 from stabletta.methods import table
@@ -69,7 +70,7 @@ class Tent:
             A step with the `logits` `[B, C]` from before the last update, and the guard's `alarm` or None.
 
         Raises:
-            StablettaError: An image cannot be read, or the tensor has another shape or range.
+            StablettaError: An image cannot be read, or the tensor does not have four dimensions.
 
         Example:
             >>> stabletta.Tent(model).step(pixels).logits.shape
@@ -87,7 +88,7 @@ class Tent:
             A step with the `logits` `[B, C]`.
 
         Raises:
-            StablettaError: An image cannot be read, or the tensor has another shape or range.
+            StablettaError: An image cannot be read, or the tensor does not have four dimensions.
 
         Example:
             >>> tent = stabletta.Tent(model)
@@ -100,5 +101,7 @@ class Tent:
     def _passes(self, images: Images) -> Passes:
         framings = [member.framing for member in self.model.members]
         if isinstance(images, torch.Tensor):
+            if images.ndim != 4:
+                raise StablettaError(f"A tensor of images must be [B, 3, H, W], not {list(images.shape)}.")
             return Passes(Batch.fit(images, framings))
         return Passes(Batch.cut(map(load_image, [images] if isinstance(images, ONE_IMAGE) else images), framings))

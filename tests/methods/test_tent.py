@@ -99,7 +99,9 @@ def test_a_users_group_norm_model_grows_confident_and_is_left_untouched():
     torch.testing.assert_close(module.state_dict(), before, atol=0, rtol=0)
 
 
-def test_a_model_with_no_scales_is_refused():
+def test_a_model_with_no_scales_and_a_tensor_with_no_batch_are_refused(tiny_cnn):
+    with pytest.raises(StablettaError, match=r"not \[3, 32, 32\]"):
+        Tent(tiny_cnn).step(torch.zeros(3, 32, 32))
     module = nn.Sequential(nn.BatchNorm2d(3, affine=False), nn.Flatten(), nn.Linear(192, 5))
     model = stabletta.load(module, preprocessing=stabletta.Preprocessing(8), device="cpu", backend="eager")
     with pytest.raises(StablettaError, match="scales to adapt"):
