@@ -70,7 +70,6 @@ class Outcome:
                 scored, sure = self._finish(number)
             self.scores.append(Scores.of(scored))
             self._sure.append(torch.cat(sure).numpy() if sure else None)
-        self._details = details_of(stream.runs, [self._circumstances(run) for run in stream.runs])
 
     def changes(self, number: int) -> Changes:
         """Return what a run changed against plain. A seed's batches are the same in every condition, so count once."""
@@ -108,7 +107,7 @@ class Outcome:
             "gflops": model.gflops,
             "on": run.on,
             "adapts": chain.model_stage is not None,
-            "details": self._details[number],
+            "details": details_of(run, stream.runs) | self._circumstances(run),
             "leakage": leakage.audit(total["same"], total["met"], self.targets),
             "reliability": scores.reliability(),
             "predictions": self._file(number),

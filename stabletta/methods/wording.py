@@ -1,5 +1,7 @@
 """How tables and recipes word a method's settings. A method itself knows nothing of this."""
 
+from collections.abc import Iterable
+
 from stabletta.methods.base import Method
 from stabletta.methods.learned.base import Learned
 from stabletta.methods.model_stage.batch_stats import BatchStats
@@ -31,20 +33,26 @@ _ALWAYS_NAMED = ("views", "partner", "vote", "n", "k", "mode")
 _WHO = {"joint": "both", "large-anchor": "large only", "small-anchor": "small only"}
 
 
-def setting_words(method: Method, pair: bool = False) -> dict[str, str]:
-    """Return the words that tell a method from its variants, by setting."""
-    usual, settings = type(method)().settings, settings_in_effect(method, pair)
-    changed = {name: f"{name}={value}" for name, value in settings.items() if value != usual[name]}
+def setting_words(method: Method, pair: bool = False, others: Iterable[Method] = ()) -> dict[str, str]:
+    """Return the words that tell a method from its variants, by setting.
+
+    A setting is named if it is not at its default, or if one of the `others` of its kind has another value.
+    """
+    settings = settings_in_effect(method, pair)
+    variants = [settings_in_effect(other, pair) for other in others if type(other) is type(method)]
     # A stranger's `n` need not count views.
-    if not type(method).__module__.startswith(f"{__package__}."):
-        return changed
-    named = [name for name in _PHRASES if name in changed or (name in settings and name in _ALWAYS_NAMED)]
-    words = {name: _PHRASES[name].format(settings[name]) for name in named}
+    phrases = _PHRASES if type(method).__module__.startswith(f"{__package__}.") else {}
+    words, usual = {}, type(method)().settings
+    for name in sorted(settings, key=lambda name: [*phrases, name].index(name)):
+        value = settings[name]
+        varies = not isinstance(value, bool) and any(other.get(name, value) != value for other in variants)
+        if value != usual[name] or varies or (name in phrases and name in _ALWAYS_NAMED):
+            words[name] = f"default {name}" if value is None else phrases.get(name, f"{name}={{}}").format(value)
     if "mode" in words and isinstance(method, BatchStats):
         words["mode"] = _WHO[method.mode]
-    if "k" in words:
+    if "k" in words and phrases:
         del words["vote"]  # Only one vote has a K.
-    return words | {name: text for name, text in changed.items() if name not in _PHRASES}
+    return words
 
 
 def as_step(method: Method) -> str:

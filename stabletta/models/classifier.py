@@ -1,6 +1,7 @@
 """A loaded model with everything that belongs to it: preprocessing, labels, device and engines."""
 
 import copy
+import hashlib
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -250,8 +251,10 @@ class Classifier:
 
     @cached_property
     def _computation(self) -> str:
+        """A hash of the weights, the layers, what they make of a fixed input, the normalisation and the classes."""
         constants = [buffer.tolist() for buffer in self.network.buffers(recurse=False)]
-        return f"{self.fingerprint} {self.network.behaviour} {constants}"
+        described = f"{self.fingerprint} {self.network!r} {self.network.behaviour} {constants} {len(self.labels)}"
+        return hashlib.sha256(described.encode()).hexdigest()
 
     def _build_engine(self, size: tuple[int, int]) -> Engine:
         return build_engine(self.network, self._computation, self.framing, size, self.choice)

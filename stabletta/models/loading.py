@@ -19,7 +19,7 @@ from stabletta.models.checkpoints import FOLDER_WEIGHTS, MODEL_SUFFIXES, read_co
 from stabletta.models.classifier import Classifier
 from stabletta.models.conventions import conform
 from stabletta.models.engines.selection import EngineChoice
-from stabletta.models.hub import fetch, revision_of
+from stabletta.models.hub import DownloadProgress, fetch, revision_of
 from stabletta.models.image_text import holds_image_text, load_image_text
 from stabletta.models.network import Preprocessing, twin
 from stabletta.models.preprocessing import Overrides
@@ -41,6 +41,7 @@ def load(
     backend: str = "auto",
     micro_batch: int | None = None,
     calibration: Sequence[ImageSource] = (),
+    progress: DownloadProgress | None = None,
     revision: str | None = None,
 ) -> Classifier:
     """Load an image classifier with its preprocessing and class names. No remote code or pickle is ever run.
@@ -60,6 +61,7 @@ def load(
         backend: `openvino`, `torch` or `eager`. `auto` is the fastest that gives the model's own logits.
         micro_batch: How many views exist at once. The default suits the device.
         calibration: Pictures to calibrate int8 on. By default, the bundled examples.
+        progress: Is called during a download with the bytes that have arrived and the bytes in all.
         revision: A commit of a model on the Hub. By default, the latest.
 
     Returns:
@@ -86,7 +88,7 @@ def load(
             return _classifier(bare, name, given_labels, overrides, choice, micro_batch)
     name = os.fspath(model)
     with _reading(name):
-        path = None if _is_torchvisions(name) else _locate(name, architecture, revision)
+        path = None if _is_torchvisions(name) else _locate(name, architecture, revision, progress)
         classifier: Classifier
         if path and path.is_file() and path.suffix.lower() == ".onnx":
             from stabletta.models.onnx_files import load_onnx
@@ -118,7 +120,13 @@ def _is_torchvisions(name: str) -> bool:
     return name.startswith(sources.TORCHVISION) and not Path(name).exists()
 
 
-def _locate(name: str, architecture: str | None = None, revision: str | None = None, weights: bool = True) -> Path:
+def _locate(
+    name: str,
+    architecture: str | None = None,
+    revision: str | None = None,
+    progress: DownloadProgress | None = None,
+    weights: bool = True,
+) -> Path:
     """Return the model's path, downloading it if need be. A folder's weights, with no architecture, stand for it."""
     path = Path(name).expanduser()
     if not path.exists():
@@ -126,7 +134,7 @@ def _locate(name: str, architecture: str | None = None, revision: str | None = N
         is_local = len(path.parts) < 3 or Path(path.parts[0]).exists()
         if path.is_absolute() or name.startswith(".") or (is_local and path.suffix.lower() in MODEL_SUFFIXES):
             raise StablettaError(f"There is no model at {name}.")
-        path = fetch(name, weights=weights, revision=revision)
+        path = fetch(name, progress, weights=weights, revision=revision)
     in_a_folder = path.name in FOLDER_WEIGHTS and path.with_name("config.json").is_file()
     return path.parent if in_a_folder and not architecture else path
 

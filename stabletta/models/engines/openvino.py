@@ -43,7 +43,7 @@ class OpenVinoEngine:
         self.calibration = key.hexdigest()
         versions = [version(package) for package in ("openvino", "nncf", "torch")]
         processor = CORE.get_property("CPU", "FULL_DEVICE_NAME"), torch.backends.cpu.get_cpu_capability(), _abilities()
-        key.update(repr((identity, repr(network), versions, size, precision, config, processor)).encode())
+        key.update(repr((identity, versions, size, precision, config, processor)).encode())
         path = cache_folder("compiled") / f"{key.hexdigest()[:32]}.blob"
 
         # A cached model was checked when it was built. One that is missing or damaged is built again.
