@@ -23,10 +23,10 @@ from stabletta.core.choices import RESNET18
 from stabletta.core.processes import Processes
 from stabletta.inference.choice import ChainChoice, for_clips
 from stabletta.inference.driver import Driver
+from stabletta.inference.inputs import Arrangement
 from stabletta.inference.job import Job, JobRun
 from stabletta.inference.pipeline import Pipeline
 from stabletta.inference.predictor import Predictor
-from stabletta.inference.sources import Arrangement
 from stabletta.methods.chain import Chain
 from stabletta.models.model import Model
 from stabletta.reporting.tables import TextTable, percent

@@ -85,9 +85,9 @@ def predict(
     from stabletta.imaging.images import load_image
     from stabletta.inference.choice import ChainChoice
     from stabletta.inference.driver import Driver
+    from stabletta.inference.inputs import Arrangement
     from stabletta.inference.job import Job, JobRun
     from stabletta.inference.recipe import Recipe
-    from stabletta.inference.sources import Arrangement
     from stabletta.inference.store import Store
     from stabletta.methods.adaptation.state import AdaptationState
     from stabletta.models.duo import load_model
@@ -131,7 +131,7 @@ def predict(
         if save_state and learned:
             learned.save(save_state)
         if out and driver.reused and processes.count == 1:
-            say(f"Resumed: {driver.reused:,} of {job.file_count:,} files were done already.")
+            say(f"{driver.reused:,} of {job.file_count:,} files needed no pass, since the store had theirs.")
         written = [str(path) for path in (out, segments, save_state) if path]
         if written:
             say(f"Wrote {', '.join(written)}.")

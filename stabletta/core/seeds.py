@@ -18,7 +18,7 @@ def generator(*parts: int | str) -> np.random.Generator:
 
 
 def identify(levels: torch.Tensor) -> list[int]:
-    """Hash the content of each image of uint8 `[B, 3, H, W]`, so that a renamed copy draws the same numbers."""
+    """Hash the content of each image of `[B, 3, H, W]`, so that a renamed copy draws the same numbers."""
     return [_digest(image.tobytes()) for image in levels.cpu().numpy()]
 
 

@@ -23,7 +23,7 @@ from stabletta.evaluation.metrics import score
 from stabletta.evaluation.streams import Stream, loader_for
 from stabletta.evaluation.subject import EvaluatedModel
 from stabletta.imaging.images import load_image
-from stabletta.inference.driver import Driver, Fed
+from stabletta.inference.driver import Driver, FedBatch
 from stabletta.inference.pipeline import Pipeline, Result
 from stabletta.inference.set_stages import carried
 from stabletta.inference.store import Store
@@ -169,7 +169,7 @@ class Runner:
         return pipelines
 
     def _compute(
-        self, stream: Stream, chunk: int, loads: Iterable[Fed], pipelines: Sequence[Pipeline]
+        self, stream: Stream, chunk: int, loads: Iterable[FedBatch], pipelines: Sequence[Pipeline]
     ) -> Callable[[], None]:
         """Return the job of saving the chunk, which is the first to wait for a GPU."""
         tallies = [_RunInChunk() for _ in pipelines]
@@ -225,7 +225,7 @@ def _short(digest: bytes) -> int:
     return int.from_bytes(digest[:7])
 
 
-def _reporting(loads: Iterable[Fed], report: Callable[[], None]) -> Iterable[Fed]:
+def _reporting(loads: Iterable[FedBatch], report: Callable[[], None]) -> Iterable[FedBatch]:
     for loaded in loads:
         yield loaded
         report()

@@ -18,7 +18,7 @@ from stabletta.models.passes import Passes
 
 Advance = Callable[[float], None]
 """Is told each share of a job that is done."""
-Fed = tuple[Loaded, Passes | None]
+FedBatch = tuple[Loaded, Passes | None]
 """What a request read, and its passes. There are none if no image could be read."""
 # Saving runs behind a GPU, but not so far that outputs pile up in memory.
 _MOST_UNSAVED = 16
@@ -41,7 +41,7 @@ class Driver:
         self._device, self._workers, self._partner = device, workers, partner
         self._saver, self._unsaved = ThreadPoolExecutor(1), deque[Future[None]]()
 
-    def feed(self, loader: Loader, requests: Iterable[Request]) -> Generator[Fed, None, None]:
+    def feed(self, loader: Loader, requests: Iterable[Request]) -> Generator[FedBatch, None, None]:
         """Yield what each request read, in order, with its passes.
 
         While batches are answered from the store, the workers only take the next files' checksums. Such a batch is
@@ -59,8 +59,9 @@ class Driver:
             crops = _Crops(loader, loaded)
             batch = Batch(crops, identities or self._noted_identities(loader, loaded))
             pictures = [key_of(origin) for origin in loader.origins(loaded)]
-            yield loaded, StoredPasses(batch, self._partner, pictures, self.store, self._save)
-            decode = crops.were_used
+            passes = StoredPasses(batch, self._partner, pictures, self.store, self._save)
+            yield loaded, passes
+            decode = crops.were_used or not passes.has_read
             self.reused += 0 if decode else len(batch)
 
     def readable(

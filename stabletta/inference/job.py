@@ -1,21 +1,23 @@
 """`predict` on files: from sets of photos and clips to one row for each photo and frame."""
 
+import math
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from stabletta.core.errors import StablettaError
 from stabletta.core.processes import Processes
-from stabletta.data.loader import Loader, Request
-from stabletta.inference.checkpoints import Checkpoints
+from stabletta.data.dataset import Dataset
+from stabletta.data.loader import Loaded, Loader, Request
 from stabletta.inference.choice import ChainChoice
-from stabletta.inference.driver import Advance, Driver
+from stabletta.inference.driver import Advance, Driver, FedBatch
+from stabletta.inference.inputs import Arrangement, Photos, Report
 from stabletta.inference.pipeline import Pipeline
 from stabletta.inference.prediction import Prediction
 from stabletta.inference.predictor import Classified, Predictor
-from stabletta.inference.sources import Arrangement, Photos, Report
+from stabletta.inference.replay import Replay
 from stabletta.methods.adaptation.state import AdaptationState
 from stabletta.models.model import Model
 from stabletta.video.clips import Shots
@@ -23,6 +25,11 @@ from stabletta.video.reading import Frame, read_frames
 
 Row = dict[str, Any]
 """The keys are those of docs/predict.md."""
+Item = TypeVar("Item")
+_PhotoItem = tuple[list[int], Classified] | StablettaError
+"""A batch with the indices of its photos, or why a file cannot be read."""
+# A part is what a process takes at a time, in whole batches. It is the same without torchrun, and so are the answers.
+_PART_PHOTOS = 128
 
 
 def photo_row(file: str, number: int, prediction: Prediction, shot: object = None, **group: str) -> Row:
@@ -58,12 +65,12 @@ class JobRun:
     ) -> None:
         """Unless it may `learn`, a model stage only predicts, with what the job's state holds."""
         self._job, self._driver, self._batch_size, self._allow_truncated = job, driver, batch_size, allow_truncated
-        self._checkpoints = Checkpoints(driver.store)
+        self._replay = Replay(driver.store)
         photos, clips = (Pipeline(model, chain, job.choice.state, learn) for chain in (job.photo_chain, job.clip_chain))
         # A model stage goes on from photos to clips.
         clips.adapter = photos.adapter
         self._photos, self._clips = (
-            Predictor(pipeline, batch_size, driver, self._checkpoints, job.choice.recipe is not None)
+            Predictor(pipeline, batch_size, driver, self._replay, job.choice.recipe is not None)
             for pipeline in (photos, clips)
         )
         # What is learned depends on every earlier batch, so the first process does such a job alone.
@@ -72,7 +79,7 @@ class JobRun:
     @property
     def state(self) -> AdaptationState | None:
         """What the model stage has learned from the rows so far."""
-        self._checkpoints.catch_up()
+        self._replay.catch_up()
         return self._photos.pipeline.state
 
     def rows(self, advance: Advance = lambda share: None) -> Iterator[Row]:
@@ -99,6 +106,7 @@ class JobRun:
                     yield self._photo_rows(source, lambda files: advance(files * one_file))
                 else:
                     clips.append(source)
+            # Clips that follow one another are shared out whole.
             own = (self._clip_items(clip) for number, clip in enumerate(clips) if self._processes.owns(number))
             for items in self._processes.in_order(len(clips), own):
                 yield self._reporting(items)
@@ -106,16 +114,15 @@ class JobRun:
 
     def _photo_rows(self, photos: Photos, advance: Advance) -> Iterator[Row]:
         dataset, indices = photos.dataset, deque[int]()
-        starts = range(0, len(dataset), self._batch_size)
-        own_starts = (start for number, start in enumerate(starts) if self._processes.owns(number))
-        requests = (Request(range(len(dataset))[start : start + self._batch_size]) for start in own_starts)
+        parts = _split(range(len(dataset)), math.ceil(_PART_PHOTOS / self._batch_size) * self._batch_size)
+        own = [part for number, part in enumerate(parts) if self._processes.owns(number)]
 
         def batches() -> Iterator[Classified]:
-            for items in self._processes.in_order(len(starts), self._photo_items(photos, requests)):
+            for items in self._processes.in_order(len(parts), self._photo_parts(dataset, own)):
                 for read, batch in self._reporting(items):
                     indices.extend(read)
+                    advance(len(read))
                     yield batch
-                advance(len(dataset) / len(starts))
 
         for prediction in self._photos.answers(batches()):
             index = indices.popleft()
@@ -123,17 +130,29 @@ class JobRun:
             row = photo_row(dataset.names[index], index, prediction, photos.shot(index), **group)
             yield row | ({"captured": photos.captured[index]} if photos.captured else {})
 
-    def _photo_items(self, photos: Photos, requests: Iterable[Request]) -> Iterator[list[Any]]:
-        """Yield for each request what could not be read, and then the indices of the others with their outputs."""
-        groups = photos.dataset.groups
-        numbers = {name: number for number, name in enumerate(dict.fromkeys(groups or ()))}
-        loader = Loader(photos.dataset, self._photos.pipeline.framings, allow_truncated=self._allow_truncated)
-        for loaded, passes in self._driver.feed(loader, requests):
-            items: list[Any] = [StablettaError("{file}: {cause}".format(**failure)) for failure in loaded.failures]
-            if passes is not None:
-                marks = {"group": [numbers[groups[index]] for index in loaded.indices]} if groups else {}
-                items.append((loaded.indices, self._photos.classify(passes, marks)))
-            yield items
+    def _photo_parts(self, dataset: Dataset, parts: Sequence[Sequence[int]]) -> Iterator[Iterator[_PhotoItem]]:
+        """Yield the items of each part. One feed serves them all, so that the workers read ahead."""
+        loader = Loader(dataset, self._photos.pipeline.framings, allow_truncated=self._allow_truncated)
+        groups = dataset.groups or ()
+        numbers = {name: number for number, name in enumerate(dict.fromkeys(groups))}
+        fed = self._driver.feed(loader, (Request(one) for part in parts for one in _split(part, self._batch_size)))
+
+        def items(batches: Iterator[FedBatch]) -> Iterator[_PhotoItem]:
+            for loaded, passes in batches:
+                yield from _errors(loaded)
+                if loaded.failures and self._photos.pipeline.chain.order_matters:
+                    # An unreadable file must not shrink a batch, so the rest of the part closes up.
+                    rest = [later for later, _ in batches]
+                    yield from (error for later in rest for error in _errors(later))
+                    readable = [index for one in (loaded, *rest) for index in one.indices]
+                    yield from items(self._driver.feed(loader, map(Request, _split(readable, self._batch_size))))
+                elif passes is not None:
+                    marks = {"group": [numbers[groups[index]] for index in loaded.indices]} if groups else {}
+                    yield loaded.indices, self._photos.classify(passes, marks)
+
+        for part in parts:
+            yield items(islice(fed, math.ceil(len(part) / self._batch_size)))
+        next(fed, None)  # The driver counts its last batch, and stops its workers.
 
     def _clip_items(self, clip: Path) -> Iterator[Row | StablettaError]:
         """Yield a row for each frame that can be decoded, and then why the rest cannot."""
@@ -152,9 +171,18 @@ class JobRun:
             yield place | answer | {"shot": frame.shot, "classified": frame.classified}
         yield from errors
 
-    def _reporting(self, items: Iterable[Any]) -> Iterator[Any]:
+    def _reporting(self, items: Iterable[Item | StablettaError]) -> Iterator[Item]:
+        """Report the errors, which travel among the items so that those of other processes come in order too."""
         for item in items:
             if isinstance(item, StablettaError):
                 self._job.report(item)
             else:
                 yield item
+
+
+def _split(indices: Sequence[int], size: int) -> list[Sequence[int]]:
+    return [indices[start : start + size] for start in range(0, len(indices), size)]
+
+
+def _errors(loaded: Loaded) -> list[StablettaError]:
+    return [StablettaError("{file}: {cause}".format(**failure)) for failure in loaded.failures]

@@ -14,12 +14,12 @@ from PIL import Image
 from stabletta.core.errors import StablettaError, require_range, warn
 from stabletta.imaging.framing import Batch, in_batches
 from stabletta.imaging.images import ONE_IMAGE, ImageSource, load_image
-from stabletta.inference.checkpoints import Checkpoints
 from stabletta.inference.choice import ChainChoice
 from stabletta.inference.driver import Driver
 from stabletta.inference.pipeline import PLAIN, Pipeline
 from stabletta.inference.prediction import Prediction
 from stabletta.inference.recipe import Recipe
+from stabletta.inference.replay import Replay
 from stabletta.inference.set_stages import carried, finish
 from stabletta.methods.adaptation.state import AdaptationState
 from stabletta.models.model import ModelSource, as_model
@@ -47,13 +47,13 @@ class Predictor:
         pipeline: Pipeline,
         batch_size: int = 16,
         driver: Driver | None = None,
-        checkpoints: Checkpoints | None = None,
+        replay: Replay | None = None,
         is_recipe: bool = False,
     ) -> None:
         require_range("The batch size", batch_size, 1)
         self.pipeline, self._batch_size, self._is_recipe = pipeline, int(batch_size), is_recipe
         self._driver = driver or Driver(pipeline.model.device)
-        self._checkpoints = checkpoints or Checkpoints(None)
+        self._replay = replay or Replay(None)
         self._plain, self._has_begun = Pipeline(pipeline.model, PLAIN), False
 
     def classify(self, passes: Passes, marks: Mapping[str, Sequence[float]]) -> Classified:
@@ -63,7 +63,7 @@ class Predictor:
             warn("A lone image has no batch-mate, so it is mixed with the reference partner.")
         self._has_begun = True
         # The plain pass comes first, so that a model stage can read it at no cost.
-        plain, own = self._plain(passes), self._checkpoints.run(self.pipeline, passes)
+        plain, own = self._plain(passes), self._replay.run(self.pipeline, passes)
         extras = {name: torch.from_numpy(np.array(values)) for name, values in marks.items()}
         outputs = own.outputs.with_extras(plain=plain.outputs.logits, alone=own.outputs.logits.argmax(-1), **extras)
         outputs = carried(self.pipeline.chain, outputs).map(torch.Tensor.cpu)

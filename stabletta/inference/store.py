@@ -20,7 +20,7 @@ from stabletta.core.paths import PACKAGE, cache_folder
 FORMAT = 1
 LIMIT_VARIABLE = "STABLETTA_STORE_GB"
 _USUAL_GIGABYTES = 5
-_SECONDS_TO_WAIT = 60
+_SECONDS_TO_WAIT = 30
 _EVICTED_AT_ONCE = 64
 _NO_DAMAGE = (
     sqlite3.SQLITE_BUSY,
@@ -56,19 +56,20 @@ class Store:
         self.path = cache_folder("store") / f"outputs-{FORMAT}.sqlite"
         self.limit = _limit_in_bytes()
         self._began = time.time()
-        self._can_write = self.limit > 0
+        self._can_read = self._can_write = self.limit > 0
 
     def get(self, keys: Sequence[bytes]) -> list[bytes | None]:
         """Return the value for each key, or None where there is none that is whole."""
         found: dict[bytes, bytes] = {}
-        if self.limit and self.size:
+        if self._can_read and self.size:
             with self._forgiving(), self._opened() as database:
                 for key in keys:
                     row = database.execute("SELECT checksum, value FROM entries WHERE key = ?", [key]).fetchone()
                     if row and isinstance(row[1], bytes) and row[0] == _checksum(key, row[1]):
                         found[key] = row[1]
-                uses = [(time.time(), key, self._began) for key in found]
-                database.executemany("UPDATE entries SET used = ? WHERE key = ? AND used < ?", uses)
+                if found and self._can_write:
+                    uses = [(time.time(), key, self._began) for key in found]
+                    database.executemany("UPDATE entries SET used = ? WHERE key = ? AND used < ?", uses)
         return [found.get(key) for key in keys]
 
     def put(self, values: Mapping[bytes, bytes]) -> None:
@@ -124,10 +125,13 @@ class Store:
         try:
             yield
         except (sqlite3.Error, OSError, UnicodeDecodeError) as error:
-            if isinstance(error, OSError) or getattr(error, "sqlite_errorcode", 0) % 256 in _NO_DAMAGE:
+            code = getattr(error, "sqlite_errorcode", 0) % 256
+            if isinstance(error, OSError) or code in _NO_DAMAGE:
                 if self._can_write:
                     warn(f"Passes are not kept, since {self.path} cannot be written ({first_line(error)}).")
                 self._can_write = False
+                # A command that was suspended in the middle of a write would hold up every later read too.
+                self._can_read &= code != sqlite3.SQLITE_BUSY
             else:
                 with suppress(OSError):
                     self.clear()

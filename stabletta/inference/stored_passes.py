@@ -28,7 +28,12 @@ class StoredPasses(Passes):
         super().__init__(batch, partner)
         self.pictures, self._store, self._save = pictures, store, save
 
-    def recall(
+    @property
+    def has_read(self) -> bool:
+        """Whether any pass has come from the store."""
+        return bool(self._earlier_seconds)
+
+    def stored_or_computed(
         self,
         classifier: Classifier,
         views: Sequence[object],

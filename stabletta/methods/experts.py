@@ -70,7 +70,7 @@ class Experts:
             return outputs.map(lambda values: values.unflatten(0, (len(views) - first, -1)))
 
         names = [(self._classifier.framing, self._views, number) for number in views]
-        return self._passes.recall(self._classifier, names, compute, only, details=self._draws)
+        return self._passes.stored_or_computed(self._classifier, names, compute, only, details=self._draws)
 
     def _draws(self) -> list[object]:
         """Return what else each image's views depend on: the identity that seeds them, and what they are mixed with."""

@@ -90,6 +90,10 @@ def build(name: str, settings: Mapping[str, Any]) -> Method:
     return kind(**settings)
 
 
+def is_built_in(method: Method) -> bool:
+    return type(method).__module__.startswith(f"{__package__}.")
+
+
 def store(method: Method) -> dict[str, Any]:
     """Return a method with every setting, so that a later default changes nothing. A new setting takes its default."""
     return {"method": method.name, "settings": method.settings}

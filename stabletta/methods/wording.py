@@ -6,6 +6,7 @@ from stabletta.methods.base import Method
 from stabletta.methods.learned.base import Learned
 from stabletta.methods.model_stage.batch_stats import BatchStats
 from stabletta.methods.settings import settings_in_effect
+from stabletta.methods.table import is_built_in
 
 # The built-in settings that have words of their own, in the order in which they are named.
 _PHRASES = {
@@ -41,7 +42,7 @@ def setting_words(method: Method, pair: bool = False, others: Iterable[Method] =
     settings = settings_in_effect(method, pair)
     variants = [settings_in_effect(other, pair) for other in others if type(other) is type(method)]
     # A stranger's `n` need not count views.
-    phrases = _PHRASES if type(method).__module__.startswith(f"{__package__}.") else {}
+    phrases = _PHRASES if is_built_in(method) else {}
     words, usual = {}, type(method)().settings
     for name in sorted(settings, key=lambda name: [*phrases, name].index(name)):
         value = settings[name]

@@ -253,7 +253,8 @@ class Classifier:
     def _computation(self) -> str:
         """A hash of the weights, the layers, what they make of a fixed input, the normalisation and the classes."""
         constants = [buffer.tolist() for buffer in self.network.buffers(recurse=False)]
-        described = f"{self.fingerprint} {self.network!r} {self.network.behaviour} {constants} {len(self.labels)}"
+        width = len(self.labels), self.network.has_features
+        described = f"{self.fingerprint} {self.network!r} {self.network.behaviour} {constants} {width}"
         return hashlib.sha256(described.encode()).hexdigest()
 
     def _build_engine(self, size: tuple[int, int]) -> Engine:

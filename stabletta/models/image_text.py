@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from stabletta.core.errors import StablettaError
 from stabletta.core.labels import Labels
+from stabletta.core.seeds import identify
 from stabletta.models.checkpoints import read_config
 from stabletta.models.classifier import Classifier
 from stabletta.models.engines.base import Engine
@@ -60,7 +61,8 @@ class ImageTextClassifier(Classifier):
     ) -> None:
         self._tower, self._text, self._preprocessing = tower, text, preprocessing
         module = ZeroShot(tower.network.model, embeddings, text.scale, text.bias)
-        network = Network(module, preprocessing, module.head).eval().requires_grad_(False)
+        behaviour = _hashed(tower.network.behaviour, str(identify(embeddings.cpu().bfloat16().float()[None])))
+        network = Network(module, preprocessing, module.head, behaviour).eval().requires_grad_(False)
         both = _hashed(tower.fingerprint, text.fingerprint(labels.names))
         super().__init__(tower.name, network, labels, tower.framing, tower.choice, tower.micro_batch, both)
 

@@ -143,7 +143,7 @@ class Passes:
         """Return the keys of the work that has been done, in order."""
         return [key for owner, key in self._results if owner is classifier]
 
-    def recall(
+    def stored_or_computed(
         self,
         classifier: Classifier,
         views: Sequence[object],
@@ -175,5 +175,7 @@ class Passes:
         def hashes() -> list[object]:
             return [(image.shape, *identify(image[None].float())) for image in pixels()]
 
-        found = self.recall(classifier, [view], compute, size=size, details=hashes if view is None else None)
+        found = self.stored_or_computed(
+            classifier, [view], compute, size=size, details=hashes if view is None else None
+        )
         return found.map(lambda values: values[0])

@@ -14,9 +14,9 @@ from stabletta.data.loader import Loader, Request
 from stabletta.imaging.framing import Framing
 from stabletta.imaging.images import to_levels
 from stabletta.imaging.likeness import SKETCH
-from stabletta.inference.checkpoints import Checkpoints
 from stabletta.inference.driver import Advance, Driver
 from stabletta.inference.pipeline import PLAIN, Pipeline, framings_of
+from stabletta.inference.replay import Replay
 from stabletta.methods.chain import Chain
 from stabletta.methods.learned.look_alikes import turns_by_class
 from stabletta.models.model import Model
@@ -79,7 +79,7 @@ class Sample:
     ) -> list[ChainOutputs]:
         """Run the chains on these rows, in order. They share their passes."""
         pipelines, parts = [Pipeline(model or self.model, chain) for chain in chains], in_parts(rows)
-        streams = [Checkpoints(self.driver.store) for _ in chains]
+        streams = [Replay(self.driver.store) for _ in chains]
         results: list[list[ChainOutputs]] = [[] for _ in chains]
         for passes in self.batches(parts, framings_of(pipelines)) if chains else ():
             for chain, pipeline, stream, own in zip(chains, pipelines, streams, results, strict=True):

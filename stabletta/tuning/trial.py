@@ -11,9 +11,9 @@ from stabletta.core import seeds
 from stabletta.core.errors import StablettaError
 from stabletta.data.dataset import Indices
 from stabletta.imaging.framing import Batch
-from stabletta.inference.checkpoints import chain_key
 from stabletta.inference.driver import Advance
 from stabletta.inference.pipeline import PLAIN, Pipeline
+from stabletta.inference.replay import chain_key
 from stabletta.inference.store import key_of
 from stabletta.methods.base import Method, ViewMethod
 from stabletta.methods.chain import Chain
@@ -109,11 +109,13 @@ class Trial:
 
     def _learned(self, chain: Chain) -> FixedNorms:
         """Return the normalisation layers as the chain's model stage leaves them, from the store if it has them."""
-        sample, lead, store = self._sample, self._sample.model.lead, self._sample.driver.store
+        sample, lead = self._sample, self._sample.model.lead
         rows = seeds.generator("adaptation").permutation(len(sample))[: _MOST_TO_ADAPT if chain.learns else 0]
         # The last batch is a large one, since a method without memory keeps only its statistics.
         parts = [*(in_parts(rows) if len(rows) else ()), self._rows]
-        key = key_of(chain_key(chain, lead), [sample.identities[part].tolist() for part in parts])
+        computation = chain_key(chain, lead)
+        store = sample.driver.store if computation else None
+        key = key_of(computation, [sample.identities[part].tolist() for part in parts])
         values = store and store.get([key])[0]
         if values:
             return FixedNorms(chain.name, values.decode())

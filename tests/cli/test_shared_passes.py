@@ -6,10 +6,14 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import torch
 from PIL import Image
+from torch import nn
 
+import stabletta
 from stabletta.data import loader
 from stabletta.inference.store import LIMIT_VARIABLE, Store
+from stabletta.methods import table
 
 pytestmark = pytest.mark.filterwarnings("ignore::stabletta.StablettaWarning")
 
@@ -128,3 +132,27 @@ def test_predict_takes_an_archive_as_it_takes_its_folder(predict, class_folders,
     pq.write_table(pa.table({"image": [Path(file).read_bytes() for file in files]}), tmp_path / "unlabelled.parquet")
     assert [row["top5"] for row in predict(data=tmp_path / "unlabelled.parquet")] == [row["top5"] for row in expected]
     assert len(predict(data=f"{archive}/red")) == 12 and not pictures_run()
+
+
+def test_the_same_weights_under_other_code_share_no_pass(tiny_cnn):
+    module, how = tiny_cnn.network.model, {"labels": tiny_cnn.labels.names, "size": 32, "backend": "eager"}
+    clamped = nn.Sequential(nn.Hardtanh(-2, 2), module)
+    for other in (clamped, nn.Sequential(torch.jit.trace(module, torch.zeros(1, 3, 32, 32)))):
+        assert stabletta.load(other, **how).identity() != stabletta.load(module, **how).identity()
+    assert stabletta.load(module, **how).identity() == stabletta.load(module, **how).identity()
+
+
+def test_a_model_stage_that_is_defined_again_is_run_again(predict, monkeypatch):
+    monkeypatch.setattr(table, "_TABLE", table.table(learned=True))
+
+    def confidences(factor):
+        @stabletta.register
+        class Mine(stabletta.ModelMethod):
+            name, summary = "mine", "TENT at a rate of my own"
+
+            def start(self, model):
+                return stabletta.Tent(model, rate_scale=factor, guard=False).settings.start(model)
+
+        return [row["confidence"] for row in predict("--method", "mine")]
+
+    assert confidences(0.1) != confidences(10)

@@ -140,7 +140,7 @@ sys.modules.update(gradio=None, plotly=None, spaces=None)
 import stabletta.cli
 assert "torch" not in sys.modules
 from stabletta import *
-import stabletta.cli.running, stabletta.tuning.temperatures.fitting, stabletta.inference.sources
+import stabletta.cli.running, stabletta.tuning.temperatures.fitting, stabletta.inference.inputs
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr

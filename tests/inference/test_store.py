@@ -1,6 +1,8 @@
 """The store by itself: it gives back what was put in or nothing, within its limit."""
 
 import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 from hypothesis import given
@@ -66,6 +68,17 @@ def test_it_can_be_deleted_during_a_run():
     assert store.get([key_of(1)]) == [None]
     store.put(entries([2]))
     assert held([1, 2]) == [2]
+
+
+def test_a_command_that_holds_it_locked_is_waited_for_once(monkeypatch):
+    store, connect, tries = Store(), sqlite3.connect, []
+    store.put(entries([1]))
+    monkeypatch.setattr(sqlite3, "connect", lambda path, _, **how: tries.append(path) or connect(path, 0, **how))
+    with closing(connect(store.path)) as other, pytest.warns(StablettaWarning, match="locked"):
+        other.execute("BEGIN EXCLUSIVE")
+        assert [store.get([key_of(1)]) for _ in range(3)] == [[None]] * 3
+        store.put(entries([2]))
+    assert len(tries) == 1 and held([1]) == [1]
 
 
 def test_a_cache_that_cannot_be_written_costs_one_notice(monkeypatch, tmp_path):

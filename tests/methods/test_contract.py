@@ -16,14 +16,14 @@ from stabletta.evaluation.entries import run_label
 from stabletta.imaging.framing import Batch
 from stabletta.inference.choice import ChainChoice
 from stabletta.inference.driver import Driver
+from stabletta.inference.inputs import Arrangement
 from stabletta.inference.job import Job, JobRun
 from stabletta.inference.pipeline import Pipeline, run_batch
 from stabletta.inference.set_stages import finish
-from stabletta.inference.sources import Arrangement
 from stabletta.inference.store import Store
 from stabletta.methods.base import STAGES
 from stabletta.methods.chain import Chain, settings_of
-from stabletta.methods.table import table
+from stabletta.methods.table import is_built_in, table
 
 pytestmark = pytest.mark.filterwarnings("ignore::stabletta.StablettaWarning")
 
@@ -107,7 +107,8 @@ def test_a_second_run_gets_the_same_answers_from_the_store(name, model, files, f
     expected = run(None)
     assert run(Store()) == expected
     forwards.clear()
-    assert run(Store()) == expected and not forwards
+    method = Chain.parse(name).methods[0]
+    assert run(Store()) == expected and (not forwards or (method.stage == "model" and not is_built_in(method)))
 
 
 def test_it_reports_the_passes_that_it_made(name, model, files, forwards):

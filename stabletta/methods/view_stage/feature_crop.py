@@ -21,4 +21,4 @@ class FeatureCrop(Voting):
             return classifier.windows(pixels if rows is None else pixels[rows])[first:]
 
         views = [(passes.view(classifier.framing), "window", number) for number in range(WINDOWS)]
-        return passes.run(classifier, "windows", lambda: passes.recall(classifier, views, compute))
+        return passes.run(classifier, "windows", lambda: passes.stored_or_computed(classifier, views, compute))

@@ -1,14 +1,9 @@
 """Resuming a stream with a model stage, whose answers depend on the batch and on every batch before it."""
 
 import hashlib
-import inspect
 import json
-import sys
-import uuid
 import warnings
 from collections.abc import Iterable
-from functools import cache
-from pathlib import Path
 
 import safetensors.torch
 import torch
@@ -20,6 +15,7 @@ from stabletta.imaging.images import to_tensor
 from stabletta.inference.pipeline import Pipeline, Result
 from stabletta.inference.store import Store, key_of
 from stabletta.inference.stored_passes import StoredPasses
+from stabletta.methods import table
 from stabletta.methods.chain import Chain
 from stabletta.models.model import Model
 from stabletta.models.outputs import Outputs
@@ -29,7 +25,7 @@ from stabletta.models.passes import Cost, Passes, Work
 _IMAGES_BETWEEN = 128
 
 
-class Checkpoints:
+class Replay:
     """Runs the pipelines of one stream, and skips the batches that an earlier run got through.
 
     A batch's key covers all that came before it. The model stage stays behind while batches are skipped, and catches up
@@ -47,9 +43,12 @@ class Checkpoints:
         stage, adapter = pipeline.chain.model_stage, pipeline.adapter
         if not (self._store and stage and adapter and stage.order_matters and isinstance(passes, StoredPasses)):
             return pipeline(passes)
+        computation = chain_key(pipeline.chain, pipeline.model)
+        if computation is None:
+            return pipeline(passes)
         if not self._key:
             self._key = key_of(hashlib.sha256(packed(adapter.snapshot())).digest())
-        key = key_of(self._key, _description(pipeline, passes), passes.pictures)
+        key = key_of(self._key, computation, pipeline.learn, _inputs(passes))
         remembers, is_due = stage.learns and pipeline.learn, False
         if remembers:
             earlier, self._images = self._images, self._images + len(passes.batch)
@@ -100,21 +99,17 @@ def _noticing(pipeline: Pipeline, passes: Passes) -> tuple[Result, list[str]]:
     return result, [str(one.message) for one in caught or () if issubclass(one.category, StablettaWarning)]
 
 
-def chain_key(chain: Chain, model: Model) -> bytes:
-    """Return a key for all that decides what this chain makes of given pixels."""
-    code = [_source_of(type(method).__module__) for method in chain.methods]
-    return key_of(model.identity(), model.stamp, chain.stored, code)
+def chain_key(chain: Chain, model: Model) -> bytes | None:
+    """Return a key for all that decides what a pipeline makes of given pixels.
+
+    There is none with a method from outside the package, since its author may be changing its code between runs.
+    """
+    methods = chain.methods[: len(chain.methods) - len(chain.deferred)]
+    if not all(map(table.is_built_in, methods)):
+        return None
+    return key_of(model.identity(), model.stamp, list(map(table.store, methods)))
 
 
-def _description(pipeline: Pipeline, passes: Passes) -> object:
+def _inputs(passes: StoredPasses) -> object:
     partner = passes.partner and identify(to_tensor(passes.partner)[None])
-    return chain_key(pipeline.chain, pipeline.model), pipeline.learn, partner, list(passes.batch.identities)
-
-
-@cache
-def _source_of(module: str) -> bytes:
-    """Hash the file that defines a method, once for each process, since its author may be changing it between runs."""
-    try:
-        return key_of(Path(inspect.getfile(sys.modules[module])).read_bytes())
-    except (KeyError, TypeError, OSError):
-        return uuid.uuid4().bytes
+    return passes.pictures, list(passes.batch.identities), partner
