@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -37,7 +38,7 @@ _PATHS = {
 class Contender:
     name: str
     work: Callable[[], torch.Tensor]
-    """Classifies the current photo and returns log-probabilities `[1, C]`."""
+    """A function that classifies the current photo and returns `[1, C]` log-probabilities."""
     comparable: bool = True
     """Whether it sees the same views as the plain loop."""
     seconds: list[float] = field(default_factory=list)
@@ -46,8 +47,8 @@ class Contender:
 
 
 class Bench:
-    def __init__(self, model: str | nn.Module, loading: Mapping[str, Any], n: int = 32) -> None:
-        """`loading` holds arguments of `load`. A precision or a back end among them limits our paths to it."""
+    def __init__(self, model: str | nn.Module, loading: Mapping[str, Any], n: int) -> None:
+        """Load the model with the arguments in `loading`. A precision or back end among them limits our paths."""
         self._loading: dict[str, Any] = {"precision": "auto", "backend": "auto", **loading}
         self.reference = load(model, **{**self._loading, "precision": "auto", "backend": "eager"})
         self._model, self._n, self._method = model, n, Stable(n=n)
@@ -63,8 +64,8 @@ class Bench:
         self.contenders += self._our_paths()
 
     @torch.no_grad()
-    def run(self, rounds: int, advance: Callable[[], None] = lambda: None) -> list[dict[str, Any]]:
-        """Each round takes another photo. Peers get their views ready-made; our paths make their own."""
+    def run(self, rounds: int, advance: Callable[[], None]) -> list[dict[str, Any]]:
+        """Time every contender on another photo each round. Peers get their views ready-made; ours make their own."""
         device = self.reference.device
         for contender in self.contenders:
             contender.work()
@@ -73,9 +74,8 @@ class Bench:
         for turn in range(rounds):
             self._show(turn)
             # Rotated, so that no contender always follows the same one.
-            for contender in (
-                self.contenders[turn % len(self.contenders) :] + self.contenders[: turn % len(self.contenders)]
-            ):
+            first = turn % len(self.contenders)
+            for contender in self.contenders[first:] + self.contenders[:first]:
                 synchronize(device)
                 started = time.perf_counter()
                 answer = contender.work().cpu()
@@ -122,14 +122,14 @@ class Bench:
             with warnings.catch_warnings(action="ignore", category=StablettaWarning):
                 name = classifier.engine().name
             if name.startswith(backend) and precision in name:
-                yield Contender(name, self._our_work(classifier))
+                yield Contender(name, partial(self._classify, classifier))
 
-    def _our_work(self, classifier: Classifier) -> Callable[[], torch.Tensor]:
-        return lambda: self._method.outputs(classifier, Passes(self._batch)).logits
+    def _classify(self, classifier: Classifier) -> torch.Tensor:
+        return self._method.outputs(classifier, Passes(self._batch)).logits
 
 
 def random_model(architecture: str) -> nn.Module:
-    """A timm architecture without its download. Speed does not depend on the weights."""
+    """Return a timm architecture with random weights, which need no download and run just as fast."""
     import timm
 
     return timm.create_model(architecture.removeprefix("timm/"), pretrained=False)
@@ -137,7 +137,7 @@ def random_model(architecture: str) -> nn.Module:
 
 @contextmanager
 def _peak_memory(device: torch.device, contender: Contender) -> Iterator[None]:
-    """What one call takes beyond what was held before it: the GPU's memory, or else the process's."""
+    """Record how much more memory the block takes than was held before it, on the GPU or else in the process."""
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
         before = torch.cuda.memory_allocated(device)
@@ -151,7 +151,8 @@ def _peak_memory(device: torch.device, contender: Contender) -> Iterator[None]:
         while not done.wait(0.002):
             contender.peak_bytes = max(contender.peak_bytes, process.memory_info().rss - before)
 
-    (watcher := threading.Thread(target=watch)).start()
+    watcher = threading.Thread(target=watch)
+    watcher.start()
     try:
         yield
     finally:

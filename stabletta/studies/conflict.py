@@ -8,7 +8,7 @@ from stabletta.core import seeds
 
 
 def closed_form(gap: float, deviation: float, n: int) -> float:
-    """The paper's limit for large N. `gap` is the difference of the two means."""
+    """Return the paper's chance of a conflict, which holds for large N. `gap` is the difference of the two means."""
     a = abs(gap) / (deviation * math.sqrt(2))
     p, q = ndtr(a), math.sqrt(ndtr(a) * ndtr(-a))
     if q < 1e-12:
@@ -21,9 +21,9 @@ def closed_form(gap: float, deviation: float, n: int) -> float:
     return max(0.0, float(2 * (owens_t(u, (v - r * u) / (u * s)) + owens_t(v, (u - r * v) / (v * s)))))
 
 
-def simulated(gap: float, deviations: list[float], n: int, trials: int = 10_000, seed: int = 0) -> list[float]:
-    """A tied hard vote counts as half a conflict, as a coin would decide it."""
-    noise = seeds.generator("conflict", seed).standard_normal((trials, n), dtype="float32")
+def simulated(gap: float, deviations: list[float], n: int) -> list[float]:
+    """Return the share of conflicts in 10,000 votes at each deviation. A tied hard vote counts as half of one."""
+    noise = seeds.generator("conflict", 0).standard_normal((10_000, n), dtype="float32")
     mean_noise = noise.mean(1)
     shares = []
     for deviation in deviations:

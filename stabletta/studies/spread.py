@@ -17,7 +17,7 @@ _MOST_POINTS = 400
 
 
 class Spread:
-    """Gathers both analyses for one policy, from the same forward passes."""
+    """The running totals of both analyses for one policy, which share their forward passes."""
 
     def __init__(self, classifier: Classifier, method: RandomViews) -> None:
         self._classifier, self._method = classifier, method
@@ -37,12 +37,12 @@ class Spread:
             self._distances.append(torch.stack([_distance(pixels), _distance(logits[first : first + 2])], 1))
 
     def normality(self) -> dict[str, Any]:
-        """The ECDF of one Jarque-Bera p-value per image and class."""
+        """Return the ECDF of one Jarque-Bera p-value per image and class."""
         ecdf = np.concatenate([[0], self._counts.cumsum()]) / max(1, self._counts.sum())
         return {"tests": int(self._counts.sum()), "rejected": ecdf[5], "p": _LEVELS.tolist(), "ecdf": ecdf.tolist()}
 
     def holder(self) -> dict[str, Any]:
-        """Root-mean-square distances between pairs of views, and between their logits."""
+        """Return the root-mean-square distances between pairs of views, and between their logits."""
         inputs, logits = torch.cat(self._distances).double().numpy().T
         step = max(1, len(inputs) // _MOST_POINTS)
         return {

@@ -1,4 +1,4 @@
-"""Predictions as cards of their top classes, and what they agree on."""
+"""The cards that show a prediction's top classes, and the sentence that says whether they agree."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,14 +12,16 @@ from stabletta.reporting.figures.style import colour_of
 # Sums in another order differ by this much, which must not pick a winner.
 _TIE = 1e-5
 _SHOWN = 5
+VOTE_TITLES = {"hard": "Hard vote", "soft": "Soft vote", "logit": "Logit average", "nss": "NSS"}
+_NOTES = {"hard": "one vote per view", "soft": "mean probability", "logit": "mean logit", "nss": "mean of top-K logits"}
 
 
 @dataclass(frozen=True)
 class Ranking:
     top: Sequence[tuple[int, str, float]] = ()
-    """Index, name and probability; empty while it is being computed."""
+    """The index, name and probability of each leading class. It is empty until the answer is computed."""
     tied: int = 1
-    """How many of them share the first place."""
+    """The number of classes that share the first place."""
 
     @classmethod
     def of(cls, logits: torch.Tensor | None, names: Sequence[str]) -> "Ranking":
@@ -45,7 +47,7 @@ class Ranking:
 class Answer:
     title: str
     method: str
-    """Whose colour it takes."""
+    """The name of the method whose colour the card takes."""
     ranking: Ranking
     note: str = ""
     votes: int | None = None
@@ -61,31 +63,21 @@ def plain_answer(logits: torch.Tensor, names: Sequence[str]) -> Answer:
     return Answer("Plain", Plain.name, Ranking.of(logits, names), "the model alone, 1 pass")
 
 
-VOTE_TITLES = {"hard": "Hard vote", "soft": "Soft vote", "logit": "Logit average", "nss": "NSS"}
-_VOTE_NOTES = {
-    "hard": "one vote per view",
-    "soft": "mean probability",
-    "logit": "mean logit",
-    "nss": "mean of top-K logits",
-}
-
-
 def vote_answer(rule: str, result: torch.Tensor | None, experts: torch.Tensor, names: Sequence[str]) -> Answer:
-    """For a vote's `result` over the `[N, C]` experts."""
-    answer = Answer(VOTE_TITLES[rule], rule, Ranking.of(result, names), _VOTE_NOTES[rule])
+    """Return the card for the `result` of a vote among the `[N, C]` experts."""
+    answer = Answer(VOTE_TITLES[rule], rule, Ranking.of(result, names), _NOTES[rule])
     if rule != "hard" or result is None:
         return answer
     # The hard vote's probabilities include its tie-breaker, which would show as votes that nobody cast.
     cast = wins(experts).mean(0)
     ranking = replace(answer.ranking, top=[(at, name, float(cast[at])) for at, name, _ in answer.ranking.top])
     is_broken = int((cast == cast.max()).sum()) > ranking.tied == 1
-    return replace(
-        answer, ranking=ranking, votes=len(experts), note="tie broken by the soft vote" * is_broken or answer.note
-    )
+    note = "tie broken by the soft vote" if is_broken else answer.note
+    return replace(answer, ranking=ranking, votes=len(experts), note=note)
 
 
 def verdict(answers: Sequence[Answer]) -> tuple[str, str]:
-    """A sentence on who agrees, and its tone."""
+    """Return a sentence that says which answers agree, and the tone of its notice."""
     sides: dict[tuple[int, ...], list[Answer]] = {}
     for answer in answers:
         sides.setdefault(answer.ranking.winners, []).append(answer)
@@ -93,11 +85,9 @@ def verdict(answers: Sequence[Answer]) -> tuple[str, str]:
         told = (f"{side[0].ranking.in_words} ({', '.join(one.title for one in side)})" for side in sides.values())
         return f"They disagree: {' against '.join(told)}.", "alert"
     ranking = answers[0].ranking
-    return (
-        (f"No winner: each ends in {ranking.in_words}.", "alert")
-        if ranking.tied > 1
-        else (f"All agree: {ranking.in_words}.", "calm")
-    )
+    if ranking.tied > 1:
+        return f"No winner: each ends in {ranking.in_words}.", "alert"
+    return f"All agree: {ranking.in_words}.", "calm"
 
 
 def joined(words: Sequence[str]) -> str:

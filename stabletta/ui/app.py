@@ -2,12 +2,16 @@
 
 import os
 from dataclasses import dataclass
-from importlib import resources
+from pathlib import Path
 
 import gradio as gr
+import plotly
+from starlette.routing import Mount
+from starlette.staticfiles import StaticFiles
 
 from stabletta.core.errors import StablettaError, first_line
-from stabletta.ui import api, static_files
+from stabletta.core.paths import EXAMPLES
+from stabletta.ui import api
 from stabletta.ui.host import ZERO_GPU, Host
 from stabletta.ui.markup import part
 from stabletta.ui.pickers import MOST_UPLOAD_MB
@@ -24,16 +28,14 @@ _TABS = {
     "evaluate": ("Evaluate", evaluate),
 }
 _SWEEP_SECONDS = 30
+# The page loads these under addresses that tell nothing of where they are on the host.
+_FOLDERS = {"/stabletta/examples": EXAMPLES, "/stabletta/plotly": Path(plotly.__file__).parent / "package_data"}
 
 
 @dataclass(frozen=True)
 class App:
     page: gr.Blocks
     screen: Screen
-
-    def close(self) -> None:
-        self.screen.forget()
-        self.page.close(verbose=False)
 
 
 def build(host: Host) -> App:
@@ -73,7 +75,7 @@ def launch(
             state_session_capacity=200,
             footer_links=["api", "settings"],
             ssr_mode=False,
-            app_kwargs={"routes": static_files.routes()},
+            app_kwargs={"routes": [Mount(route, StaticFiles(directory=path)) for route, path in _FOLDERS.items()]},
             # Gradio would fetch its own page, and give up if a busy machine takes over three seconds.
             _frontend=False,
         )
@@ -88,4 +90,4 @@ def launch(
 
 
 def _static(*names: str) -> str:
-    return "\n".join((resources.files("stabletta.ui") / "static" / name).read_text(encoding="utf-8") for name in names)
+    return "\n".join((Path(__file__).parent / "static" / name).read_text(encoding="utf-8") for name in names)

@@ -24,7 +24,7 @@ from stabletta.models.model import Model
 ZERO_GPU = os.environ.get("SPACES_ZERO_GPU", "").lower() in ("1", "t", "true")
 SIGLIP = "google/siglip-base-patch16-224"
 USUAL_NAMES = ("cat", "dog", "flower", "coffee", "wine", "mountain", "rocket", "building")
-"""For an image-text model, until the host or the visitor gives others."""
+"""The classes of an image-text model, until the host or the visitor gives others."""
 
 _TITLES = {RESNET50: "ResNet-50", RESNET18: "ResNet-18", VIT: "ViT-B/16", SIGLIP: "SigLIP"}
 _LOADED: dict[tuple[str, str], Any] = {}
@@ -37,24 +37,24 @@ class HostError(StablettaError):
 
 @dataclass(frozen=True)
 class Subject:
-    """What a visitor has chosen to run."""
+    """The model or pair that a visitor has chosen to run."""
 
     name: str
     """A model's name or a pair's title."""
     categories: tuple[str, ...] = ()
-    """The visitor's own, for an image-text model."""
+    """The classes that the visitor gave to an image-text model."""
 
 
 @dataclass(frozen=True)
 class Host:
     places: tuple[str, ...] = (RESNET50, RESNET18, VIT, SIGLIP)
-    """Where the models are, the default one first. Visitors know them only by the names in `models`."""
+    """The id or path of each model, the default one first. Visitors know them only by the names in `models`."""
     stream: Path | None = None
     """A labelled folder for the Adapt tab."""
     loading: Mapping[str, Any] = field(default_factory=dict)
-    """Arguments of `load`."""
+    """The arguments that `load` gets for every model."""
     recipe: Recipe | None = None
-    """Its models come first in `places`."""
+    """The recipe that the app opens on. Its models come first in `places`."""
 
     @classmethod
     def configured(
@@ -64,12 +64,13 @@ class Host:
         loading: Mapping[str, Any] | None = None,
         recipe: Path | None = None,
     ) -> "Host":
-        """A Space has no command line, so STABLETTA_MODELS, _STREAM and _RECIPE can stand in."""
+        """Check the settings and return the host. A Space has no command line, so variables can stand in for them."""
         models = models or [name.strip() for name in os.environ.get("STABLETTA_MODELS", "").split(",") if name.strip()]
         stream, recipe = stream or _path_in("STABLETTA_STREAM"), recipe or _path_in("STABLETTA_RECIPE")
         if stream is not None:
             Data(stream).dataset()
-        if (tuned := Recipe.load(recipe) if recipe else None) is not None:
+        tuned = Recipe.load(recipe) if recipe else None
+        if tuned is not None:
             models = [*models, *(member.name for member in tuned.members[len(models) :])]
         host = cls(tuple(dict.fromkeys(models)) or cls.places, stream, loading or {}, tuned)
         require_choice("precision", host.loading.get("precision", "auto"), PRECISIONS)
@@ -82,7 +83,7 @@ class Host:
 
     @cached_property
     def models(self) -> tuple[str, ...]:
-        """A published model goes by its id, and a local one by the name of its file, numbered if two share it."""
+        """The names that visitors see: a published model's id or a local one's file name, numbered if two share it."""
         names = [Path(os.path.abspath(place)).name if is_local(place) else place for place in self.places]  # noqa: PTH100
         turns = (names[: at + 1].count(name) for at, name in enumerate(names))
         return tuple(name + f" ({turn})" * (turn > 1) for name, turn in zip(names, turns, strict=True))
@@ -93,14 +94,14 @@ class Host:
 
     @property
     def pairs(self) -> dict[str, tuple[str, str]]:
-        """By title. A host's own models are paired in the order given, the large one first."""
+        """The names in each duo, by its title. A host's own models are paired in the order given, large first."""
         known = [pair for pair in ((VIT, RESNET50), (RESNET50, RESNET18)) if set(pair) <= set(self.models)]
         pairs = (self.recipe is None and known) or list(pairwise(self.models))
         return {" + ".join(map(self.title, pair)): pair for pair in pairs}
 
     @property
     def lightest(self) -> str:
-        """For the tabs that run many images. A host's own model is the default everywhere."""
+        """The default model of the tabs that run many images. A host's own model is the default everywhere."""
         is_usual = self.models[0] in _TITLES and self.recipe is None
         return RESNET18 if is_usual and RESNET18 in self.models else self.models[0]
 
@@ -115,14 +116,15 @@ class Host:
     def title(self, name: str) -> str:
         return _TITLES.get(name) or name.rpartition("/")[2]
 
-    def members(self, name: str) -> tuple[str, ...]:
-        members = self.pairs.get(name, (name,))
-        require_choice("model", members[0], self.models)
-        return members
+    def member_names(self, name: str) -> tuple[str, ...]:
+        """Return the two names behind a pair's title, or a single model's own name."""
+        names = self.pairs.get(name, (name,))
+        require_choice("model", names[0], self.models)
+        return names
 
     def takes_names(self, name: str) -> bool:
-        """In a duo, an ordinary model's classes hold for both."""
-        return all(_is_image_text(self.place(member)) for member in self.members(name))
+        """Tell whether a visitor may name the classes. In a duo, an ordinary model's classes hold for both."""
+        return all(_is_image_text(self.place(member)) for member in self.member_names(name))
 
     def model(self, subject: Subject) -> Model:
         return self.duo(subject) if subject.name in self.pairs else self.classifier(subject)
@@ -130,14 +132,16 @@ class Host:
     def classifier(self, subject: Subject) -> Classifier:
         place = self.place(subject.name)
         if subject.name in self._tuned:
-            loaded = self._recipes_model().members[self._tuned.index(subject.name)]
+            model = self._recipes_model()
+            loaded = model.lead if subject.name == self._tuned[0] else model.small
         else:
             loaded = self._once(place, [subject.name], lambda how: load(place, default_labels=self.usual_names, **how))
         is_named_anew = subject.categories and isinstance(loaded, ImageTextClassifier)
         return _with_labels(loaded, subject.categories) if is_named_anew else loaded
 
     def duo(self, subject: Subject) -> Duo:
-        if (members := self.members(subject.name)) == self._tuned and not subject.categories:
+        members = self.member_names(subject.name)
+        if members == self._tuned and not subject.categories:
             return self._recipes_model()
         ordinary = (name for name in members if not _is_image_text(self.place(name)))
         categories = next((self.classifier(Subject(name)).labels.names for name in ordinary), subject.categories)
@@ -168,8 +172,8 @@ class Host:
                     model = loader({**self.loading, **engine})
                 except StablettaError as error:
                     raise HostError(str(error)) from error
-                large, *small = (member.named(name) for member, name in zip(model.members, names, strict=True))
-                _LOADED[key] = replace(model, large=large, small=small[0]) if small else large
+                lead = model.lead.named(names[0])
+                _LOADED[key] = replace(model, large=lead, small=model.small.named(names[1])) if model.is_pair else lead
             return _LOADED[key]
 
 
@@ -191,8 +195,7 @@ def _with_labels(classifier: ImageTextClassifier, names: tuple[str, ...]) -> Cla
 
 @cache
 def _is_image_text(place: str) -> bool:
-    """A model that cannot be had is reported when it is run."""
     try:
         return place == SIGLIP if place in _TITLES else is_image_text(place)
-    except StablettaError:
+    except StablettaError:  # A model that cannot be had is reported when it is run.
         return False

@@ -13,12 +13,12 @@ _TEMPLATES.filters["printable"] = printable
 
 
 def part(macro: str, *arguments: Any, **named: Any) -> str:
-    """One macro of parts.html."""
+    """Return the HTML of one macro in parts.html."""
     return str(getattr(_TEMPLATES.get_template("parts.html").module, macro)(*arguments, **named))
 
 
 def download(title: str, name: str, content: bytes) -> str:
-    """The file travels inside the link, so it is always that of the result beside it."""
+    """Return a link that holds the file itself, so that it always belongs to the result beside it."""
     return part("download", title, name, base64.b64encode(content).decode())
 
 

@@ -1,10 +1,10 @@
 """The choices that several tabs have: a photo, other files, a corruption and a model."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePath
+from urllib.parse import quote
 
 import gradio as gr
 
@@ -20,11 +20,11 @@ from stabletta.ui.screen.choices import Choices
 from stabletta.ui.screen.drawing import Drawing
 from stabletta.ui.screen.form import Form
 from stabletta.ui.screen.jobs import Jobs, Pending
-from stabletta.ui.static_files import example_address
 from stabletta.ui.work import scene
 
 MOST_UPLOAD_MB = 100
 EXAMPLES = {path.stem: path for path in example_photos()}
+_ADDRESSES = {path.stem: f"stabletta/examples/{quote(path.name)}" for path in EXAMPLES.values()}
 OPENING_PHOTO = "cat"
 IMAGES = "image/*,.heic,.heif,.tif,.tiff"
 # Each new one costs a pass of the text model.
@@ -52,25 +52,22 @@ class Picker:
         return part("picker", self, chosen, picture, hint)
 
     def files(self, choices: Choices) -> tuple[Path, ...]:
-        """Without what file managers leave in a folder."""
+        """Return the uploaded files, without those that file managers leave in a folder."""
         files, names = choices.files(self.name), choices.file_names(self.name)
         kept = [not (is_clutter(PurePath(name)) or name.lower() in _FOLDER_FILES) for name in names]
         if files and not any(kept):
-            raise StablettaError(
-                f"{listing(names, 3)}: only a file manager's own files. Choose the pictures themselves."
-            )
+            told = listing(names, 3)
+            raise StablettaError(f"{told}: only a file manager's own files. Choose the pictures themselves.")
         return tuple(path for path, is_kept in zip(files, kept, strict=False) if is_kept)
 
 
 PHOTO = Picker("photo", "Drop, paste or choose a photo", IMAGES)
 
 
-@contextmanager
-def columns() -> Iterator[tuple[gr.Column, gr.Column]]:
-    """What is chosen, and what comes of it."""
+def columns() -> tuple[gr.Column, gr.Column]:
+    """Lay out a narrow column for the choices and a wide one for the results."""
     with gr.Row(elem_classes="layout"):
-        side, main = gr.Column(elem_classes="side", min_width=0), gr.Column(elem_classes="results", min_width=0)
-    yield side, main
+        return gr.Column(elem_classes="side", min_width=0), gr.Column(elem_classes="results", min_width=0)
 
 
 def build_photo(form: Form) -> None:
@@ -83,31 +80,24 @@ def photo(choices: Choices) -> Path:
 
 
 def draw_photo(choices: Choices, jobs: Jobs) -> Drawing:
-    """Why a photo has no preview is told beside its answer."""
-    try:
+    picture = ""
+    with suppress(Pending, StablettaError):  # The reason is told beside the photo's answer.
         path = photo(choices)
-        picture = example_address(path) if path in EXAMPLES.values() else jobs.result(scene.preview, path).value
-    except (Pending, StablettaError):
-        picture = ""
+        picture = _ADDRESSES[path.stem] if path in EXAMPLES.values() else jobs.result(scene.preview, path).value
     yield "photo", PHOTO.draw(choices, picture)
-    addresses = {name: example_address(path) for name, path in EXAMPLES.items()}
-    yield "examples", part("examples", addresses, choices["photo"])
+    yield "examples", part("examples", _ADDRESSES, choices["photo"])
 
 
 def build_settings(form: Form, host: Host, options: dict[str, str], default: str, label: str = "Model") -> None:
-    """The model and the corruption."""
-    corruptions = {CLEAN.corruption: "None"} | {
-        name: in_words(name).capitalize().replace("Jpeg", "JPEG") for name in NAMES
-    }
+    """Lay out the controls for the model, the corruption and a visitor's own categories."""
+    corruptions = {name: in_words(name).capitalize().replace("Jpeg", "JPEG") for name in NAMES}
     with gr.Column(elem_classes="settings", min_width=0):
         form.one_of("model", label, options, default)
-        form.one_of("corruption", "Corruption", corruptions)
+        form.one_of("corruption", "Corruption", {CLEAN.corruption: "None"} | corruptions)
         form.slider("severity", "Severity", 0, 5, 3, visible=False)
         usual = listing(list(host.usual_names), 8)
         about = "With commas or new lines between."
-        form.text(
-            "names", "Your own categories", info=about, placeholder=usual, lines=2, visible=False, elem_classes="wide"
-        )
+        form.text("names", "Your own categories", info=about, placeholder=usual, lines=2, visible=False)
 
 
 def model_options(host: Host) -> dict[str, str]:
@@ -125,7 +115,8 @@ def condition(choices: Choices) -> Condition:
 
 
 def subject(host: Host, choices: Choices) -> Subject:
-    if not host.takes_names(name := choices["model"]):
+    name = choices["model"]
+    if not host.takes_names(name):
         return Subject(name)
     typed = (" ".join(one.split()) for one in re.split(r"[,;\n，、]", choices["names"]))  # noqa: RUF001
     names = tuple({one.casefold(): one for one in typed if one}.values())
@@ -137,9 +128,8 @@ def subject(host: Host, choices: Choices) -> Subject:
 
 
 def draw_comparison(choices: Choices, jobs: Jobs) -> Drawing:
-    if (chosen := condition(choices)) != CLEAN:
-        try:
+    chosen, pictures = condition(choices), ["", ""]
+    if chosen != CLEAN:
+        with suppress(Pending, StablettaError):
             pictures = jobs.result(scene.comparison, scene.Scene(photo(choices), chosen)).value
-        except (Pending, StablettaError):
-            pictures = ["", ""]
         yield "comparison", part("comparison", *pictures, chosen.in_words)

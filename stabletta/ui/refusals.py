@@ -1,4 +1,4 @@
-"""The library's messages speak of flags and paths. A visitor has neither."""
+"""Reword the library's messages for a visitor, who has neither flags nor paths."""
 
 import os
 import re

@@ -38,8 +38,12 @@ class Browsing:
         expect(self[name].locator("input")).to_have_value(option)
         return self
 
+    def limit_batches(self, count):
+        self.page.get_by_role("button", name="Learning settings").click()
+        return self.slide("batches", count)
+
     def press(self, title):
-        """Also a button that looks disabled, as a hasty visitor would."""
+        """Press a button even if it looks disabled, as a hasty visitor would."""
         self.page.locator(f"#{self.tab}").get_by_role("button", name=title, exact=True).dispatch_event("click")
         return self
 

@@ -1,5 +1,6 @@
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import pytest
 from playwright.sync_api import expect
@@ -15,7 +16,7 @@ LOADING = {"device": "cpu", "backend": "eager"}
 
 @pytest.fixture(autouse=True)
 def _threads():
-    """One thread for real models too: the app's workers outlive a test, and keep the count that they first saw."""
+    """Keep one thread for real models too: the app's workers outlive a test, and keep their first count."""
 
 
 @pytest.fixture(scope="session")
@@ -25,7 +26,7 @@ def host(tiny_cnn_folder, tiny_vit_folder, class_folders):
 
 @pytest.fixture(scope="session")
 def app(host):
-    """Not served: for a `Visitor`."""
+    """Build the app for a `Visitor`, without serving it."""
     return build(host)
 
 
@@ -36,7 +37,8 @@ def photo(class_folders):
 
 @pytest.fixture(scope="session")
 def archive(class_folders, tmp_path_factory):
-    with zipfile.ZipFile(path := tmp_path_factory.mktemp("zip") / "colours.zip", "w") as file:
+    path = tmp_path_factory.mktemp("zip") / "colours.zip"
+    with zipfile.ZipFile(path, "w") as file:
         for picture in sorted(class_folders.glob("*/*.png")):
             file.write(picture, f"set/{picture.parent.name}/{picture.name}")
     return path
@@ -67,7 +69,8 @@ def serve(upload_folder):
         patch.setenv("GRADIO_TEMP_DIR", str(upload_folder))
         yield start
         for app in apps:
-            app.close()
+            app.screen.forget()
+            app.page.close(verbose=False)
 
 
 @pytest.fixture(scope="module")
@@ -76,27 +79,42 @@ def served(serve, host):
 
 
 @pytest.fixture(scope="module")
-def browser():
+def windows():
+    """Two pages that the tests share, since a page that has compiled Gradio's scripts loads four times as fast."""
     expect.set_options(timeout=90_000)
     with chromium() as browser:
-        yield browser
+        # The animated progress bar would keep a core busy, as Chromium paints without a GPU in CI.
+        context = browser.new_context(reduced_motion="reduce")
+        context.set_default_timeout(120_000)
+        yield cache(lambda number: context.new_page())
 
 
 @pytest.fixture
-def visit(browser, served):
-    """Opens the app as a new visitor. A script error or an HTTP error on any page fails the test."""
-    contexts, errors = [], []
+def visit(windows, served):
+    """Load the app as a new visitor, who replaces the last in that window. Any script or HTTP error fails the test."""
+    pages, errors = set(), []
 
-    def open_page(app=served, width=1280, height=900):
-        contexts.append(browser.new_context(viewport={"width": width, "height": height}))
-        page = contexts[-1].new_page()
-        page.set_default_timeout(120_000)
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("response", lambda response: response.status >= 500 and errors.append(response.url))
+    def on_error(error):
+        errors.append(error)
+
+    def on_response(response):
+        if response.status >= 500:
+            errors.append(response.url)
+
+    def load(app=served, width=1280, height=900, window=0):
+        page = windows(window)
+        if page not in pages:
+            pages.add(page)
+            page.on("pageerror", on_error)
+            page.on("response", on_response)
+        page.set_viewport_size({"width": width, "height": height})
         page.goto(app.page.local_url)
         return Browsing(page).settle()
 
-    yield open_page
-    for context in contexts:
-        context.close()
+    yield load
+    for page in pages:
+        page.remove_listener("pageerror", on_error)
+        page.remove_listener("response", on_response)
+        page.unroute_all()
+        page.context.set_offline(False)
     assert not errors

@@ -18,6 +18,7 @@ _UPLOADS = itertools.count()
 class Visitor:
     def __init__(self, app, tab="classify", **choices):
         self._app, self._id, self.uploads, self.choices = app, uuid.uuid4().hex, {}, {"tab": tab}
+        self.reply = {}
         self.choose(**choices)
 
     def choose(self, **choices):
@@ -32,7 +33,8 @@ class Visitor:
         return self.choose(**{name: key})
 
     def draw(self):
-        self.reply = self._app.screen.reply({"visitor": self._id, "choices": self.choices, "uploads": self.uploads})
+        request = {"visitor": self._id, "choices": self.choices, "uploads": self.uploads}
+        self.reply |= self._app.screen.reply(request | {"version": self.reply.get("version")})
         return self
 
     def until(self, condition):
@@ -57,7 +59,7 @@ class Visitor:
         return html.unescape(" ".join(re.sub(r"<[^>]*>", " ", self.html(region)).split()))
 
     def figure(self, region):
-        """Validated, which the app skips for speed."""
+        """Return the region's figure, validated, which the app skips for speed."""
         return go.Figure(json.loads(self.reply["regions"][f"{self.choices['tab']}-{region}"]["figure"]))
 
     def control(self, name):

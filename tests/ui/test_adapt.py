@@ -30,7 +30,7 @@ def test_the_photo_has_its_answer_before_start_and_after_reset(app, photo, tiny_
     visitor = Visitor(app, "adapt", batches=1).upload("photo", photo).settle()
     before = visitor.text()
     assert f"unadapted {shown(stabletta.predict(photo, tiny_cnn, 'plain'))}" in before
-    assert "after batch 1" in visitor.press("Start").settle().text("answers")
+    assert "adapt after batch 1" in visitor.press("Start").settle().text("answers")
     assert visitor.press("Reset").settle().text() == before
 
 
@@ -43,20 +43,23 @@ def test_fog_that_nobody_chose_is_explained_and_only_ever_on_the_examples(app, p
 
 @pytest.mark.parametrize("method", MODEL_STAGE)
 def test_in_pieces_or_after_expiry_a_run_ends_as_in_one_go(app, method):
-    whole = result(adapting_visitor(app, method=method, batches=4).press("Start").settle())
-    visitor = adapting_visitor(app, method=method, batches=1).press("Start").settle()
+    # Corrupting costs more than learning, and only `adapt` leaves clean images alone.
+    choices = {"method": method, "corruption": "contrast" if method == "adapt" else "clean"}
+    whole = result(adapting_visitor(app, batches=4, **choices).press("Start").settle())
+    visitor = adapting_visitor(app, batches=1, **choices).press("Start").settle()
     assert result(visitor.choose(batches=3).press("Start").settle()) == whole
     app.screen.forget()
-    assert result(visitor.settle()) == whole and "contrast 2" in visitor.text("status")
+    assert result(visitor.settle()) == whole and choices["corruption"] in visitor.text("status")
+    assert bool(re.search(r"What adapt decided: \w+", visitor.text("status"))) == (method == "adapt")
 
 
 @pytest.mark.parametrize("method", ["tent", "batch-stats"])
-@pytest.mark.parametrize("ran", [2, 4], ids=["its state is kept", "the run had gone further"])
-def test_a_new_photo_gets_the_answer_that_it_would_have_got_all_along(app, photo, method, ran):
+def test_a_new_photo_gets_the_answer_that_it_would_have_got_all_along(app, photo, method):
     throughout = adapting_visitor(app, method=method, batches=2).upload("photo", photo).press("Start").settle()
-    changed = adapting_visitor(app, method=method, batches=ran).press("Start").settle().choose(until=2)
-    assert changed.draw().text("answers") != throughout.text("answers")
-    assert result(changed.upload("photo", photo).settle()) == result(throughout)
+    for ran in (2, 3):  # The state after batch 2 is kept only if the run went no further.
+        changed = adapting_visitor(app, method=method, batches=ran).press("Start").settle().choose(until=2)
+        assert changed.draw().text("answers") != throughout.text("answers")
+        assert result(changed.upload("photo", photo).settle()) == result(throughout)
 
 
 def test_stop_keeps_the_batches_on_screen_and_their_alarms(app, monkeypatch):
@@ -106,12 +109,6 @@ def test_every_method_and_every_mode_can_be_compared(app, host):
     assert re.search("wins|winner", visitor.text("status")) and "Compare modes" not in visitor.text()
     visitor.choose(model=next(iter(host.pairs))).press("Compare modes").settle()
     assert len({trace.name for trace in visitor.figure("curves").data}) == 7 and visitor.control("mode")["visible"]
-
-
-def test_the_default_method_says_what_it_decided(app):
-    assert re.search(
-        r"What adapt decided: \w+", Visitor(app, "adapt", batches=2).press("Start").settle().text("status")
-    )
 
 
 @pytest.mark.parametrize(

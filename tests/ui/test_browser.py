@@ -12,6 +12,7 @@ import stabletta
 from stabletta.core.choices import RESNET18
 from stabletta.core.paths import EXAMPLES
 from stabletta.inference.recipe import Recipe
+from stabletta.methods.view_stage.stable import Stable
 from stabletta.ui.host import Host
 from stabletta.ui.work.streams import Stream
 from tests.models.test_image_text import folder  # noqa: F401
@@ -26,26 +27,17 @@ CLIPPED = """tab => [...tab.querySelectorAll(".region *, input[role=combobox]")]
   .filter(one => one.getBoundingClientRect().right > innerWidth || one.scrollWidth > (one.clientWidth || 1e9) + 1)
   .filter(one => !one.querySelector(".frames, .examples")).map(one => one.outerHTML.slice(0, 90))"""
 
+HOLD_FRAMES = """() => {
+  const held = [], onTime = requestAnimationFrame;
+  window.requestAnimationFrame = call => held.push(call);
+  window.catchUp = () => { window.requestAnimationFrame = onTime; held.forEach(call => onTime(call)); };
+}"""
+
 
 def downloaded(visitor, title):
     with visitor.page.expect_download() as download:
         visitor.page.get_by_text(title).click()
     return Path(download.value.path())
-
-
-@pytest.mark.real
-def test_upload_move_both_sliders_and_read_the_result(serve, visit, resnet18):
-    visitor, photo = visit(serve(Host((RESNET18,), loading=LOADING))), EXAMPLES / "espresso.jpg"
-    expect(visitor["status"].locator(".winner").first).to_contain_text("cat")
-    visitor.upload("photo", photo).slide("n", 12).slide("k", 700).settle()
-    expect(visitor["status"].locator(".winner").first).to_contain_text("espresso")
-    expect(visitor["votes"].locator(".first").last).to_have_text(
-        shown(stabletta.predict(photo, resnet18, "stable", n=12, k=700)).replace(" ", "")
-    )
-    assert "data:image" in visitor.page.locator(".view div").last.evaluate(
-        "view => getComputedStyle(view).backgroundImage"
-    )
-    expect(visitor["heat"].locator(".heatmaplayer image")).to_be_visible()
 
 
 def test_a_late_upload_a_bad_file_and_a_small_k(visit, photo, tiny_cnn, tmp_path):
@@ -69,25 +61,23 @@ def test_a_late_upload_a_bad_file_and_a_small_k(visit, photo, tiny_cnn, tmp_path
     )
 
 
-@pytest.mark.parametrize("tab", ["duo", "sequence"])
-def test_a_tab_that_is_drawn_before_the_browsers_next_frame_keeps_its_drawing(visit, tab):
-    prompt, late = (visit().select("corruption", "Contrast").settle() for _ in range(2))
-    late.page.evaluate("""() => {
-      const held = [], onTime = requestAnimationFrame;
-      window.requestAnimationFrame = call => held.push(call);
-      window.catchUp = () => { window.requestAnimationFrame = onTime; held.forEach(call => onTime(call)); };
-    }""")
-    late.page.get_by_role("tab", name=tab.capitalize()).click()
-    expect(late.page.locator(f"#{tab} .picker")).to_be_visible()
-    expect(late.page.locator("html")).to_have_attribute("data-screen", "settled")
-    late.page.evaluate("catchUp()")
-    assert late.open(tab).settle().screen() == prompt.open(tab).settle().screen()
+def test_a_tab_that_is_drawn_before_the_browsers_next_frame_keeps_its_drawing(visit):
+    tabs, prompt = ("duo", "sequence"), visit().select("corruption", "Contrast")
+    expected = {tab: prompt.open(tab).settle().screen() for tab in tabs}
+    late = visit().select("corruption", "Contrast").settle()
+    for tab in tabs:
+        late.page.evaluate(HOLD_FRAMES)
+        late.page.get_by_role("tab", name=tab.capitalize()).click()
+        expect(late.page.locator(f"#{tab} .picker")).to_be_visible()
+        expect(late.page.locator("html")).to_have_attribute("data-screen", "settled")
+        late.page.evaluate("catchUp()")
+        assert late.open(tab).settle().screen() == expected[tab]
 
 
 def test_expiry_and_a_network_cut_lose_nothing(visit, served, photo, upload_folder):
-    visitor = visit().upload("photo", photo).select("corruption", "Contrast").open("adapt").press("Start").settle()
-    before = visitor.screen()
-    assert "10 batches" in "".join(before["words"]) and "contrast 3" in "".join(before["words"])
+    visitor = visit().upload("photo", photo).select("corruption", "Contrast").open("adapt").limit_batches(2)
+    before = visitor.press("Start").settle().screen()
+    assert "2 batches" in "".join(before["words"]) and "contrast 3" in "".join(before["words"])
     served.screen.forget()
     for file in upload_folder.rglob(photo.name):
         file.unlink()
@@ -118,21 +108,22 @@ def test_a_run_can_be_stopped_and_never_reaches_another_visitor(visit, monkeypat
     # The run is held after its second batch, so that the checks happen while it is under way.
     draw, go_on = Stream.__getitem__, threading.Event()
     monkeypatch.setattr(Stream, "__getitem__", lambda self, at: (at < 2 or go_on.wait(300)) and draw(self, at))
-    learner, other = visit(), visit()
+    other, learner = visit(window=1), visit()
     untouched = other.screen()
     expect(learner.open("adapt").select("method", "tent").press("Start")["status"]).to_contain_text("Batch 2 of 10")
     assert other.example("drum").settle().example("cat").settle().screen() == untouched
     expect(learner.press("Stop")["status"]).to_contain_text("2 batches")
     go_on.set()
     expect(learner.settle()["answers"]).to_contain_text("tent after batch 2")
-    expect(learner.press("Start")["status"]).to_contain_text("12 batches")
+    expect(learner.limit_batches(3).press("Start")["status"]).to_contain_text("5 batches")
     expect(learner.press("Reset")["curves"]).to_be_hidden()
 
 
 def test_new_frames_replace_the_old_and_download(visit, class_folders):
     visitor = visit().open("sequence")
     for name, count in (("red", 5), ("blue", 3)):
-        visitor.upload("files", *(photos := sorted((class_folders / name).iterdir())[:count]))
+        photos = sorted((class_folders / name).iterdir())[:count]
+        visitor.upload("files", *photos)
         expect(visitor["frames"].locator("img")).to_have_count(count)
     with downloaded(visitor, "Download as CSV").open(encoding="utf-8-sig") as file:
         assert sorted(row["file"] for row in csv.DictReader(file)) == [photo.name for photo in photos]
@@ -151,17 +142,14 @@ def test_a_zip_gives_a_recipe_and_a_report_that_opens_from_disk(visit, archive, 
     expect(visitor.page.locator(".js-plotly-plot .xtick").first).to_be_attached()
 
 
-@pytest.mark.parametrize("folder", ["clip"], indirect=True)
-def test_pasted_categories_reach_every_tab(serve, visit, folder):  # noqa: F811
-    visitor = visit(serve(Host((str(folder),), loading=LOADING)))
-    visitor["names"].locator("textarea").fill("plum, pear")
-    expect(visitor["status"]).to_contain_text("2 classes: plum, pear")
-    expect(visitor.open("adapt")["names"].locator("textarea")).to_have_value("plum, pear")
-    expect(visitor["answers"]).to_contain_text("pear")
-
-
-def test_a_photo_can_be_dropped_or_taken(visit):
+def test_the_keyboard_reaches_the_tabs_first_and_a_photo_can_be_chosen_by_key_dropped_or_taken(visit):
     visitor = visit()
+    page = visitor.page
+    page.keyboard.press("Tab")
+    expect(page.get_by_role("tab", name="Classify")).to_be_focused()
+    page.get_by_role("button", name="Example: rocket").focus()
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("button", name="Example: rocket", pressed=True)).to_be_focused()
     dropped = "() => { const data = new DataTransfer(); data.items.add(new File(['%PDF'], 'a.pdf')); return data; }"
     visitor["photo"].dispatch_event("drop", {"dataTransfer": visitor.page.evaluate_handle(dropped)})
     expect(visitor["status"]).to_contain_text("a.pdf: not an image")
@@ -174,15 +162,6 @@ def test_a_photo_can_be_dropped_or_taken(visit):
     visitor.press("Camera").page.wait_for_function("document.querySelector('.camera video')?.currentTime > 0")
     visitor.page.get_by_role("button", name="Take the photo").click()
     expect(visitor["status"].locator(".winner").first).to_contain_text("green")
-
-
-def test_the_keyboard_reaches_the_tabs_first_and_then_a_photo(visit):
-    page = visit().page
-    page.keyboard.press("Tab")
-    expect(page.get_by_role("tab", name="Classify")).to_be_focused()
-    page.get_by_role("button", name="Example: rocket").focus()
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("button", name="Example: rocket", pressed=True)).to_be_focused()
 
 
 def test_a_phone_has_the_answer_in_sight_any_format_and_nothing_clipped(visit, paint, tmp_path):
@@ -199,6 +178,29 @@ def test_a_phone_has_the_answer_in_sight_any_format_and_nothing_clipped(visit, p
         assert visitor.settle()[name].locator("img").evaluate("image => image.decode().then(() => image.naturalWidth)")
     for tab in ("classify", "why", "duo", "adapt", "sequence", "evaluate"):
         visitor.open(tab)
-        (visitor.press("Start") if tab == "adapt" else visitor).settle()
+        (visitor.limit_batches(2).press("Start") if tab == "adapt" else visitor).settle()
         assert visitor.page.locator(f"#{tab}").evaluate(CLIPPED) == []
         assert visitor.page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+@pytest.mark.parametrize("folder", ["clip"], indirect=True)
+def test_pasted_categories_reach_every_tab(serve, visit, folder):  # noqa: F811
+    visitor = visit(serve(Host((str(folder),), loading=LOADING)))
+    visitor["names"].locator("textarea").fill("plum, pear")
+    expect(visitor["status"]).to_contain_text("2 classes: plum, pear")
+    expect(visitor.open("adapt")["names"].locator("textarea")).to_have_value("plum, pear")
+    expect(visitor["answers"]).to_contain_text("pear")
+
+
+@pytest.mark.real
+def test_upload_move_both_sliders_and_read_the_result(serve, visit, resnet18, monkeypatch):
+    monkeypatch.setattr(Stable, "n", 4)  # The slider's first value, so that the opening photo takes few passes.
+    visitor, photo = visit(serve(Host((RESNET18,), loading=LOADING))), EXAMPLES / "espresso.jpg"
+    expect(visitor["status"].locator(".winner").first).to_contain_text("cat")
+    visitor.upload("photo", photo).slide("n", 12).slide("k", 700).settle()
+    expect(visitor["status"].locator(".winner").first).to_contain_text("espresso")
+    expected = shown(stabletta.predict(photo, resnet18, "stable", n=12, k=700))
+    expect(visitor["votes"].locator(".first").last).to_have_text(expected.replace(" ", ""))
+    picture = visitor.page.locator(".view div").last.evaluate("view => getComputedStyle(view).backgroundImage")
+    assert "data:image" in picture
+    expect(visitor["heat"].locator(".heatmaplayer image")).to_be_visible()

@@ -15,7 +15,7 @@ from stabletta.reporting.figures.duo import temperature_plane
 from stabletta.reporting.figures.style import colour_of
 from stabletta.ui.app import build
 from stabletta.ui.host import Host
-from stabletta.ui.screen.jobs import Work
+from stabletta.ui.screen.jobs import Computation
 from stabletta.ui.tabs import disagreement
 from stabletta.ui.work import running
 from stabletta.ui.work.voting import gather
@@ -64,12 +64,13 @@ def test_an_answer_that_comes_from_the_partner_is_called_that(app, monkeypatch, 
         sure = 9 * torch.eye(6)
         yield replace(views, plain=sure[plain], experts=sure[[voted]], partner_logits=sure[2])
 
-    monkeypatch.setattr("stabletta.ui.tabs.classify.gather", Work(run, "short"))
+    monkeypatch.setattr("stabletta.ui.tabs.classify.gather", Computation(run, "short"))
     assert ("blue, comes from the partner" in Visitor(app, n=1).settle().text("votes")) == is_told
 
 
 def test_a_bad_file_is_named_with_what_to_do_and_names_stay_text(app, tmp_path):
-    (bad := tmp_path / "<b>notes.pdf").write_text("%PDF")
+    bad = tmp_path / "<b>notes.pdf"
+    bad.write_text("%PDF")
     visitor = Visitor(app).upload("photo", bad).settle()
     assert "<b>notes.pdf: not an image" in visitor.text("status") and "Use a photo" in visitor.text("status")
     assert "<b>notes" not in visitor.html() and not visitor.html("votes")

@@ -20,10 +20,16 @@ def zipped(path, files, method=zipfile.ZIP_DEFLATED):
     return path
 
 
+def names_without_a_path(text, folder):
+    return folder.name in text and str(folder.parent) not in text
+
+
 def test_a_zip_gives_a_recipe_that_answers_as_the_tab_does(app, archive, photo, tiny_cnn_folder, tmp_path):
     visitor = Visitor(app, "evaluate", budget=2, max_error=30).upload("zip", archive).upload("photo", photo)
     assert "72 images of 6 classes" in visitor.settle().text("status")
-    (saved := tmp_path / "recipe.json").write_bytes(visitor.press("Start").settle().download())
+    saved = tmp_path / "recipe.json"
+    saved.write_bytes(visitor.press("Start").settle().download())
+    assert all(names_without_a_path(text, tiny_cnn_folder) for text in (visitor.html(), saved.read_text()))
     (tmp_path / tiny_cnn_folder.name).symlink_to(tiny_cnn_folder)
     recipe = Recipe.load(saved)
     expected = stabletta.predict(photo, recipe=recipe)
@@ -37,9 +43,10 @@ def test_a_zip_gives_a_recipe_that_answers_as_the_tab_does(app, archive, photo, 
 def test_a_comparison_reads_photos_upright_and_tells_of_masks_and_loose_images(app, paint, tmp_path, monkeypatch):
     evaluations, evaluate = [], scoring.evaluate
     monkeypatch.setattr(scoring, "evaluate", lambda *a, **k: evaluations.append(evaluate(*a, **k)) or evaluations[-1])
-    files = {}
+    files, exif = {}, Image.Exif()
+    exif[274] = 6  # Turned by a quarter.
     for name, other in (("red", "blue"), ("teal", "purple")):
-        paint(name, 0).save(tmp_path / "one.jpg", exif=(exif := Image.Exif(), exif.update({274: 6}))[0])
+        paint(name, 0).save(tmp_path / "one.jpg", exif=exif)
         files |= dict.fromkeys([f"{name}/{other}.jpg", "loose.jpg"], (tmp_path / "one.jpg").read_bytes())
     visitor = Visitor(app, "evaluate", task="compare", mask=True, n=2).upload("zip", zipped(tmp_path / "a.zip", files))
     report = visitor.press("Start").settle().report()
@@ -63,7 +70,8 @@ def test_a_comparison_reads_photos_upright_and_tells_of_masks_and_loose_images(a
     ids=["many", "large", "unlabelled", "splits", "empty", "unknown class"],
 )
 def test_a_refusal_says_what_to_do_in_the_apps_terms(app, tmp_path, files, told):
-    (folder := tmp_path / ("f" * 64)).mkdir()
+    folder = tmp_path / ("f" * 64)
+    folder.mkdir()
     path = zipped(folder / "a.zip", {name: bytes(content) for name, content in files.items()})
     status = Visitor(app, "evaluate").upload("zip", path).press("Start").settle().text("status")
     assert told in status and "--" not in status and str(tmp_path) not in status
@@ -77,6 +85,7 @@ def test_a_deflate64_zip_is_named_as_that(app, tmp_path):
     assert "compressed with Deflate64" in status and "Zip it again" in status and "folder" not in status
 
 
-def test_views_that_mix_with_no_partner_can_be_compared_alone(app, archive):
+def test_views_that_mix_with_no_partner_can_be_compared_alone(app, archive, tiny_cnn_folder):
     visitor = Visitor(app, "evaluate", task="compare", methods=["tta"], n=2).upload("zip", archive)
     assert "tta, flip+crop" in visitor.press("Start").settle().report()
+    assert names_without_a_path(visitor.html(), tiny_cnn_folder)

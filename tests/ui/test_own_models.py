@@ -24,7 +24,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::stabletta.StablettaWarning")
 
 
 def each_tab(app, archive):
-    """What each says in the end, with every run started."""
+    """Return what each tab says in the end, with every run started."""
     visitors = {
         tab: Visitor(app, tab, n=2, batches=1, methods=["auto"])
         for tab in ("classify", "duo", "adapt", "sequence", "evaluate")
@@ -38,9 +38,10 @@ def each_tab(app, archive):
 
 
 def test_a_checkpoint_works_in_every_tab_and_a_mistake_stops_the_start(tmp_path, archive):
+    weights = tmp_path / "best.pth"
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        torch.save(timm.create_model("test_resnet", num_classes=6).state_dict(), weights := tmp_path / "best.pth")
+        torch.save(timm.create_model("test_resnet", num_classes=6).state_dict(), weights)
     with pytest.raises(StablettaError, match="needs its architecture"):
         Host.configured([str(weights)], loading=LOADING)
     loading = LOADING | {"architecture": "test_resnet", "labels": list(COLOURS), "size": 32}
@@ -71,9 +72,10 @@ def test_an_image_text_model_takes_the_visitors_names(folder, photo, tiny_cnn_fo
 
 @pytest.mark.parametrize(("threshold", "mark"), [(0, "% sure"), (None, "% not sure")])
 def test_a_recipe_opens_on_its_model_and_leads(tmp_path, tiny_cnn_folder, tiny_vit_folder, photo, threshold, mark):
-    model = stabletta.load(place := shutil.copytree(tiny_cnn_folder, tmp_path / "model"), **LOADING)
+    place, path = shutil.copytree(tiny_cnn_folder, tmp_path / "model"), tmp_path / "recipe.json"
+    model = stabletta.load(place, **LOADING)
     recipe = Recipe.of(Chain((FourViews(), Calibrated(3, threshold))), model, {})
-    recipe.save(path := tmp_path / "recipe.json")
+    recipe.save(path)
     for models in ([], [str(tiny_cnn_folder)]):
         host = Host.configured(models, loading=LOADING, recipe=path)
         status = Visitor(build(host), n=1).upload("photo", photo).settle().text("status")

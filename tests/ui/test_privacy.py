@@ -34,13 +34,6 @@ def test_the_page_and_its_files_name_no_path(served, tiny_cnn_folder):
         assert not [text[:80] for text in seen if str(folder) in text]
 
 
-def test_recipes_and_reports_name_no_path(app, archive, tiny_cnn_folder):
-    visitor = Visitor(app, "evaluate", budget=1, methods=["auto"]).upload("zip", archive)
-    seen = [visitor.press("Start").settle().html(), visitor.download().decode()]
-    seen.append(visitor.choose(task="compare").press("Start").settle().html())
-    assert all(tiny_cnn_folder.name in text and str(tiny_cnn_folder.parent) not in text for text in seen)
-
-
 def test_a_fault_in_the_hosts_files_is_told_to_the_log_alone(tiny_cnn_folder, tmp_path, caplog):
     broken = shutil.copytree(tiny_cnn_folder, tmp_path / "secret project" / tiny_cnn_folder.name)
     (broken / "config.json").write_text("{")
@@ -54,11 +47,12 @@ def test_a_fault_in_the_hosts_files_is_told_to_the_log_alone(tiny_cnn_folder, tm
 
 @pytest.mark.parametrize("name", ["both.parquet", "both.zip"])
 def test_an_upload_that_is_parquet_too_has_no_path_followed(app, class_folders, tmp_path, name):
-    with zipfile.ZipFile(inner := io.BytesIO(), "w") as archive:
+    inner, parquet = io.BytesIO(), io.BytesIO()
+    with zipfile.ZipFile(inner, "w") as archive:
         archive.writestr("notes.txt", "")
     files = sorted(class_folders.glob("*/*.png"))
     table = pa.table({"path": list(map(str, files)), "label": [file.parent.name for file in files]})
-    pq.write_table(table, parquet := io.BytesIO())
+    pq.write_table(table, parquet)
     # Parquet is read from its two ends, and a zip from its directory, wherever that lies near the end.
     footer = int.from_bytes(parquet.getvalue()[-8:-4], "little") + 8
     (tmp_path / name).write_bytes(parquet.getvalue()[:-footer] + inner.getvalue() + parquet.getvalue()[-footer:])

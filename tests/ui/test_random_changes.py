@@ -70,7 +70,8 @@ def make(visitor, tabs, change, value, dice):
 def settled_screens(visitor):
     screens = {tab: visitor.open(tab).settle().screen() for tab in TABS if tab != "adapt"}
     # How far a run got before Stop depends on the clock, so both visitors run it anew.
-    return screens | {"adapt": visitor.open("adapt").settle().press("Reset").press("Start").settle().screen()}
+    visitor.open("adapt").settle().press("Reset").limit_batches(3)
+    return screens | {"adapt": visitor.press("Start").settle().screen()}
 
 
 @pytest.mark.parametrize("seed", [0, 1])
@@ -80,8 +81,8 @@ def test_random_quick_changes_end_as_a_fresh_visit(visit, served, changes, slow_
     hasty.page.route("**/upload", lambda route: held.append(route))
     for name in dice.sample([*changes, "photo", "corruption"] * 2, 2 * len(changes) + 4):
         tabs, change, values = changes[name]
-        make(hasty, tabs, change, value := dice.choice(values), dice)
-        chosen[name] = value
+        chosen[name] = dice.choice(values)
+        make(hasty, tabs, change, chosen[name], dice)
         hasty.page.wait_for_timeout(dice.choice([0, 0, 20, 150]))
         if held and dice.random() < 0.4:
             held.pop(dice.randrange(len(held))).continue_()

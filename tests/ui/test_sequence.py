@@ -39,7 +39,8 @@ def test_a_long_clip_is_sampled_to_its_end_and_shows_its_shots(app, paint, tmp_p
     frames = [paint(name, 0).copy() for name in ("red", "blue") for _ in range(150)]
     for at, frame in enumerate(frames):
         frame.putpixel((0, 0), (255 * (at % 2),) * 3)  # Equal frames would be joined.
-    frames[0].save(clip := tmp_path / "long.gif", save_all=True, append_images=frames[1:], duration=500)
+    clip = tmp_path / "long.gif"
+    frames[0].save(clip, save_all=True, append_images=frames[1:], duration=500)
     visitor = Visitor(app, "sequence", n=1).upload("files", clip).settle()
     table = rows(visitor)
     assert MOST_FRAMES - 2 <= len(table) <= MOST_FRAMES and float(table[-1]["time"]) > 147
@@ -50,6 +51,7 @@ def test_a_long_clip_is_sampled_to_its_end_and_shows_its_shots(app, paint, tmp_p
 
 
 def test_a_file_that_is_no_video_is_refused_with_what_to_do(app, tmp_path):
-    (clip := tmp_path / "a.mp4").write_text("no video")
+    clip = tmp_path / "a.mp4"
+    clip.write_text("no video")
     visitor = Visitor(app, "sequence").upload("files", clip).settle()
     assert "a.mp4: cannot be read as a video" in visitor.text("status") and "Use a video" in visitor.text("status")

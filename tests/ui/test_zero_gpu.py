@@ -11,7 +11,8 @@ from tests.conftest import require
 
 def test_under_spaces_own_wrappers_only_workers_touch_models(host, archive, photo, tmp_path):
     require(find_spec("spaces"), "the spaces package")
-    with zipfile.ZipFile(unknown := tmp_path / "cats.zip", "w") as file:
+    unknown = tmp_path / "cats.zip"
+    with zipfile.ZipFile(unknown, "w") as file:
         file.write(photo, "cats/a.png")
     # `spaces` demands an address for its scheduler. The program removes its client, so this one is never used.
     settings = {"SPACES_ZERO_GPU": "true", "SPACES_ZERO_DEVICE_API_URL": "unused", "HOME": str(tmp_path)}

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 import spaces  # noqa: F401
+import timm  # noqa: F401  Every forked worker would import it again.
 from spaces.zero import client, gradio, wrappers
 from spaces.zero.api import ScheduleResponse
 

@@ -1,4 +1,4 @@
-"""Adaptation, batch by batch."""
+"""The figure of how a model adapts, batch by batch."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,32 +9,29 @@ from stabletta.reporting.figures.style import GREY, axis, figure, line
 
 _PANEL = 150
 _ENTROPY = 1
+_PERCENTAGES = {"range": [0, 1.08], "tickformat": ".0%", "dtick": 0.5}
 
 
 def learning_curves(
     series: Mapping[str, Sequence[tuple[float, float, float]]], colours: Mapping[str, str], batches: int, score: str
 ) -> go.Figure:
-    """The `score` (if it has a name), entropy and variety, one above the other. A baseline has no colour."""
+    """Plot the `score` (if it has a name), entropy and variety in panels. A series with no colour is the baseline."""
     every = (score and f"{score}: higher is better", "Entropy: lower is surer", "Variety: a fall means collapse")
     titles = {measure: title for measure, title in enumerate(every) if title}
     traces = []
     for name, readings in series.items():
         style = (colours[name], "solid") if name in colours else (GREY, "dot")
         for panel, measure in enumerate(titles):
-            trace = line(name, range(1, len(readings) + 1), [round(one[measure], 3) for one in readings], *style)
+            values = [round(reading[measure], 3) for reading in readings]
+            trace = line(name, range(1, len(values) + 1), values, *style, mode="lines+markers")
             trace["marker"]["size"] = 5
-            traces.append(
-                trace
-                | {"mode": "lines+markers", "yaxis": f"y{panel + 1}", "legendgroup": name, "showlegend": panel == 0}
-            )
+            traces.append(trace | {"yaxis": f"y{panel + 1}", "legendgroup": name, "showlegend": panel == 0})
     share = 1 / len(titles)
     panels: dict[str, Any] = {}
     labels = []
     for panel, (measure, title) in enumerate(titles.items()):
         top = 1 - panel * share - 0.2 * share
-        scale: dict[str, Any] = (
-            {"rangemode": "tozero"} if measure == _ENTROPY else {"range": [0, 1.08], "tickformat": ".0%", "dtick": 0.5}
-        )
+        scale: dict[str, Any] = {"rangemode": "tozero"} if measure == _ENTROPY else _PERCENTAGES
         panels[f"yaxis{panel + 1 if panel else ''}"] = axis(domain=[max(0, top - 0.76 * share), top], **scale)
         place = {"x": 0, "y": top, "xref": "paper", "yref": "paper", "xanchor": "left", "yanchor": "bottom"}
         labels.append(place | {"text": f"<b>{title}</b>", "showarrow": False})

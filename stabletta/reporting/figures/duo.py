@@ -10,12 +10,15 @@ import torch
 
 from stabletta.imaging.corruptions.catalogue import in_words
 from stabletta.models.temperatures import Temperatures, duo_logits
-from stabletta.reporting.figures.style import CATEGORIES, GREY, colour_of, line, live_figure, text
+from stabletta.reporting.figures.style import CATEGORIES, GREY, Trace, colour_of, line, live_figure, text
 
 PLANE = (0.1, 10.0)
 """The range of temperatures that is drawn."""
 
 _STEPS = torch.linspace(math.log10(PLANE[0]), math.log10(PLANE[1]), 41)
+_HEAT_MAP: Trace = {"type": "heatmap", "x": _STEPS.tolist(), "y": _STEPS.tolist(), "zmin": 0, "zmax": 1}
+_HEAT_MAP |= {"showlegend": False, "showscale": False, "hoverongaps": False, "hovertemplate": "%{z:.0%}"}
+_PRESET_MARKER = {"color": GREY, "size": 11, "line": {"color": "white", "width": 1.5}}
 # The first two resemble the members' colours.
 _OTHER_CLASSES = CATEGORIES[2:]
 
@@ -27,7 +30,7 @@ def temperature_plane(
     presets: Mapping[str, Temperatures | None],
     names: Sequence[str],
 ) -> go.Figure:
-    """A preset that is None keeps its symbol from going to the next."""
+    """Map the duo's answer over both temperatures. A preset that is None is not drawn, but keeps its symbol."""
     shares, winners = _winners(tuple(large.tolist()), tuple(small.tolist()))
     # A member's own answer has that member's colour, as on its card.
     own = {int(small.argmax()): colour_of("small"), int(large.argmax()): colour_of("large")}
@@ -36,63 +39,36 @@ def temperature_plane(
         colour = own.get(winner) or next(spare)
         red, green, blue = bytes.fromhex(colour[1:])
         scale = [[at, f"rgba({red},{green},{blue},{alpha})"] for at, alpha in ((0, 0.15), (1, 0.8))]
-        cells = [
-            [round(share, 2) if share >= 0 else None for share in row]
-            for row in shares.where(winners == winner, -1).tolist()
-        ]
-        name = text(names[winner], 24)
-        traces.append(
-            {
-                "type": "heatmap",
-                "x": _STEPS.tolist(),
-                "y": _STEPS.tolist(),
-                "z": cells,
-                "zmin": 0,
-                "zmax": 1,
-                "name": name,
-                "showlegend": False,
-            }
-            | {"colorscale": scale, "showscale": False, "hoverongaps": False, "hovertemplate": "%{z:.0%}"}
-        )
+        rows = shares.where(winners == winner, -1).tolist()
+        cells = [[round(share, 2) if share >= 0 else None for share in row] for row in rows]
+        traces.append(_HEAT_MAP | {"name": text(names[winner], 24), "z": cells, "colorscale": scale})
         key = {"symbol": 1, "size": 12, "color": colour}
         traces.append(line(names[winner], [None], [None], "", mode="markers", marker=key, line={}))
-
-    def mark(name: str, pair: Temperatures, marker: Mapping[str, object]) -> dict[str, object]:
-        x, y = ([at] for at in _place(pair))
-        hover = f"{pair.large:.2f} and {pair.small:.2f}"
-        return line(name, x, y, "", mode="markers", marker=dict(marker), line={}, hovertemplate=hover)
-
-    outlined = {"color": GREY, "size": 11, "line": {"color": "white", "width": 1.5}}
-    traces += [
-        mark(name, pair, outlined | {"symbol": symbol})
-        for symbol, (name, pair) in enumerate(presets.items())
-        if pair is not None
-    ]
+    for symbol, (name, pair) in enumerate(presets.items()):
+        if pair is not None:
+            x, y = _place(pair)
+            marker, hover = _PRESET_MARKER | {"symbol": symbol}, f"{pair.large:.2f} and {pair.small:.2f}"
+            traces.append(line(name, [x], [y], "", mode="markers", marker=marker, line={}, hovertemplate=hover))
     # A shape and not a trace, so that it moves without the map being drawn again.
     ring = {"type": "circle", "xsizemode": "pixel", "ysizemode": "pixel", "x0": -11, "x1": 11, "y0": -11, "y1": 11}
     ring["xanchor"], ring["yanchor"] = _place(chosen)
     ring["line"] = {"color": "#e04b5a", "width": 3}
     values = (0.1, 0.3, 1, 3, 10)
-    ticks = {
-        "tickvals": list(map(math.log10, values)),
-        "ticktext": list(map(str, values)),
-        "showgrid": False,
-        "range": [-1.03, 1.03],
-    }
-    x_axis, y_axis = (ticks | {"title": f"{role} model's temperature"} for role in ("Large", "Small"))
+    ticks = {"tickvals": list(map(math.log10, values)), "ticktext": list(map(str, values))}
+    axis = ticks | {"showgrid": False, "range": [-1.03, 1.03]}
+    x_axis, y_axis = (axis | {"title": f"{role} model's temperature"} for role in ("Large", "Small"))
     return live_figure(traces, x_axis, y_axis, left=52, top=8, height=340, shapes=[ring])
 
 
 def confidence_by_severity(lines: Mapping[str, torch.Tensor], corruption: str, names: Sequence[str]) -> go.Figure:
-    """`lines` holds `[6, C]` logits for `large`, `small` and `duo`."""
+    """Plot the confidence of `large`, `small` and `duo`, whose `[6, C]` logits are in `lines`."""
     traces = []
     for role, logits in lines.items():
         shares, winners = logits.softmax(-1).max(-1)
         trace = line(role.capitalize(), range(len(logits)), shares.tolist(), colour_of(role), mode="lines+markers")
         trace["marker"] |= {"symbol": ["circle" if winner == winners[0] else "x" for winner in winners], "size": 9}
-        traces.append(
-            trace | {"text": [text(names[winner]) for winner in winners.tolist()], "hovertemplate": "%{text} %{y:.0%}"}
-        )
+        answers = [text(names[winner]) for winner in winners.tolist()]
+        traces.append(trace | {"text": answers, "hovertemplate": "%{text} %{y:.0%}"})
     y_axis = {"title": "Confidence in its own answer", "range": [0, 1.03], "tickformat": ".0%"}
     x_axis = {"title": f"Severity of {in_words(corruption)}", "dtick": 1}
     return live_figure(traces, x_axis, y_axis, left=62, top=8, height=340)
@@ -100,7 +76,7 @@ def confidence_by_severity(lines: Mapping[str, torch.Tensor], corruption: str, n
 
 @lru_cache(maxsize=32)
 def _winners(large: tuple[float, ...], small: tuple[float, ...]) -> tuple[torch.Tensor, torch.Tensor]:
-    """The top probability and class in each cell. Kept, since they stay the same while a slider moves."""
+    """Return the top probability and class in each cell. They are cached, since no slider changes them."""
     grid = 10 ** torch.stack(torch.meshgrid(_STEPS, _STEPS, indexing="xy"), -1)
     return duo_logits(torch.tensor(large), torch.tensor(small), grid).softmax(-1).max(-1)
 

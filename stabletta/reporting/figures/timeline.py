@@ -13,10 +13,10 @@ _TICKS = 4
 
 
 def class_colours(*answers: Sequence[int]) -> dict[int, str]:
-    """The commonest classes of the first row get colours first. Classes seen only once or twice elsewhere are grey."""
-    ranked = [
-        index for row, one in enumerate(answers) for index, count in Counter(one).most_common() if not row or count > 2
-    ]
+    """Give colours to the first row's classes, commonest first, then to those seen three times in another row."""
+    ranked = []
+    for row, classes in enumerate(answers):
+        ranked += [index for index, count in Counter(classes).most_common() if row == 0 or count > 2]
     return defaultdict(lambda: _OTHER, zip(dict.fromkeys(ranked), CATEGORIES, strict=False))
 
 
@@ -27,7 +27,7 @@ def timeline(
     colours: Mapping[int, str],
     names: Sequence[str],
 ) -> go.Figure:
-    """`rows` holds each frame's class and confidence, and `captions` its time or name. `cuts` start shots."""
+    """Plot each frame's class and confidence in `rows`, over its time or name in `captions`. `cuts` start shots."""
     bars: dict[tuple[str, str], list[tuple[int, int, float, str]]] = defaultdict(list)
     for row, answers in enumerate(reversed(list(rows.values()))):
         for frame, (winner, share) in enumerate(zip(*answers, strict=True)):

@@ -1,21 +1,24 @@
-"""Figures of one image's experts."""
+"""Figures of the votes among experts."""
 
 import textwrap
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 import plotly.graph_objects as go
 import torch
 
 from stabletta.methods.votes import kept_by_nss
-from stabletta.reporting.figures.style import colour_of, line, live_figure, text
+from stabletta.reporting.figures.style import GREY, colour_of, figure, line, live_figure, text
+from stabletta.studies.conflict import closed_form, simulated
 
 _CLASSES_SHOWN = 10
+_PAPER_MEANS = {0.9: "dash", 0.7: "dot", 0.5: "dashdot"}
 # From -1, which stands for a suppressed logit, to 1, the largest.
 _SHADES = [[0, "rgba(128,136,150,0.18)"], [0.5, "#e3dcfb"], [0.75, "#9c84ee"], [1, "#4a23c9"]]
 
 
 def logit_map(experts: torch.Tensor, k: int, names: Sequence[str]) -> go.Figure:
-    """The leading classes' logits in each of the `[N, C]` experts, grey where NSS suppresses them."""
+    """Map the leading classes' logits in each of the `[N, C]` experts, grey where NSS suppresses them."""
     leading = experts.softmax(-1).mean(0).topk(min(_CLASSES_SHOWN, experts.shape[1])).indices
     values, kept = experts[:, leading].T.double(), kept_by_nss(experts, k)[:, leading].T
     shades = ((values - values.min()) / (values.max() - values.min()).clamp(min=1e-6)).where(kept, -1)
@@ -32,7 +35,7 @@ def logit_map(experts: torch.Tensor, k: int, names: Sequence[str]) -> go.Figure:
 def settling(
     votes: Mapping[str, tuple[str, torch.Tensor, torch.Tensor]], plain: torch.Tensor, names: Sequence[str]
 ) -> go.Figure:
-    """Each running vote's support for the final winner of the last.
+    """Plot each running vote's support for the class that the last vote elects in the end.
 
     `votes` maps titles to a rule, its `[N, C]` shares and its `[N]` winners.
     """
@@ -40,18 +43,28 @@ def settling(
     winner, counts = int(last[-1]), range(1, len(last) + 1)
     traces = [line("Plain", [0.5, len(last) + 0.5], [float(plain.softmax(-1)[winner])] * 2, colour_of("plain"), "dot")]
     for title, (rule, support, winners) in votes.items():
-        shares, astray = support[:, winner].double().round(decimals=3).tolist(), winners != winner
-        traces.append(line(title, counts, shares, colour_of(rule), mode="lines" if len(last) > 1 else "markers"))
-        if places := astray.nonzero().flatten().tolist():
-            crosses = line(
-                title, [at + 1 for at in places], [shares[at] for at in places], colour_of(rule), mode="markers"
-            )
-            traces.append(
-                crosses | {"showlegend": False, "marker": {"symbol": "x", "size": 7, "color": colour_of(rule)}}
-            )
+        shares, colour = support[:, winner].double().round(decimals=3), colour_of(rule)
+        traces.append(line(title, counts, shares.tolist(), colour, mode="lines" if len(last) > 1 else "markers"))
+        astray = (winners != winner).nonzero().flatten()
+        if len(astray):
+            crosses = line(title, (astray + 1).tolist(), shares[astray].tolist(), colour, mode="markers")
+            traces.append(crosses | {"showlegend": False, "marker": {"symbol": "x", "size": 7, "color": colour}})
     y_axis = {"title": f"Support for {text(names[winner], 24)}", "range": [0, 1.03], "tickformat": ".0%"}
     x_axis = {"title": "Views so far", "range": [0.5, len(last) + 0.5]} | ({"dtick": 1} if len(last) < 8 else {})
     return live_figure(traces, x_axis, y_axis, left=62, top=8, height=336)
+
+
+def conflict_curves(second_mean: float, n: int) -> go.Figure:
+    """Plot the chance that the logit and hard votes of `n` experts conflict, simulated and in closed form."""
+    fine, coarse = np.linspace(0.05, 0.5, 46).tolist(), np.linspace(0.05, 0.5, 10).tolist()
+    chances = {mean: [closed_form(1 - mean, sigma, n) for sigma in fine] for mean in (second_mean, *_PAPER_MEANS)}
+    traces = [
+        line(f"Mean {second_mean:g}, closed form", fine, chances[second_mean], colour_of("logit")),
+        line("simulated", coarse, simulated(1 - second_mean, coarse, n), colour_of("logit"), mode="markers"),
+        *(line(f"Mean {mean:g} (paper)", fine, chances[mean], GREY, dash) for mean, dash in _PAPER_MEANS.items()),
+    ]
+    y_axis = {"title": "Chance of a conflict", "tickformat": ".1~%", "rangemode": "tozero"}
+    return figure(traces, {"title": "Standard deviation of the logits"}, y_axis, 380)
 
 
 def _wrapped(name: str) -> str:

@@ -14,7 +14,7 @@ SHARED = ("tab", "attempt", "photo", "corruption", "severity", "names")
 """These choices are the same in every tab. Any other belongs to one."""
 
 Reader = Callable[[Any], Any]
-"""From whatever a browser sent, or None, to a valid value."""
+"""A function that turns whatever a browser sent, or None, into a valid value."""
 
 
 def full_name(tab: str, name: str) -> str:
@@ -22,7 +22,7 @@ def full_name(tab: str, name: str) -> str:
 
 
 def stamp(*values: object) -> str:
-    """What a button stores of the choices under which it was pressed."""
+    """Return a short digest of the values, such as the choices under which a button was pressed."""
     return hashlib.sha256(repr(values).encode(errors="replace")).hexdigest()[:16]
 
 
@@ -32,7 +32,7 @@ class Choices:
     readers: Mapping[str, Reader]
     sent: Mapping[str, Any]
     uploads: Mapping[str, Any] = field(default_factory=dict)
-    """By the value of the choice that they belong to: the files' `names`, and then their `paths` or a `problem`."""
+    """The `names` of each upload's files, and later their `paths` or a `problem`, under the value of its choice."""
     uploaded: Collection[str] = ()
     """The only paths that a visitor may name."""
     lost: set[str] = field(default_factory=set)
@@ -46,7 +46,8 @@ class Choices:
         return [str(one) for one in self.uploads.get(self[name], {}).get("names", ())]
 
     def files(self, name: str) -> tuple[Path, ...]:
-        if (upload := self.uploads.get(self[name])) is None:
+        upload = self.uploads.get(self[name])
+        if upload is None:
             return ()
         if upload.get("problem"):
             raise StablettaError(str(upload["problem"]))
@@ -58,7 +59,7 @@ class Choices:
 
 
 def _keep(path: str) -> bool:
-    """Gradio deletes an upload by its age. Setting the times that it already has renews it, and changes no result."""
+    """Renew an upload, which Gradio deletes by its age, and tell whether it exists. Its times do not change."""
     try:
         times = Path(path).stat()
         os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))

@@ -11,21 +11,20 @@ from stabletta.ui.refusals import in_app_terms
 from stabletta.ui.screen.jobs import Failed, Pending
 
 Drawing = Iterator[tuple[str, str | Chart | Mapping[str, Any]]]
-"""Regions with their HTML or chart, and controls with their settings. A region that is left out is empty."""
+"""A drawing pairs regions with their HTML or chart, and controls with their settings. Other regions are empty."""
 
 
 @dataclass(frozen=True)
 class Button:
     title: str
     choices: Mapping[str, Any] | None
-    """What pressing it chooses. None disables it."""
+    """The choices that pressing it makes. None disables the button."""
     style: str = ""
-    """`primary`, or `active` for the one among several that holds now."""
-    hint: str = ""
+    """A CSS class, such as `primary`, or `active` for the option that is chosen now."""
 
 
 def guarded(region: str, drawing: Drawing) -> Drawing:
-    """As much of `drawing` as there is. `region` says why the rest is missing."""
+    """Yield as much of `drawing` as is ready, and say in `region` why the rest is missing."""
     try:
         yield from drawing
     except (Pending, StablettaError) as reason:

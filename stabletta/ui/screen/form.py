@@ -9,7 +9,6 @@ from typing import Any
 import gradio as gr
 
 from stabletta.ui.screen.choices import Reader, full_name
-from stabletta.ui.static_files import PLOTLY_JS
 
 # Gradio resets the properties that it knows, such as `value`, a frame after a tab first opens. `drawn` is not one.
 _REGION = "${typeof drawn === 'string' ? drawn : ''}"
@@ -22,35 +21,32 @@ def html(value: str = "", js_on_load: str | None = None, **settings: Any) -> gr.
 
 
 def in_browser(event: Any, script: str, inputs: Sequence[Any] = (), outputs: Sequence[Any] = ()) -> None:
-    """A listener that never reaches the server."""
+    """Add a listener that runs `script` in the browser and never reaches the server."""
     event(None, list(inputs), list(outputs), js=script, api_visibility="private", trigger_mode="multiple")
 
 
 @dataclass
 class Form:
     tab: str = ""
-    """The one that is being laid out."""
+    """The name of the tab that is being laid out."""
     readers: dict[str, Reader] = field(default_factory=dict)
     controls: dict[str, tuple[Any, str]] = field(default_factory=dict)
-    """By element id: the component, and the choice that it shows."""
+    """Each component and the name of the choice that it shows, by element id."""
 
     def region(self, name: str, chart: bool = False) -> None:
         key = f"{self.tab}-{name}"
-        head = f'<script src="{PLOTLY_JS}"></script>' if chart else None
+        head = '<script src="stabletta/plotly/plotly.min.js"></script>' if chart else None
         mount = f"stabletta.mount({key!r}, element, props, {json.dumps(chart)});"
         html(html_template=_REGION, js_on_load=mount, head=head, elem_id=key, elem_classes="region")
 
     def stored(self, name: str, default: Any = "") -> None:
-        """A choice without a control: drawn buttons and file pickers set it."""
+        """Add a choice that has no control, for drawn buttons and file pickers to set."""
         self._read(name, lambda sent: sent if type(sent) is type(default) else default)
 
     def slider(
         self, name: str, label: str, low: float, high: float, default: float, step: float = 1, **settings: Any
     ) -> None:
-        """Its box is empty or out of range while a visitor types, so a value is brought into range, as the box will.
-
-        `ceiling` replaces `high`, for a slider whose end the drawing moves.
-        """
+        """Add a slider whose value is brought into range, up to `ceiling` if the drawing moves its end."""
         ceiling = settings.pop("ceiling", high)
 
         def read(sent: Any) -> float:
@@ -63,7 +59,7 @@ class Form:
     def one_of(
         self, name: str, label: str, options: Mapping[str, str], default: str | None = None, **settings: Any
     ) -> None:
-        """`options` gives each value's title. The default is the first."""
+        """Add a drop-down list. `options` maps values to titles, and the first is the usual default."""
         default = default or next(iter(options))
 
         def read(sent: Any) -> str:
@@ -79,9 +75,10 @@ class Form:
         self._add(name, read, gr.CheckboxGroup, list(options), value=list(default), label=label, **settings)
 
     def checkbox(self, name: str, label: str, default: bool = False, **settings: Any) -> None:
-        self._add(
-            name, lambda sent: default if sent is None else bool(sent), gr.Checkbox, default, label=label, **settings
-        )
+        def read(sent: Any) -> bool:
+            return default if sent is None else bool(sent)
+
+        self._add(name, read, gr.Checkbox, default, label=label, **settings)
 
     def text(self, name: str, label: str, **settings: Any) -> None:
         def read(sent: Any) -> str:
@@ -102,7 +99,7 @@ class Form:
         also: Mapping[str, Any] | None = None,
         **settings: Any,
     ) -> None:
-        """Using the control makes the choices `also` too. They take effect once it has been left alone for `wait`."""
+        """Add a control that makes the choices in `also` too, once it has been left alone for `wait` milliseconds."""
         key = f"{self.tab}-{name}"
         control = kind(*arguments, elem_id=key, interactive=True, **settings)
         self._read(name, read)

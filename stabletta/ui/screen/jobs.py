@@ -30,7 +30,7 @@ class Pending(Exception):
 
 
 class Failed(StablettaError):
-    """For a cause that may pass, such as a download that broke off."""
+    """A failure that may not happen again, such as a download that broke off."""
 
 
 @dataclass(frozen=True)
@@ -40,11 +40,14 @@ class Progress:
 
 
 @dataclass(frozen=True, eq=False)
-class Work(Generic[Value]):
-    """`run(host, inputs)` yields ever more complete values, and `Progress` between them."""
+class Computation(Generic[Value]):
+    """A function `run(host, inputs)` that yields `Progress` and ever more complete values, and its pool of threads."""
 
     run: Callable[..., Generator[Value | Progress, None, None]]
     lane: str
+
+
+Work = Computation
 
 
 @dataclass(frozen=True)
@@ -70,19 +73,19 @@ class _Job:
 
 
 class Jobs:
-    """It keeps one result of each work for each tab, so its size is bounded."""
+    """One visitor's work. Each tab keeps one result of each computation, so the size is bounded."""
 
-    def __init__(self, host: Host, common: dict[Work[Any], tuple[Any, Any]]) -> None:
-        """`common` holds the inputs and results that every visitor starts with."""
+    def __init__(self, host: Host, common: dict[Computation[Any], tuple[Any, Any]]) -> None:
+        """Start with the inputs and results in `common`, which all visitors share."""
         self.revision, self.is_busy = next(_REVISIONS), False
         self._host, self._common, self._lock = host, common, threading.Lock()
-        self._jobs: dict[tuple[str, Work[Any]], _Job] = {}
-        self._asked: set[tuple[str, Work[Any]]] = set()
+        self._jobs: dict[tuple[str, Computation[Any]], _Job] = {}
+        self._asked: set[tuple[str, Computation[Any]]] = set()
         self._tab, self._attempt = "", 0
 
     @contextmanager
     def drawing(self, tab: str, attempt: int = 0) -> Iterator[None]:
-        """Unfinished work that the tab no longer asks for stops. Work that failed gets another `attempt`."""
+        """Stop unfinished work that the block does not ask for. A new `attempt` starts failed work again."""
         with self._lock:
             if attempt != self._attempt:
                 self._jobs = {key: job for key, job in self._jobs.items() if job.problem is None}
@@ -93,15 +96,17 @@ class Jobs:
                     self.forget(key[1])
 
     def result(
-        self, work: Work[Value], inputs: Any, amount: int | None = None, *, common: bool = False, **aids: Any
+        self, work: Computation[Value], inputs: Any, amount: int | None = None, *, common: bool = False, **aids: Any
     ) -> Known[Value]:
-        """The latest value for exactly these inputs. Without one it raises `Pending`, and starts the work if need be.
+        """Return the latest value for exactly these inputs, or raise `Pending`. Start the work if need be.
 
         Work that has an `amount` also gets that and the value `known` so far, and goes on until the value's own
         `amount` reaches it. `aids` go to the work too, and must not change its result.
         """
-        self._asked.add(key := (self._tab, work))
-        if (job := self._jobs.get(key)) is None or job.inputs != inputs:
+        key = self._tab, work
+        self._asked.add(key)
+        job = self._jobs.get(key)
+        if job is None or job.inputs != inputs:
             self.forget(work)
             job = self._jobs[key] = _Job(inputs, amount)
             if common and work in self._common and self._common[work][0] == inputs:
@@ -121,15 +126,16 @@ class Jobs:
             raise Pending(job.progress.message, job.progress.share)
         return Known(job.value, is_complete)
 
-    def forget(self, work: Work[Any]) -> None:
-        if job := self._jobs.pop((self._tab, work), None):
+    def forget(self, work: Computation[Any]) -> None:
+        job = self._jobs.pop((self._tab, work), None)
+        if job is not None:
             job.is_wanted = False
 
     def close(self) -> None:
         for job in list(self._jobs.values()):
             job.is_wanted = False
 
-    def _run(self, work: Work[Any], job: _Job, common: bool, aids: dict[str, Any]) -> None:
+    def _run(self, work: Computation[Any], job: _Job, common: bool, aids: dict[str, Any]) -> None:
         growth = {} if job.amount is None else {"amount": job.amount, "known": job.value}
         try:
             with closing(work.run(self._host, job.inputs, **growth, **aids)) as updates:

@@ -1,4 +1,4 @@
-"""The one function that the page calls: from all of a visitor's choices to what has changed on the screen."""
+"""The server's half of the screen, which turns all of a visitor's choices into what has changed on it."""
 
 import json
 import logging
@@ -14,7 +14,7 @@ from stabletta.ui.markup import part
 from stabletta.ui.screen.choices import SHARED, Choices, stamp
 from stabletta.ui.screen.drawing import Drawing, guarded
 from stabletta.ui.screen.form import Form, html, in_browser
-from stabletta.ui.screen.jobs import UNEXPECTED, Jobs, Work
+from stabletta.ui.screen.jobs import UNEXPECTED, Computation, Jobs
 
 LIFETIME_SECONDS = 1800
 _MOST_VISITORS = 200
@@ -24,15 +24,15 @@ Draw = Callable[[Host, Choices, Jobs], Drawing]
 
 class Screen:
     def __init__(self, host: Host, tabs: Mapping[str, Draw], uploaded: Collection[str]) -> None:
-        """The first tab is open at first. Each has a region `status`."""
+        """Open on the first of the `tabs`. Each must have a region `status`."""
         self.form, self._host, self._tabs, self._uploaded = Form(), host, tabs, uploaded
         self._visitors: OrderedDict[str, tuple[float, Jobs]] = OrderedDict()
-        self._common: dict[Work[Any], tuple[Any, Any]] = {}
+        self._common: dict[Computation[Any], tuple[Any, Any]] = {}
         self._lock = threading.Lock()
         self.form.stored("attempt", 0)
 
     def connect(self) -> None:
-        """After the tabs are laid out."""
+        """Connect the page to `reply`, once the tabs are laid out."""
 
         def draw(request: dict[str, Any]) -> dict[str, Any]:
             return self.reply(request)
@@ -45,11 +45,12 @@ class Screen:
         in_browser(hub.submit, "() => stabletta.controlUpdates()", outputs=components)
 
     def reply(self, request: Mapping[str, Any]) -> dict[str, Any]:
-        """`request["shown"]` has the digests of the browser's regions, so that only those that differ are sent."""
+        """Draw the open tab, and send the regions whose digests differ from those in `request["shown"]`."""
         sent, uploads, shown = (dict(request.get(key) or {}) for key in ("choices", "uploads", "shown"))
         tab = sent["tab"] if str(sent.get("tab")) in self._tabs else next(iter(self._tabs))
         jobs = self._jobs_of(stamp(request.get("visitor")))
-        if (version := stamp(sent, uploads, jobs.revision)) == request.get("version"):
+        version = stamp(sent, uploads, jobs.revision)
+        if version == request.get("version"):
             return {"version": version}
         choices = Choices(tab, self.form.readers, sent, uploads, self._uploaded)
         with jobs.drawing(tab, choices["attempt"]):
@@ -69,7 +70,7 @@ class Screen:
         return reply
 
     def forget(self, older_than: float = 0) -> None:
-        """The results of visitors who have been idle for so many seconds. They are computed again when needed."""
+        """Drop the results of visitors who have been idle for so many seconds. They can be computed again."""
         with self._lock:
             for visitor, (seen, jobs) in list(self._visitors.items()):
                 if time.monotonic() - seen >= older_than or len(self._visitors) > _MOST_VISITORS:

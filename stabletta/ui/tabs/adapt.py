@@ -1,6 +1,5 @@
 """The Adapt tab: a model learns from a stream while the visitor watches."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -36,39 +35,38 @@ _STAND_IN = Condition("fog", 5)
 _WHY_STAND_IN = " Clean examples leave nothing to adapt to, so they get fog until you choose a corruption."
 _MOST_BATCHES = 200
 _SETTINGS = ("mode", "rate_scale", "guard", "eta")
-"""Each goes to the methods that have it."""
+"""The settings that have a control. Each goes to the methods that take it."""
 
 
 def build(form: Form, host: Host) -> None:
-    with pickers.columns() as (side, main):
-        with side:
-            pickers.build_photo(form)
-            pickers.build_settings(
-                form, host, pickers.model_options(host) | {one: one for one in host.pairs}, host.lightest
-            )
-        with main:
-            about = "It learns from a stream of images like the ones to come. Other visitors are not affected."
-            html(part("heading", "Watch a model adapt, without labels", about))
-            with gr.Row(elem_classes="fields"):
-                form.one_of("method", "Method", {name: name for name in _kinds()}, _DEFAULT.name, min_width=140)
-                form.one_of("mode", "Mode of the duo", {name: name for name in MODES}, visible=False, min_width=140)
-                if host.stream is not None:
-                    form.one_of("stream", "Stream", {"host": "The host's folder", "demo": "Demo"}, min_width=140)
-                _FILES.build(form)
-            form.region("summary")
-            for name, default in (("started", ""), ("comparing", ""), ("until", 0)):
-                form.stored(name, default)
-            for name in ("buttons", "status", "answers"):
-                form.region(name)
-            form.region("curves", chart=True)
-            form.region("means")
-            with gr.Accordion("Learning settings", open=False):
-                with gr.Row(elem_classes="sliders"):
-                    form.slider("batches", f"Batches of {BATCH}", 1, 30, 10)
-                    form.slider("rate_scale", "Factor on the learning rate", 0.1, 50, 1, 0.1)
-                with gr.Row():
-                    form.checkbox("guard", "Guard against collapse", True)
-                    form.checkbox("eta", "Reliable samples only (ETA)")
+    side, main = pickers.columns()
+    with side:
+        pickers.build_photo(form)
+        models = pickers.model_options(host) | {one: one for one in host.pairs}
+        pickers.build_settings(form, host, models, host.lightest)
+    with main:
+        about = "It learns from a stream of images like the ones to come. Other visitors are not affected."
+        html(part("heading", "Watch a model adapt, without labels", about))
+        with gr.Row(elem_classes="fields"):
+            form.one_of("method", "Method", {name: name for name in _kinds()}, _DEFAULT.name, min_width=140)
+            form.one_of("mode", "Mode of the duo", {name: name for name in MODES}, visible=False, min_width=140)
+            if host.stream is not None:
+                form.one_of("stream", "Stream", {"host": "The host's folder", "demo": "Demo"}, min_width=140)
+            _FILES.build(form)
+        form.region("summary")
+        for name, default in (("started", ""), ("comparing", ""), ("until", 0)):
+            form.stored(name, default)
+        for name in ("buttons", "status", "answers"):
+            form.region(name)
+        form.region("curves", chart=True)
+        form.region("means")
+        with gr.Accordion("Learning settings", open=False):
+            with gr.Row(elem_classes="sliders"):
+                form.slider("batches", f"Batches of {BATCH}", 1, 30, 10)
+                form.slider("rate_scale", "Factor on the learning rate", 0.1, 50, 1, 0.1)
+            with gr.Row():
+                form.checkbox("guard", "Guard against collapse", True)
+                form.checkbox("eta", "Reliable samples only (ETA)")
 
 
 def draw(host: Host, choices: Choices, jobs: Jobs) -> Drawing:
@@ -80,9 +78,8 @@ def draw(host: Host, choices: Choices, jobs: Jobs) -> Drawing:
     yield "summary", part("note", f"{kind.summary}.{_WHY_STAND_IN if _needs_stand_in(host, choices) else ''}")
     yield "files", _FILES.draw(choices, hint="" if choices["files"] else f"Until then: {_origin(host, choices)}")
     subject, methods = pickers.subject(host, choices), _methods(choices, pair, choices["comparing"])
-    until = (
-        min(choices["until"], _MOST_BATCHES) if choices["started"] == _stamp(host, choices, choices["comparing"]) else 0
-    )
+    is_current = choices["started"] == _stamp(host, choices, choices["comparing"])
+    until = min(choices["until"], _MOST_BATCHES) if is_current else 0
     # The buttons answer at once, whatever is still missing below.
     yield "buttons", _buttons(host, choices, 0, until)
     run, setup = Adaptation(), None
@@ -107,13 +104,13 @@ def draw(host: Host, choices: Choices, jobs: Jobs) -> Drawing:
 
 
 def _kinds() -> dict[str, type[ModelMethod]]:
-    """The default comes first."""
+    """Return the model-stage methods by name, the default one first."""
     return {_DEFAULT.name: _DEFAULT} | {name: kind for name, kind in table().items() if issubclass(kind, ModelMethod)}
 
 
 def _methods(choices: Choices, pair: bool, comparing: str) -> tuple[tuple[str, Method], ...]:
     def built(kind: type[ModelMethod], **own: Any) -> ModelMethod:
-        """A control that is hidden has no say."""
+        # A control that is hidden has no say.
         shown = {*setting_names(kind)} & {*setting_names(chosen)} & {*_SETTINGS}
         method = kind(**{name: choices[name] for name in shown} | own)
         return kind(**settings_in_effect(method, pair))
@@ -140,11 +137,8 @@ def _buttons(host: Host, choices: Choices, done: int, until: int) -> str:
         so_far = done if comparing == choices["comparing"] else 0
         if so_far >= _MOST_BATCHES or (done < until and comparing == choices["comparing"]):
             return None
-        return {
-            "started": _stamp(host, choices, comparing),
-            "comparing": comparing,
-            "until": so_far + choices["batches"],
-        }
+        started = _stamp(host, choices, comparing)
+        return {"started": started, "comparing": comparing, "until": so_far + choices["batches"]}
 
     buttons = {
         "start": Button("Start", start(""), "primary"),
@@ -162,13 +156,9 @@ def _is_demo(host: Host, choices: Choices) -> bool:
 
 
 def _origin(host: Host, choices: Choices) -> str:
-    return (
-        "your images"
-        if choices["files"]
-        else "crops of the examples"
-        if _is_demo(host, choices)
-        else "the host's labelled folder"
-    )
+    if choices["files"]:
+        return "your images"
+    return "crops of the examples" if _is_demo(host, choices) else "the host's labelled folder"
 
 
 def _needs_stand_in(host: Host, choices: Choices) -> bool:
@@ -213,11 +203,6 @@ def _photo_if_any(choices: Choices) -> Path | None:
 def _draw_photo(host: Host, choices: Choices, jobs: Jobs, setup: Setup | None, run: Adaptation, until: int) -> Drawing:
     scene = Scene(pickers.photo(choices), _condition(host, choices))
     seen, before = jobs.result(adapting.answer_before, adapting.Before(pickers.subject(host, choices), scene)).value
-
-    def shown(after: Answer) -> str:
-        answers: Sequence[Answer] = [Answer("Before", Plain.name, before, adapting.UNADAPTED), after]
-        return part("heading", f"Your photo, {scene.condition.in_words}") + part("columns", answers, seen, before)
-
     after, done = Answer("After", choices["method"], Ranking(), "once it has adapted"), min(run.amount, until)
     if setup is not None and done:
         last, title = run.updates[done - 1], setup.methods[0][0]
@@ -229,4 +214,5 @@ def _draw_photo(host: Host, choices: Choices, jobs: Jobs, setup: Setup | None, r
             elif done == until:
                 asked, state = adapting.After(setup, done, scene.photo), run.states[0] if run.amount == done else None
                 after = replace(after, ranking=jobs.result(adapting.answer_after, asked, state=state).value)
-    yield "answers", shown(after)
+    answers = [Answer("Before", Plain.name, before, adapting.UNADAPTED), after]
+    yield "answers", part("heading", f"Your photo, {scene.condition.in_words}") + part("columns", answers, seen, before)

@@ -34,31 +34,31 @@ _MANY_CLASSES = 1000
 
 
 def build(form: Form, host: Host) -> None:
-    with pickers.columns() as (side, main):
-        with side:
-            pickers.build_photo(form)
-            pickers.build_settings(form, host, pickers.model_options(host), host.models[0])
-            form.region("comparison")
-        with main:
-            form.region("status")
-            about = (
-                "StableTTA mixes your photo with a partner photo N times, keeps each view's K largest logits and takes "
-                "their mean (NSS). That shows how steady an answer is. It makes it more accurate only if the partner "
-                "shows the same kind of thing."
-            )
-            html(part("section", "The paper's method: StableTTA and its four votes", about))
-            with gr.Row(elem_classes="sliders"):
-                form.slider("n", "Views (N)", 1, MOST_VIEWS, Stable.n)
-                form.slider("k", "Logits kept in each view (K)", 1, 1000, Stable.k, ceiling=math.inf)
-            with gr.Row(elem_classes="between"):
-                _PARTNER.build(form)
-                form.region("small-k")
-            form.region("votes")  # Below the sliders, which must not move when a notice comes or goes.
-            with gr.Row(elem_classes="charts"):
-                form.region("heat", chart=True)
-                form.region("curve", chart=True)
-            form.region("views")
-            form.region("pictures")
+    side, main = pickers.columns()
+    with side:
+        pickers.build_photo(form)
+        pickers.build_settings(form, host, pickers.model_options(host), host.models[0])
+        form.region("comparison")
+    with main:
+        form.region("status")
+        about = (
+            "StableTTA mixes your photo with a partner photo N times, keeps each view's K largest logits and takes "
+            "their mean (NSS). That shows how steady an answer is. It makes it more accurate only if the partner "
+            "shows the same kind of thing."
+        )
+        html(part("section", "The paper's method: StableTTA and its four votes", about))
+        with gr.Row(elem_classes="sliders"):
+            form.slider("n", "Views (N)", 1, MOST_VIEWS, Stable.n)
+            form.slider("k", "Logits kept in each view (K)", 1, 1000, Stable.k, ceiling=math.inf)
+        with gr.Row(elem_classes="between"):
+            _PARTNER.build(form)
+            form.region("small-k")
+        form.region("votes")  # Below the sliders, which must not move when a notice comes or goes.
+        with gr.Row(elem_classes="charts"):
+            form.region("heat", chart=True)
+            form.region("curve", chart=True)
+        form.region("views")
+        form.region("pictures")
 
 
 def draw(host: Host, choices: Choices, jobs: Jobs) -> Drawing:

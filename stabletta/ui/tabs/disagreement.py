@@ -8,7 +8,7 @@ import torch
 from stabletta.core.choices import VOTES
 from stabletta.methods.votes import vote
 from stabletta.reporting.charts import Chart
-from stabletta.reporting.figures.conflict import conflict_curves
+from stabletta.reporting.figures.voting import conflict_curves
 from stabletta.ui.answers import verdict, vote_answer
 from stabletta.ui.host import Host
 from stabletta.ui.markup import part
@@ -24,8 +24,9 @@ PRESETS: dict[str, list[float]] = {
     "A steady runner-up": [6, 5, 0, 0, 5, 6, 7, 5, 0],
     "Three different winners": [5, 4.5, 3, 5, 0, 4.5, -6, 7, 5],
 }
-_OPENING = "A steady runner-up"
 _LOGITS = [f"{name}{expert}" for expert in (1, 2, 3) for name in CLASSES]
+_CASES = {title: dict(zip(_LOGITS, values, strict=True)) for title, values in PRESETS.items()}
+_OPENING = _CASES["A steady runner-up"]
 _curves = lru_cache(maxsize=64)(conflict_curves)
 
 
@@ -33,12 +34,12 @@ def build(form: Form, host: Host) -> None:
     about = "An expert is one pass on one view. Move their logits until the votes differ, or try a case."
     html(part("heading", "Three experts, four ways to count", about))
     form.region("cases")
-    opening = dict(zip(_LOGITS, PRESETS[_OPENING], strict=True))
     with gr.Row(elem_id="toy-experts"):
         for expert in (1, 2, 3):
             with gr.Column(min_width=220):
                 for name in CLASSES:
-                    form.slider(f"{name}{expert}", f"Expert {expert}: {name}", -10, 10, opening[f"{name}{expert}"], 0.5)
+                    key = f"{name}{expert}"
+                    form.slider(key, f"Expert {expert}: {name}", -10, 10, _OPENING[key], 0.5)
     form.region("status")
     form.slider("k", "Logits that NSS keeps (K)", 1, len(CLASSES), 1)
     form.region("conflict", chart=True)
@@ -48,14 +49,11 @@ def build(form: Form, host: Host) -> None:
 
 
 def draw(host: Host, choices: Choices, jobs: Jobs) -> Drawing:
-    values = [choices[name] for name in _LOGITS]
-    cases = [
-        Button(title, dict(zip(_LOGITS, case, strict=True)), "active" * (case == values))
-        for title, case in PRESETS.items()
-    ]
+    logits = {name: choices[name] for name in _LOGITS}
+    cases = [Button(title, case, "active" * (case == logits)) for title, case in _CASES.items()]
     yield "cases", part("options", "", cases)
-    logits = torch.tensor(values, dtype=torch.float64).view(-1, len(CLASSES))
-    answers = [vote_answer(rule, vote(logits, rule, choices["k"]), logits, CLASSES) for rule in VOTES]
+    experts = torch.tensor(list(logits.values()), dtype=torch.float64).view(-1, len(CLASSES))
+    answers = [vote_answer(rule, vote(experts, rule, choices["k"]), experts, CLASSES) for rule in VOTES]
     yield "status", part("notice", *verdict(answers)) + part("columns", answers)
     title = "The noisier the logits, the more often the logit and hard votes conflict"
     about = (

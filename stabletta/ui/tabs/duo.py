@@ -30,28 +30,29 @@ def build(form: Form, host: Host) -> None:
     about = (
         "Each model's logits are divided by its temperature and then averaged: the hotter a model, the less it counts."
     )
+    heading = part("heading", "Two models, one answer", about)
     if not host.pairs:
-        html(part("heading", "Two models, one answer", about))
+        html(heading)
         form.region("status")
         return
-    with pickers.columns() as (side, main):
-        with side:
-            pickers.build_photo(form)
-            pickers.build_settings(form, host, {pair: pair for pair in host.pairs}, next(iter(host.pairs)), "Pair")
-            form.region("comparison")
-        with main:
-            html(part("heading", "Two models, one answer", about))
-            form.region("status")
-            form.stored("preset")
-            with gr.Row(elem_classes="sliders"):
-                # Moving one leaves the preset, and the other stays where the preset had it.
-                for role, other in (("large", "small"), ("small", "large")):
-                    label = f"{role.capitalize()} model's temperature"
-                    form.slider(role, label, *PLANE, 1, 0.01, also={"preset": _OWN, other: "?"})
-            form.region("presets")
-            with gr.Row(elem_classes="charts"):
-                form.region("plane", chart=True)
-                form.region("severities", chart=True)
+    side, main = pickers.columns()
+    with side:
+        pickers.build_photo(form)
+        pickers.build_settings(form, host, {pair: pair for pair in host.pairs}, next(iter(host.pairs)), "Pair")
+        form.region("comparison")
+    with main:
+        html(heading)
+        form.region("status")
+        form.stored("preset")
+        with gr.Row(elem_classes="sliders"):
+            # Moving one leaves the preset, and the other stays where the preset had it.
+            for role, other in (("large", "small"), ("small", "large")):
+                label = f"{role.capitalize()} model's temperature"
+                form.slider(role, label, *PLANE, 1, 0.01, also={"preset": _OWN, other: "?"})
+        form.region("presets")
+        with gr.Row(elem_classes="charts"):
+            form.region("plane", chart=True)
+            form.region("severities", chart=True)
 
 
 def draw(host: Host, choices: Choices, jobs: Jobs) -> Drawing:
@@ -63,7 +64,7 @@ def draw(host: Host, choices: Choices, jobs: Jobs) -> Drawing:
     yield from pickers.draw_settings(host, choices)
     yield from pickers.draw_comparison(choices, jobs)
     preset, condition = choices["preset"], pickers.condition(choices)
-    yield "presets", _preset_buttons(preset, ())
+    yield "presets", _preset_buttons(preset, set())
     corruption = choices["corruption"] if choices["corruption"] != pickers.CLEAN.corruption else _STAND_IN
     subject = pickers.subject(host, choices)
     logits = jobs.result(run_severities, Pairing(pickers.photo(choices), subject, corruption)).value
@@ -81,9 +82,8 @@ def draw(host: Host, choices: Choices, jobs: Jobs) -> Drawing:
         yield "presets", _preset_buttons(preset, _PRESETS.keys() - presets) + notes + part("note", _ABOUT_PRESETS)
     else:
         yield "presets", part("note", "No temperatures are fitted for this pair, so it starts at 1 and 1.")
-    yield from _draw_answers(
-        logits, [host.title(name) for name in host.members(subject.name)], condition.severity, chosen
-    )
+    titles = [host.title(name) for name in host.member_names(subject.name)]
+    yield from _draw_answers(logits, titles, condition.severity, chosen)
 
 
 def _draw_answers(logits: SeverityLogits, titles: list[str], severity: int, chosen: Temperatures) -> Drawing:
@@ -96,21 +96,17 @@ def _draw_answers(logits: SeverityLogits, titles: list[str], severity: int, chos
         for (role, values), note in zip(lines.items(), notes, strict=True)
     ]
     source = part("source", f"{' + '.join(titles)} on {logits.engine}.")
-    yield (
-        "status",
-        part("notice", *verdict(answers)) + part("columns", answers, compared_with=answers[0].ranking) + source,
-    )
+    cards = part("columns", answers, compared_with=answers[0].ranking)
+    yield "status", part("notice", *verdict(answers)) + cards + source
     marks = {title: logits.presets(severity).get(name) for name, title in _PRESETS.items()}
     plane = temperature_plane(logits.large[severity], logits.small[severity], chosen, marks, logits.names)
     yield "plane", Chart("Which class wins where", plane, "A stronger colour is a surer duo. The ring is your pair.")
     curves = confidence_by_severity(lines, logits.corruption, logits.names)
-    yield (
-        "severities",
-        Chart("How confidence changes with severity", curves, "✖ marks an answer other than the clean photo's."),
-    )
+    about = "✖ marks an answer other than the clean photo's."
+    yield "severities", Chart("How confidence changes with severity", curves, about)
 
 
-def _preset_buttons(active: str, lacking: set[str] | tuple[()]) -> str:
+def _preset_buttons(active: str, lacking: set[str]) -> str:
     styles = dict.fromkeys(lacking, "lacking") | {active: "active"}
     buttons = [Button(title, {"preset": name}, styles.get(name, "")) for name, title in _PRESETS.items()]
     return part("options", "Fitted", buttons)

@@ -48,39 +48,39 @@ _ABOUT = {
 
 
 def build(form: Form, host: Host) -> None:
-    with pickers.columns() as (side, main):
-        with side:
-            form.stored("task")
-            form.region("tasks")
-            _ZIP.build(form)
-            pickers.build_settings(form, host, pickers.model_options(host), host.lightest)
-            offered = [name for name, kind in table().items() if "pair" not in kind.needs and kind is not Plain]
-            usual = [Auto.name, Stable.name, Coherent.name]
-            form.some_of("methods", "Methods, beside plain", offered, usual, visible=False)
-            form.region("summaries")
-            with gr.Accordion("Settings", open=False):
-                form.slider("budget", "Passes for an image", 1, 8, Goal.budget)
-                about = "The most that may be wrong."
-                form.slider("max_error", "Errors when sure, %", 1, 50, 100 * Goal.max_error, info=about)
-                about = "Leaves out methods that need a whole set, so that the recipe can be exported."
-                form.checkbox("per_image", "One photo at a time", info=about)
-                about = "The model's other classes never occur, so the recipe need not spare them."
-                form.checkbox("only_labelled", "Only the zip's classes occur", info=about)
-                orders = ("shuffled", "sorted", "bursts:5")
-                form.one_of("order", "Order", {name: name for name in orders}, visible=False)
-                form.slider("n", "Views (N)", 1, 32, 8, info="Mixed with batch-mates.", visible=False)
-                form.checkbox("mask", "Predict only the classes in the zip", visible=False)
-        with main:
-            for task in _TASKS:
-                form.stored(f"started_{task}")
-            for name in ("about", "buttons", "status", "recipe"):
-                form.region(name)
-            with gr.Row(elem_id="trial"):
-                pickers.build_photo(form)
-                form.region("answer")
-            form.region("report")
-            form.region("audit", chart=True)
-            form.region("audit-table")
+    side, main = pickers.columns()
+    with side:
+        form.stored("task")
+        form.region("tasks")
+        _ZIP.build(form)
+        pickers.build_settings(form, host, pickers.model_options(host), host.lightest)
+        offered = [name for name, kind in table().items() if "pair" not in kind.needs and kind is not Plain]
+        usual = [Auto.name, Stable.name, Coherent.name]
+        form.some_of("methods", "Methods, beside plain", offered, usual, visible=False)
+        form.region("summaries")
+        with gr.Accordion("Settings", open=False):
+            form.slider("budget", "Passes for an image", 1, 8, Goal.budget)
+            about = "The most that may be wrong."
+            form.slider("max_error", "Errors when sure, %", 1, 50, 100 * Goal.max_error, info=about)
+            about = "Leaves out methods that need a whole set, so that the recipe can be exported."
+            form.checkbox("per_image", "One photo at a time", info=about)
+            about = "The model's other classes never occur, so the recipe need not spare them."
+            form.checkbox("only_labelled", "Only the zip's classes occur", info=about)
+            orders = ("shuffled", "sorted", "bursts:5")
+            form.one_of("order", "Order", {name: name for name in orders}, visible=False)
+            form.slider("n", "Views (N)", 1, 32, 8, info="Mixed with batch-mates.", visible=False)
+            form.checkbox("mask", "Predict only the classes in the zip", visible=False)
+    with main:
+        for task in _TASKS:
+            form.stored(f"started_{task}")
+        for name in ("about", "buttons", "status", "recipe"):
+            form.region(name)
+        with gr.Row(elem_id="trial"):
+            pickers.build_photo(form)
+            form.region("answer")
+        form.region("report")
+        form.region("audit", chart=True)
+        form.region("audit-table")
 
 
 def draw(host: Host, choices: Choices, jobs: Jobs) -> Drawing:
@@ -91,10 +91,12 @@ def draw(host: Host, choices: Choices, jobs: Jobs) -> Drawing:
     yield "zip", _ZIP.draw(choices, hint="" if choices["zip"] else limits)
     yield from pickers.draw_settings(host, choices)
     yield from ((name, {"visible": one == task}) for one, names in _SETTINGS.items() for name in names)
-    yield from ((name, {"visible": False}) for name in ("names", *("severity",) * is_tuning))
+    yield "names", {"visible": False}
     yield "corruption", {"visible": not is_tuning}
     yield "about", part("heading", *_ABOUT[task])
-    if not is_tuning:
+    if is_tuning:
+        yield "severity", {"visible": False}
+    else:
         yield "summaries", part("meanings", {name: table()[name].summary for name in choices["methods"]})
     settings = [choices[name] for name in _SETTINGS[task]] + [pickers.condition(choices)] * (not is_tuning)
     current = stamp(choices["zip"], choices["model"], settings)
@@ -102,7 +104,8 @@ def draw(host: Host, choices: Choices, jobs: Jobs) -> Drawing:
     start = Button("Start", {f"started_{task}": current} if choices["zip"] and not is_started else None, "primary")
     stop = Button("Stop", {f"started_{task}": ""})
     yield "buttons", part("actions", {"evaluate": start})
-    if not (files := _ZIP.files(choices)):
+    files = _ZIP.files(choices)
+    if not files:
         yield "status", part("notice", f"Upload a zip first. {_naming(host, choices)}", "calm")
         yield from () if is_tuning else _audit()
         return
@@ -131,11 +134,8 @@ def _draw_recipe(choices: Choices, jobs: Jobs, archive: Path, subject: Subject, 
     headline, *lines = map(in_app_terms, found.verdict)
     yield "status", part("conclusion", headline, lines) + omission
     use = "stabletta predict PHOTOS --recipe recipe.json"
-    yield (
-        "recipe",
-        part("recipe", found.recipe.steps, download("Download the recipe", "recipe.json", found.file), use)
-        + part("section", "Try it on a photo", ""),
-    )
+    link = download("Download the recipe", "recipe.json", found.file)
+    yield "recipe", part("recipe", found.recipe.steps, link, use) + part("section", "Try it on a photo", "")
     yield "report", part("section", "The full report", "") + part("report", found.report)
     yield from pickers.draw_photo(choices, jobs)
 

@@ -1,7 +1,7 @@
 """The Sequence tab: what a burst or a clip shows, and when."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import groupby, pairwise
 from statistics import fmean
 from typing import Any
@@ -32,40 +32,36 @@ _FILES = pickers.Picker("files", "Drop a video, a GIF or photos", _KINDS, MOST_F
 
 
 def build(form: Form, host: Host) -> None:
-    with pickers.columns() as (side, main):
-        with side:
-            _FILES.build(form)
-            pickers.build_settings(form, host, pickers.model_options(host), host.lightest)
-            with gr.Accordion("Sampling", open=False):
-                form.slider("fps", "Frames a second", 0.5, 30, 4, 0.5)
-                form.slider("n", "StableTTA's views (N)", 1, 32, 8)
-                form.checkbox("by_time", "Order photos by capture time, not by name")
-        with main:
-            about = (
-                f"{Coherent.summary}. That is {Coherent.name}, in one pass a frame. For comparison, {Stable.name} "
-                f"(StableTTA) mixes each frame with its batch of {BATCH}."
-            )
-            html(part("heading", "Neighbouring frames help each other", about))
-            for name in ("status", "frames"):
-                form.region(name)
-            form.region("timeline", chart=True)
-            form.region("tables")
+    side, main = pickers.columns()
+    with side:
+        _FILES.build(form)
+        pickers.build_settings(form, host, pickers.model_options(host), host.lightest)
+        with gr.Accordion("Sampling", open=False):
+            form.slider("fps", "Frames a second", 0.5, 30, 4, 0.5)
+            form.slider("n", "StableTTA's views (N)", 1, 32, 8)
+            form.checkbox("by_time", "Order photos by capture time, not by name")
+    with main:
+        about = (
+            f"{Coherent.summary}. That is {Coherent.name}, in one pass a frame. For comparison, {Stable.name} "
+            f"(StableTTA) mixes each frame with its batch of {BATCH}."
+        )
+        html(part("heading", "Neighbouring frames help each other", about))
+        for name in ("status", "frames"):
+            form.region(name)
+        form.region("timeline", chart=True)
+        form.region("tables")
 
 
 def draw(host: Host, choices: Choices, jobs: Jobs) -> Drawing:
-    yield (
-        "files",
-        _FILES.draw(choices, hint="" if choices["files"] else f"Up to {MOST_FRAMES} photos, or {_FILES.megabytes} MB"),
-    )
+    limits = f"Up to {MOST_FRAMES} photos, or {_FILES.megabytes} MB"
+    yield "files", _FILES.draw(choices, hint="" if choices["files"] else limits)
     yield from pickers.draw_settings(host, choices)
     settings = pickers.condition(choices), choices["fps"], choices["by_time"], choices["n"]
     footage = Footage(_FILES.files(choices), pickers.subject(host, choices), *settings)
     known = jobs.result(classify_sequence, footage)
     result, places, names = known.value, known.value.places, known.value.names
-    segments = [
-        list(group)
-        for _, group in groupby(range(len(places)), lambda at: (_clip(places[at]), result.pooled.classes[at]))
-    ]
+    runs = groupby(range(len(places)), lambda at: (_clip(places[at]), result.pooled.classes[at]))
+    segments = [list(frames) for _, frames in runs]
     status = part("conclusion", _finding(result, segments), _conditions(host, footage, result))
     status += "".join(part("notice", in_app_terms(problem), "alert") for problem in result.problems[:5])
     if known.is_final:
@@ -90,9 +86,9 @@ def draw(host: Host, choices: Choices, jobs: Jobs) -> Drawing:
     ]
     yield "frames", part("frames", frames, list(tracks))
     rows = {name: (track.classes, track.confidences) for name, track in tracks.items()}
-    about = "Each colour is a class, and each bar's height its confidence." + " Dashed lines part the shots." * bool(
-        cuts
-    )
+    about = "Each colour is a class, and each bar's height its confidence."
+    if cuts:
+        about += " Dashed lines part the shots."
     figure = timeline(rows, [_when(place) for place in places], cuts, colours, names)
     yield "timeline", Chart("Fewer changes of colour mean less flicker", figure, about)
     yield "tables", part("table", _segments(result, segments)) + part("table", _costs(result))
@@ -102,11 +98,9 @@ def _finding(result: SequenceResult, segments: Sequence[Sequence[int]]) -> str:
     found = [result.names[index] for index, _ in groupby(result.pooled.classes[frames[0]] for frames in segments)]
     if len(found) == 1:
         return f"The model sees {found[0]} throughout."
-    return (
-        f"The model sees {', then '.join(found)}."
-        if len(found) <= 5
-        else f"The model sees {listing(list(dict.fromkeys(found)), 5)}."
-    )
+    if len(found) <= 5:
+        return f"The model sees {', then '.join(found)}."
+    return f"The model sees {listing(list(dict.fromkeys(found)), 5)}."
 
 
 def _conditions(host: Host, footage: Footage, result: SequenceResult) -> list[str]:
@@ -137,14 +131,13 @@ def _segments(result: SequenceResult, segments: Sequence[Sequence[int]]) -> Text
     rows = []
     for frames in segments:
         first, last = places[frames[0]], places[frames[-1]]
-        span = f"{first.file} " * (several_clips and first.seconds is not None) + " – ".join(
-            dict.fromkeys(map(_when, (first, last)))
-        )
+        span = " – ".join(dict.fromkeys([_when(first), _when(last)]))
+        if several_clips and first.seconds is not None:
+            span = f"{first.file} {span}"
         overruled = sum(pooled.classes[at] != result.plain.classes[at] for at in frames)
         confidence = fmean(pooled.confidences[at] for at in frames)
-        rows.append(
-            [result.names[pooled.classes[frames[0]]], span, str(len(frames)), f"{confidence:.0%}", str(overruled)]
-        )
+        name = result.names[pooled.classes[frames[0]]]
+        rows.append([name, span, str(len(frames)), f"{confidence:.0%}", str(overruled)])
     notes = {"Overruled": "frames whose plain answer their neighbours changed"}
     return TextTable("What it sees, and when", ["Class", "When", "Frames", "Confidence", "Overruled"], rows, 2, notes)
 
@@ -161,14 +154,13 @@ def _costs(result: SequenceResult) -> TextTable:
 
 
 def _as_csv(result: SequenceResult) -> bytes:
-    def records() -> Iterator[dict[str, Any]]:
-        for at, place in enumerate(result.places):
-            record: dict[str, Any] = {"file": place.file, "time": place.seconds, "shot": place.shot}
-            for prefix, track in (("", result.pooled), ("plain_", result.plain), ("stable_", result.stable)):
-                record[f"{prefix}label"] = result.names[track.classes[at]]
-                record[f"{prefix}confidence"] = round(track.confidences[at], 4)
-            yield record
-
-    write_csv(file := io.StringIO(), records())
+    records, file = [], io.StringIO()
+    for at, place in enumerate(result.places):
+        record: dict[str, Any] = {"file": place.file, "time": place.seconds, "shot": place.shot}
+        for prefix, track in (("", result.pooled), ("plain_", result.plain), ("stable_", result.stable)):
+            record[f"{prefix}label"] = result.names[track.classes[at]]
+            record[f"{prefix}confidence"] = round(track.confidences[at], 4)
+        records.append(record)
+    write_csv(file, records)
     # Excel needs the byte order mark to read accents.
     return file.getvalue().encode("utf-8-sig")

@@ -13,7 +13,7 @@ _SIZE = 256
 
 
 def pan_and_zoom(photo: Image.Image, frames: int, seed: int, smallest: float = 0.55) -> Iterator[Image.Image]:
-    """Square frames from a window that glides between two random places and sizes."""
+    """Yield square frames from a window that glides between two random places and sizes."""
     first, last = seeds.generator("pan", seed).uniform([smallest, 0, 0], 1, (2, 3))
     for share, across, down in np.linspace(first, last, frames):
         side = share * min(photo.size)
@@ -25,7 +25,7 @@ def pan_and_zoom(photo: Image.Image, frames: int, seed: int, smallest: float = 0
 def make_clip(
     photos: Sequence[Image.Image], shot_frames: int, corruptions: Sequence[str] = (), seed: int = 0
 ) -> Iterator[Image.Image]:
-    """One shot per photo, with cuts between. In each shot, one of `corruptions` swells to severity 5 and passes."""
+    """Yield the frames of one shot per photo. In each shot, one of `corruptions` swells to severity 5 and passes."""
     swell = [3, 5, 5, 3]
     for shot, photo in enumerate(photos):
         shot_seed = seeds.address(seed, shot)

@@ -10,7 +10,7 @@ from stabletta.imaging.conditions import CLEAN, Condition
 from stabletta.imaging.corruptions.catalogue import SEVERITIES
 from stabletta.imaging.framing import Batch
 from stabletta.imaging.preparation import prepare
-from stabletta.inference.pipeline import PLAIN, Pipeline, framings_of, run_batch
+from stabletta.inference.pipeline import PLAIN, Pipeline, run_batch
 from stabletta.models.passes import join_engines
 from stabletta.models.temperatures import Temperatures
 from stabletta.ui.host import Host, Subject
@@ -27,7 +27,7 @@ class Pairing:
 
 @dataclass(frozen=True)
 class SeverityLogits:
-    """Tensors have one row for each severity from 0 to 5."""
+    """What the Duo tab draws from. Each tensor has one row for each severity from 0 to 5."""
 
     corruption: str
     names: tuple[str, ...]
@@ -50,11 +50,12 @@ class SeverityLogits:
 @model_work(20, "Running both models…")
 def run_severities(host: Host, pairing: Pairing) -> Updates[SeverityLogits]:
     picture, duo = open_upload(pairing.photo), host.duo(pairing.subject)
-    members = [Pipeline(member, PLAIN) for member in duo.members]
+    members = [Pipeline(duo.large, PLAIN), Pipeline(duo.small, PLAIN)]
     conditions = [CLEAN, *(Condition(pairing.corruption, severity) for severity in SEVERITIES)]
-    results = run_batch(members, Batch.join([prepare([picture], framings_of(members), one) for one in conditions]))
+    results = run_batch(members, Batch.join([prepare([picture], duo.framings(), one) for one in conditions]))
     own = [result.outputs for result in results]
     large, small = (outputs.logits.cpu() for outputs in own)
-    network = None if (each := duo.image_temperatures(own)) is None else each.cpu()
+    temperatures = duo.image_temperatures(own)
+    network = None if temperatures is None else temperatures.cpu()
     names, engine = duo.labels.names, join_engines(result.cost.engine for result in results)
     yield SeverityLogits(pairing.corruption, names, engine, large, small, network, duo.calibration.fits, duo.fit)

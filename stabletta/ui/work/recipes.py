@@ -51,7 +51,7 @@ def find_recipe(host: Host, search: Search) -> Updates[Found]:
             return run_tuning(search.archive, model, search.budget, progress=progress, **how)
 
     tuning = yield from with_progress("Searching for a recipe…", tune)
-    names = zip(tuning.recipe.members, host.members(search.subject.name), strict=False)
+    names = zip(tuning.recipe.members, host.member_names(search.subject.name), strict=False)
     members = tuple(replace(one, name=BESIDE * is_local(host.place(name)) + name) for one, name in names)
     recipe = replace(tuning.recipe, members=members, loaded=None)
     with tempfile.TemporaryDirectory() as folder:

@@ -18,7 +18,7 @@ from stabletta.core.devices import choose_device
 from stabletta.core.errors import StablettaError
 from stabletta.models.hub import fetch
 from stabletta.ui.host import ZERO_GPU, Host, HostError, is_local
-from stabletta.ui.screen.jobs import Failed, Progress, Work
+from stabletta.ui.screen.jobs import Computation, Failed, Progress
 
 Value = TypeVar("Value")
 Updates = Generator[Value | Progress, None, None]
@@ -29,14 +29,14 @@ _FETCHED: set[str] = set()
 _ACCELERATOR = ThreadPoolExecutor(1, "accelerator")
 
 
-def model_work(seconds: int, doing: str) -> Callable[[Callable[..., Updates[Value]]], Work[Value]]:
-    """Only such functions touch models. Their inputs have a `subject`, and `seconds` is what they ask of ZeroGPU."""
+def model_work(seconds: int, doing: str) -> Callable[[Callable[..., Updates[Value]]], Computation[Value]]:
+    """Mark a function that may touch models. Its inputs have a `subject`, and it asks ZeroGPU for `seconds`."""
 
-    def decorate(function: Callable[..., Updates[Value]]) -> Work[Value]:
+    def decorate(function: Callable[..., Updates[Value]]) -> Computation[Value]:
         on_gpu = _on_zero_gpu(function, seconds) if ZERO_GPU else function
 
         def run(host: Host, inputs: Any, **more: Any) -> Updates[Value]:
-            for name in host.members(inputs.subject.name):
+            for name in host.member_names(inputs.subject.name):
                 yield from _download(host, name)
             yield Progress(doing)
             try:
@@ -49,21 +49,20 @@ def model_work(seconds: int, doing: str) -> Callable[[Callable[..., Updates[Valu
                 if seconds > _SHORT_SECONDS:
                     _release_freed_memory()
 
-        return Work(run, "long" if seconds > _SHORT_SECONDS else "short")
+        return Computation(run, "long" if seconds > _SHORT_SECONDS else "short")
 
     return decorate
 
 
 def _takes_turns(host: Host) -> bool:
-    """On ZeroGPU, each call has a process of its own."""
+    """Tell whether visitors share an accelerator. On ZeroGPU, each call has a process of its own."""
     return not ZERO_GPU and choose_device(host.loading.get("device", "auto")).type != "cpu"
 
 
 def _in_turns(updates: Updates[Value]) -> Updates[Value]:
-    """Each step waits in one line with all visitors' steps, so a photo never waits for a whole evaluation."""
+    """Run each step in one line with all visitors' steps, so that a photo never waits for a whole evaluation."""
     try:
-        while (update := _ACCELERATOR.submit(next, updates, None).result()) is not None:
-            yield update
+        yield from iter(lambda: _ACCELERATOR.submit(next, updates, None).result(), None)
     finally:
         _ACCELERATOR.submit(updates.close).result()
 
@@ -100,14 +99,15 @@ def reporting(call: Callable[[Callable[[Progress], None]], Value]) -> Generator[
 def with_progress(
     doing: str, call: Callable[..., Value], *arguments: Any, **named: Any
 ) -> Generator[Progress, None, Value]:
-    """For a call of the library that tells its `progress` each share that it has done."""
+    """Yield the progress of a library call that tells `progress` each share done, and return its result."""
 
     def summing(report: Callable[[Progress], None]) -> Value:
         done = 0.0
 
         def advance(share: float, _earlier: bool) -> None:
             nonlocal done
-            report(Progress(doing, min(1.0, done := done + share)))
+            done += share
+            report(Progress(doing, min(1.0, done)))
 
         return call(*arguments, **named, progress=advance)
 
@@ -115,27 +115,26 @@ def with_progress(
 
 
 def _download(host: Host, name: str) -> Iterator[Progress]:
-    """Ahead of the model work, so that a visitor sees progress and no GPU time is spent on it."""
+    """Fetch a model ahead of the work, so that a visitor sees progress and no GPU time is spent on it."""
     if name in _FETCHED or name.startswith("torchvision/") or is_local(host.place(name)):
         return
+    title = host.title(name)
 
     def call(report: Callable[[Progress], None]) -> None:
-        title = host.title(name)
         fetch(name, lambda done, total: report(Progress(f"Downloading {title} ({total / 1e6:.0f} MB)…", done / total)))
 
-    yield Progress(f"Fetching {host.title(name)}…")
+    yield Progress(f"Fetching {title}…")
     try:
         yield from reporting(call)
     except StablettaError as error:
-        raise Failed(
-            f"The server could not download {host.title(name)}. Try again, or choose another model."
-        ) from error
+        raise Failed(f"The server could not download {title}. Try again, or choose another model.") from error
     _FETCHED.add(name)
 
 
 def _on_zero_gpu(function: Callable[..., Updates[Value]], seconds: int) -> Callable[..., Updates[Value]]:
-    """Values cross as bytes, since `spaces` would hold a file open for each tensor, and drop an error's message."""
     import spaces
+
+    # Values cross as bytes, since `spaces` would hold a file open for each tensor, and drop an error's message.
 
     @spaces.GPU(duration=seconds)
     @functools.wraps(function)
@@ -160,6 +159,6 @@ def _on_zero_gpu(function: Callable[..., Updates[Value]], seconds: int) -> Calla
 
 
 def _release_freed_memory() -> None:
-    """glibc keeps what each thread has freed, which can be a whole gradient step's worth."""
+    """Give back the memory that glibc keeps for each thread, which can be a whole gradient step's worth."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

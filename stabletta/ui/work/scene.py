@@ -12,7 +12,7 @@ from stabletta.imaging.images import load_image, to_tensor
 from stabletta.imaging.preparation import prepare
 from stabletta.imaging.thumbnails import data_uri
 from stabletta.ui.host import Host
-from stabletta.ui.screen.jobs import Work
+from stabletta.ui.screen.jobs import Computation
 
 _PREVIEW_SIDE = 560
 
@@ -27,12 +27,12 @@ class Scene:
 
 
 def open_upload(path: Path) -> Image.Image:
-    """Messages name the visitor's file, not its place on the server."""
+    """Open a photo so that errors name the visitor's file and not its place on the server."""
     return load_image(path, name=path.name)
 
 
 def _whole(_: Host, photo: Path) -> Generator[str, None, None]:
-    """As the server reads it, since a browser cannot show every format."""
+    """Yield the photo as the server reads it, since a browser cannot show every format."""
     picture = open_upload(photo)
     picture.thumbnail((_PREVIEW_SIDE, _PREVIEW_SIDE))
     yield data_uri(to_tensor(picture), _PREVIEW_SIDE)
@@ -43,6 +43,6 @@ def _before_and_after(_: Host, scene: Scene) -> Generator[list[str], None, None]
     yield [data_uri(prepare([picture], [framing], one).crops[framing][0]) for one in (CLEAN, scene.condition)]
 
 
-preview: Work[str] = Work(_whole, "pictures")
-comparison: Work[list[str]] = Work(_before_and_after, "pictures")
-partner_preview: Work[str] = Work(_whole, "pictures")
+preview: Computation[str] = Computation(_whole, "pictures")
+comparison: Computation[list[str]] = Computation(_before_and_after, "pictures")
+partner_preview: Computation[str] = Computation(_whole, "pictures")

@@ -39,7 +39,7 @@ class Question:
 
 @dataclass(frozen=True)
 class ViewLogits:
-    """All that the first tab draws from."""
+    """The results that the Classify tab draws from."""
 
     names: tuple[str, ...]
     engine: str
@@ -48,12 +48,12 @@ class ViewLogits:
     plain: torch.Tensor
     auto: torch.Tensor
     auto_chain: Chain
-    """What `auto` came to."""
+    """The methods that `auto` stands for with this model."""
     auto_passes: float
     partner: str
     partner_logits: torch.Tensor
     experts: torch.Tensor
-    """`[views so far, C]`."""
+    """The `[N, C]` logits of the views that have been computed so far."""
     thumbnails: tuple[str, ...] = ()
 
     @property
@@ -63,7 +63,7 @@ class ViewLogits:
 
 @dataclass(frozen=True)
 class _EachView(ViewMethod):
-    """Some of StableTTA's views, with no vote: the tab takes that anew at each move of a slider."""
+    """A method that runs some of StableTTA's views and takes no vote, since the tab votes anew as a slider moves."""
 
     name = "views"
     start: int = 0
@@ -84,32 +84,30 @@ def gather(host: Host, question: Question, amount: int, known: ViewLogits | None
     if known is None:
         alone, better = run_batch([plain, auto], batch)
         filler = Batch.cut([partner], plain.framings)
-        yield (
-            known := ViewLogits(
-                classifier.labels.names,
-                alone.cost.engine,
-                data_uri(batch.crops[classifier.framing][0]),
-                alone.outputs.logits[0].cpu(),
-                better.outputs.logits[0].cpu(),
-                auto.chain,
-                better.cost.passes,
-                data_uri(filler.crops[classifier.framing][0], _VIEW_SIDE),
-                run_batch([plain], filler)[0].outputs.logits[0].cpu(),
-                torch.empty(0, len(classifier.labels)),
-            )
+        known = ViewLogits(
+            names=classifier.labels.names,
+            engine=alone.cost.engine,
+            seen=data_uri(batch.crops[classifier.framing][0]),
+            plain=alone.outputs.logits[0].cpu(),
+            auto=better.outputs.logits[0].cpu(),
+            auto_chain=auto.chain,
+            auto_passes=better.cost.passes,
+            partner=data_uri(filler.crops[classifier.framing][0], _VIEW_SIDE),
+            partner_logits=run_batch([plain], filler)[0].outputs.logits[0].cpu(),
+            experts=torch.empty(0, len(classifier.labels)),
         )
+        yield known
     for start in range(known.amount, amount, _VIEWS_AT_ONCE):
         views = Pipeline(classifier, Chain((_EachView(start, min(start + _VIEWS_AT_ONCE, amount)),)))
         made = run_batch([views], batch, partner)[0].outputs.extras
         thumbnails = (*known.thumbnails, *(data_uri(view, _VIEW_SIDE) for view in made["pixels"][0]))
-        yield (
-            known := replace(known, experts=torch.cat([known.experts, made["logits"][0].cpu()]), thumbnails=thumbnails)
-        )
+        known = replace(known, experts=torch.cat([known.experts, made["logits"][0].cpu()]), thumbnails=thumbnails)
+        yield known
 
 
 @dataclass(frozen=True)
 class Call:
-    """Of `/classify`."""
+    """The arguments of one request to `/classify`."""
 
     photo: Path | bytes
     name: str
