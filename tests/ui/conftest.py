@@ -1,6 +1,5 @@
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 
 import pytest
 from playwright.sync_api import expect
@@ -17,6 +16,12 @@ LOADING = {"device": "cpu", "backend": "eager"}
 @pytest.fixture(autouse=True)
 def _threads():
     """Keep one thread for real models too: the app's workers outlive a test, and keep their first count."""
+
+
+@pytest.fixture(autouse=True)
+def _short_example_clip(monkeypatch):
+    """The Sequence tab opens on this clip. The ZeroGPU test runs it at its full length."""
+    monkeypatch.setattr("stabletta.ui.work.sequences._EXAMPLE_FRAMES", 4)
 
 
 @pytest.fixture(scope="session")
@@ -79,42 +84,35 @@ def served(serve, host):
 
 
 @pytest.fixture(scope="module")
-def windows():
-    """Two pages that the tests share, since a page that has compiled Gradio's scripts loads four times as fast."""
+def page():
+    """Share one page among the tests, since a page that has compiled Gradio's scripts loads four times as fast."""
     expect.set_options(timeout=90_000)
     with chromium() as browser:
-        # The animated progress bar would keep a core busy, as Chromium paints without a GPU in CI.
-        context = browser.new_context(reduced_motion="reduce")
-        context.set_default_timeout(120_000)
-        yield cache(lambda number: context.new_page())
+        # Painting the animated progress bar without a GPU would keep a core busy.
+        page = browser.new_page(reduced_motion="reduce")
+        page.set_default_timeout(120_000)
+        yield page
 
 
 @pytest.fixture
-def visit(windows, served):
-    """Load the app as a new visitor, who replaces the last in that window. Any script or HTTP error fails the test."""
-    pages, errors = set(), []
+def visit(page, served):
+    """Load the app as a new visitor, in place of the last. Any script error or HTTP error fails the test."""
+    errors = []
+    listeners = {
+        "pageerror": lambda error: errors.append(error),
+        "response": lambda response: response.status >= 500 and errors.append(response.url),
+    }
+    for event, listener in listeners.items():
+        page.on(event, listener)
 
-    def on_error(error):
-        errors.append(error)
-
-    def on_response(response):
-        if response.status >= 500:
-            errors.append(response.url)
-
-    def load(app=served, width=1280, height=900, window=0):
-        page = windows(window)
-        if page not in pages:
-            pages.add(page)
-            page.on("pageerror", on_error)
-            page.on("response", on_response)
+    def load(app=served, width=1280, height=900):
         page.set_viewport_size({"width": width, "height": height})
         page.goto(app.page.local_url)
         return Browsing(page).settle()
 
     yield load
-    for page in pages:
-        page.remove_listener("pageerror", on_error)
-        page.remove_listener("response", on_response)
-        page.unroute_all()
-        page.context.set_offline(False)
+    for event, listener in listeners.items():
+        page.remove_listener(event, listener)
+    page.unroute_all()
+    page.context.set_offline(False)
     assert not errors

@@ -17,7 +17,7 @@ from stabletta.ui.host import Host
 from stabletta.ui.work.streams import Stream
 from tests.models.test_image_text import folder  # noqa: F401
 from tests.ui.conftest import LOADING
-from tests.ui.headless import shown
+from tests.ui.headless import Visitor, shown
 
 pytestmark = [pytest.mark.browser, pytest.mark.filterwarnings("ignore::stabletta.StablettaWarning")]
 
@@ -104,14 +104,13 @@ def test_typed_temperatures_come_into_range_and_outlast_the_photo(visit):
     assert visitor.example("drum").settle().screen()["controls"][-4:] == ["4", "4", "1", "1"]
 
 
-def test_a_run_can_be_stopped_and_never_reaches_another_visitor(visit, monkeypatch):
+def test_a_run_can_be_stopped_and_never_reaches_another_visitor(visit, served, monkeypatch):
     # The run is held after its second batch, so that the checks happen while it is under way.
     draw, go_on = Stream.__getitem__, threading.Event()
     monkeypatch.setattr(Stream, "__getitem__", lambda self, at: (at < 2 or go_on.wait(300)) and draw(self, at))
-    other, learner = visit(window=1), visit()
-    untouched = other.screen()
+    learner, untouched = visit(), Visitor(served, photo="drum", n=2).settle().html()
     expect(learner.open("adapt").select("method", "tent").press("Start")["status"]).to_contain_text("Batch 2 of 10")
-    assert other.example("drum").settle().example("cat").settle().screen() == untouched
+    assert Visitor(served, photo="drum", n=2).settle().html() == untouched
     expect(learner.press("Stop")["status"]).to_contain_text("2 batches")
     go_on.set()
     expect(learner.settle()["answers"]).to_contain_text("tent after batch 2")
@@ -127,19 +126,6 @@ def test_new_frames_replace_the_old_and_download(visit, class_folders):
         expect(visitor["frames"].locator("img")).to_have_count(count)
     with downloaded(visitor, "Download as CSV").open(encoding="utf-8-sig") as file:
         assert sorted(row["file"] for row in csv.DictReader(file)) == [photo.name for photo in photos]
-
-
-def test_a_zip_gives_a_recipe_and_a_report_that_opens_from_disk(visit, archive, tmp_path):
-    visitor = visit().open("evaluate").upload("zip", archive).press("Start")
-    expect(visitor["answer"]).to_contain_text("sure")
-    assert Recipe.load(downloaded(visitor, "Download the recipe")).measured["images"] == 72
-    expect(visitor.press("Compare methods")["report"]).to_be_hidden()
-    expect(visitor.press("Start").page.frame_locator(".report").locator("body")).to_contain_text("coherent")
-    visitor.page.frames[-1].wait_for_function("innerHeight >= document.body.offsetHeight")
-    saved = Path(shutil.copy(downloaded(visitor, "Save this report"), tmp_path / "report.html"))
-    visitor.page.context.set_offline(True)
-    visitor.page.goto(saved.as_uri())
-    expect(visitor.page.locator(".js-plotly-plot .xtick").first).to_be_attached()
 
 
 def test_the_keyboard_reaches_the_tabs_first_and_a_photo_can_be_chosen_by_key_dropped_or_taken(visit):
@@ -181,6 +167,20 @@ def test_a_phone_has_the_answer_in_sight_any_format_and_nothing_clipped(visit, p
         (visitor.limit_batches(2).press("Start") if tab == "adapt" else visitor).settle()
         assert visitor.page.locator(f"#{tab}").evaluate(CLIPPED) == []
         assert visitor.page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+# These come last, because they leave the server whose scripts the page has compiled.
+def test_a_zip_gives_a_recipe_and_a_report_that_opens_from_disk(visit, archive, tmp_path):
+    visitor = visit().open("evaluate").upload("zip", archive).press("Start")
+    expect(visitor["answer"]).to_contain_text("sure")
+    assert Recipe.load(downloaded(visitor, "Download the recipe")).measured["images"] == 72
+    expect(visitor.press("Compare methods")["report"]).to_be_hidden()
+    expect(visitor.press("Start").page.frame_locator(".report").locator("body")).to_contain_text("coherent")
+    visitor.page.frames[-1].wait_for_function("innerHeight >= document.body.offsetHeight")
+    saved = Path(shutil.copy(downloaded(visitor, "Save this report"), tmp_path / "report.html"))
+    visitor.page.context.set_offline(True)
+    visitor.page.goto(saved.as_uri())
+    expect(visitor.page.locator(".js-plotly-plot .xtick").first).to_be_attached()
 
 
 @pytest.mark.parametrize("folder", ["clip"], indirect=True)
