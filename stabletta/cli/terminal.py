@@ -4,8 +4,8 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 from stabletta.core.errors import StablettaWarning
@@ -28,14 +28,14 @@ def say(message: str) -> None:
 
 
 def show_warning(message: Warning | str, category: type[Warning], *_: object, **__: object) -> None:
-    """Libraries' warnings are for their programmers; PYTHONWARNINGS brings them back."""
+    """Show our own warnings. Those of libraries are for their programmers; PYTHONWARNINGS brings them back."""
     if issubclass(category, StablettaWarning) or sys.warnoptions:
         say(f"Note: {message}")
 
 
 @contextmanager
 def obeying_ctrl_c() -> Iterator[None]:
-    """Converters and decoders can swallow a KeyboardInterrupt, so a command that is still running is ended."""
+    """End a command that is still running soon after Ctrl-C, since converters and decoders can swallow it."""
 
     def end() -> None:
         discard_unfinished()
@@ -56,7 +56,7 @@ def obeying_ctrl_c() -> Iterator[None]:
 
 @contextmanager
 def progress_bar(description: str, total: float) -> Iterator["tqdm"]:
-    """A log file gets an update every half minute. Under torchrun, only the first process draws."""
+    """Yield a bar. A log file gets an update every half minute, and under torchrun only the first process draws."""
     from tqdm import tqdm
 
     shape = "{desc} {percentage:3.0f}% |{bar:30}| {elapsed} gone, {remaining} left"
@@ -72,6 +72,30 @@ def progress_bar(description: str, total: float) -> Iterator["tqdm"]:
         smoothing=0,
     ) as bar:
         yield bar
+
+
+@contextmanager
+def showing_progress(description: str) -> Iterator[Callable[[float, bool], None]]:
+    """Yield a function that is told each share of the work, and whether it was done before.
+
+    The bar appears with the first work, so that a mistake in the input comes before it.
+    """
+    with ExitStack() as stack:
+        bars: list[tqdm] = []
+
+        def advance(share: float, earlier: bool) -> None:
+            if not bars:
+                bars.append(stack.enter_context(progress_bar(description, 1)))
+            # Work that was done before, or by another process, must not count towards the speed.
+            if earlier and not bars[0].disable:
+                bars[0].initial += share
+            bars[0].update(share)
+
+        try:
+            yield advance
+        except KeyboardInterrupt:
+            say("Stopped. The same command resumes.")
+            raise
 
 
 def print_tables(tables: Iterable["TextTable"]) -> None:

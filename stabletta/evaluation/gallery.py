@@ -18,6 +18,8 @@ THUMBNAIL = Framing((160, 160), 160)
 
 @dataclass(frozen=True)
 class Case:
+    """One image with its true class, the plain answer and the method's."""
+
     file: str
     source: str
     """A data URI."""
@@ -27,14 +29,17 @@ class Case:
 
     @classmethod
     def of(cls, loader: Loader, request: Request, names: Iterable[str]) -> "Case | None":
-        """For one image, from a loader of `THUMBNAIL`. None if it can no longer be read."""
-        if (batch := loader[request].batch) is None:
+        """Return the case for one image, from a loader of `THUMBNAIL`, or None if it can no longer be read."""
+        batch = loader[request].batch
+        if batch is None:
             return None
         return cls(loader.dataset.names[request.indices[0]], data_uri(batch.crops[THUMBNAIL][0], 160), *names)
 
 
 @dataclass(frozen=True)
 class Gallery:
+    """Some images that a method fixed, and some that it broke."""
+
     title: str
     conditions: str
     fixed: list[Case]
@@ -50,7 +55,8 @@ def gallery(plan: Plan, outcome: Outcome, number: int, title: str, conditions: s
         # Spread over the stream, so that a sorted one does not show a single class.
         for row in rows[:: max(1, len(rows) // _EACH)][:_EACH].tolist():
             names = (outcome.class_name(of[row]) for of in (outcome.targets, plain.predicted, scores.predicted))
-            if case := Case.of(loader, Request([int(outcome.indices[row])], stream.condition, stream.seed), names):
+            case = Case.of(loader, Request([int(outcome.indices[row])], stream.condition, stream.seed), names)
+            if case:
                 found.append(case)
         return found
 

@@ -9,9 +9,10 @@ from plotly.offline import get_plotlyjs
 
 from stabletta.core.storage import write_bytes, write_json
 from stabletta.core.text import listing
-from stabletta.evaluation.entries import Entry, condition_label, protocol_of
-from stabletta.evaluation.folder import SUMMARY_FORMAT
+from stabletta.evaluation.entries import condition_label, protocol_of
 from stabletta.evaluation.gallery import Gallery
+from stabletta.evaluation.summary import FORMAT as SUMMARY_FORMAT
+from stabletta.evaluation.summary import RunEntry, StudyRow, Summary
 from stabletta.reporting.charts import Chart
 from stabletta.reporting.conclusions import conclusions
 from stabletta.reporting.figures import results
@@ -26,13 +27,15 @@ _MOST_STREAMS_DRAWN = 15
 
 @dataclass(frozen=True)
 class Section:
+    """A part of the report, which may start folded."""
+
     title: str
     tables: Sequence[TextTable] = ()
     charts: Sequence[Chart] = ()
     folded: bool = False
 
 
-def render_report(summary: Entry, headline: Sequence[TextTable], galleries: Sequence[Gallery]) -> str:
+def render_report(summary: Summary, headline: Sequence[TextTable], galleries: Sequence[Gallery]) -> str:
     streams = by_stream(summary["runs"])
     by_corruption, *costs = _overview_charts(streams)
     sections = [Section("Summary", [*headline, *overview_tables(summary)], [by_corruption])]
@@ -41,14 +44,15 @@ def render_report(summary: Entry, headline: Sequence[TextTable], galleries: Sequ
         sections.append(Section(stream_title(runs), stream_tables(runs), charts, len(streams) > MOST_STREAMS_SHOWN))
     sections.append(Section("Cost", charts=costs))
     warnings = [*summary["warnings"], *(f"Skipped {one['model']}. {one['cause']}" for one in summary["skipped"])]
-    if unlabelled := summary["unlabelled"]:
+    unlabelled = summary["unlabelled"]
+    if unlabelled:
         warnings.append(f"Left out for having no label ({len(unlabelled):,}): {listing(unlabelled)}.")
     values = {"conclusions": conclusions(summary["conclusions"]), "warnings": warnings, "facts": _facts(summary)}
     return page("report.html", "Evaluation report", sections=sections, galleries=galleries, **values)
 
 
-def write_study(out: Path, name: str, rows: Sequence[Entry], tables: Sequence[TextTable]) -> Path:
-    """Returns the page's path."""
+def write_study(out: Path, name: str, rows: Sequence[StudyRow], tables: Sequence[TextTable]) -> Path:
+    """Write a study's rows and its page, and return the page's path."""
     write_json(out / f"{name}.json", {"format": SUMMARY_FORMAT, "rows": rows})
     study = STUDIES[name]
     text = page(
@@ -59,12 +63,12 @@ def write_study(out: Path, name: str, rows: Sequence[Entry], tables: Sequence[Te
 
 
 def page(template: str, title: str, **values: Any) -> str:
-    """A whole page, from a template that extends page.html. page_parts.html has its macros."""
+    """Return a whole page, from a template that extends page.html. page_parts.html has its macros."""
     return render(template, title=title, plotly=get_plotlyjs(), **values)
 
 
-def _overview_charts(streams: Sequence[Sequence[Entry]]) -> list[Chart]:
-    """For the first order and batch size."""
+def _overview_charts(streams: Sequence[Sequence[RunEntry]]) -> list[Chart]:
+    """Return the charts of corruptions and of cost, for the first order and batch size."""
     first = streams[0][0]
     where = f"order {first['order']}, batches of {first['batch_size']}"
     alike = [run for runs in streams if protocol_of(runs[0])[1:] == protocol_of(first)[1:] for run in runs]
@@ -75,8 +79,8 @@ def _overview_charts(streams: Sequence[Sequence[Entry]]) -> list[Chart]:
     ]
 
 
-def _facts(summary: Entry) -> dict[str, str]:
-    """What changes the figures without showing in them."""
+def _facts(summary: Summary) -> dict[str, str]:
+    """List what changes the figures without showing in them."""
     settings, masked = summary["settings"], summary["runs"][0]["masked"]
     kept = "{kept:,} of the model's {classes:,} classes".format(**masked) if masked else ""
     left_out = [f"{len(summary['unlabelled']):,} with no label", f"{len(summary['unreadable']):,} unreadable"]

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from stabletta.inference.pipeline import corrected_by, finish
+from stabletta.inference.driver import Advance
+from stabletta.inference.set_stages import corrected_by, finish
 from stabletta.methods.base import SetMethod
 from stabletta.methods.chain import Chain
 from stabletta.methods.learned.base import Fittable
@@ -15,7 +16,7 @@ from stabletta.methods.table import table
 from stabletta.models.outputs import Outputs
 from stabletta.tuning.folds import FOLDS
 from stabletta.tuning.protection import Proposals, Protection, Resemblance
-from stabletta.tuning.sample import Advance, Source
+from stabletta.tuning.sample import ChainOutputs
 
 # In accuracy. Of two chains that are about as good, the cheaper and the one that answers a single photo wins.
 _PER_PASS, _PER_STAGE, _FOR_THE_WHOLE_SET = 0.001, 0.001, 0.005
@@ -25,13 +26,15 @@ _FAIR_SAMPLE = 50
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    source: Source
+    """A chain that the search may choose: a model and view stage, with some set stages after them."""
+
+    source: ChainOutputs
     stages: tuple[SetMethod, ...]
-    """As they are before learning."""
+    """Its set stages, as they are before learning."""
     proposals: Proposals
-    """From stages that never saw the image's part of the sample."""
+    """Its answers, from stages that never saw the image's part of the sample."""
     inner: Sequence[Proposals]
-    """For each fold: from stages that saw no label of that fold, nor of the image's own."""
+    """Each fold has the answers of stages that saw no label of that fold, nor of the image's own."""
     resemblance: Resemblance
     waits: bool = False
     """Whether it needs the whole set."""
@@ -56,6 +59,8 @@ class Restrained:
 
 
 class Selection:
+    """All the candidates of a search, and the choice among them."""
+
     def __init__(self, protection: Protection, budget: int, per_image: bool) -> None:
         self._protection, self._budget, self._per_image = protection, budget, per_image
         self._targets, self._split = torch.from_numpy(protection.targets), protection.split
@@ -69,8 +74,8 @@ class Selection:
         self.too_few: dict[str, None] = {}
         """The names of the stages that had too few images to learn from."""
 
-    def add(self, sources: Sequence[Source], taught: Sequence[Source], advance: Advance) -> None:
-        """Stages that use labels cost the most to fit, so only the `taught` sources get them."""
+    def add(self, sources: Sequence[ChainOutputs], taught: Sequence[ChainOutputs], advance: Advance) -> None:
+        """Add each source's candidates. Stages that use labels cost the most, so only the `taught` get them."""
         for source in sources:
             self.candidates += self._extensions(source, any(source is one for one in taught))
             advance(1 / len(sources))
@@ -92,7 +97,7 @@ class Selection:
         plain = self._protection.plain[rows] == targets
 
         def merit(one: Restrained) -> float:
-            """The gain less half its standard error, so that changing many answers is not rewarded for its luck."""
+            """Return the gain less half its standard error, so that changing many answers earns nothing by luck."""
             change = (one.answers[rows] == targets).astype(float) - plain
             price = _PER_PASS * one.passes + _PER_STAGE * len(one.candidate.stages)
             price += _FOR_THE_WHOLE_SET * one.candidate.waits
@@ -142,7 +147,7 @@ class Selection:
             protection = replace(protection, unlabelled=nothing, outnumbered=nothing)
         return protection
 
-    def _extensions(self, source: Source, taught: bool) -> Iterator[Candidate]:
+    def _extensions(self, source: ChainOutputs, taught: bool) -> Iterator[Candidate]:
         outputs, protection = source.outputs, self._protection
         is_needed = (protection.unlabelled | protection.outnumbered).any()
         features = outputs.features if is_needed else outputs.features[:, :0]
@@ -153,11 +158,8 @@ class Selection:
             return Candidate(source, stages, proposals, [proposals] * FOLDS, resemblance)
 
         stages = [one for one in self._stages if "features" not in one.needs or outputs.features.shape[1]]
-        waiting = [
-            one
-            for one in stages
-            if not _uses_labels(one) and (own := self._fitted(one, outputs)) and own.reach != "image"
-        ]
+        # These stay what they are when they are fitted, and so need a whole set to answer.
+        waiting = [one for one in stages if not isinstance(one, Fittable) and one.reach != "image"]
         yield candidate((), outputs.logits)
         starts: list[tuple[tuple[SetMethod, ...], Outputs]] = [((), outputs)]
         for stage in (one for one in stages if one not in waiting and (taught or not _uses_labels(one))):
@@ -177,7 +179,8 @@ class Selection:
         logits = torch.empty_like(outputs.logits)
         sides = self._split.parts if _uses_labels(stage) else self._split.folds
         for held in (sides == side for side in np.unique(sides)):
-            if (fitted := self._fitted(stage, outputs, held)) is None:
+            fitted = self._fitted(stage, outputs, held)
+            if fitted is None:
                 return None
             if fitted.reach != "image":
                 return _applied(fitted, outputs)
@@ -185,11 +188,12 @@ class Selection:
         return logits
 
     def _inner_proposals(self, stage: SetMethod, outputs: Outputs) -> list[Proposals]:
-        """One fit without two folds serves both: each is the inner test of the other."""
+        """Return a stage's `inner` answers. One fit without two folds serves both, as each other's inner test."""
         plain, folds = self._protection.plain, self._split.folds
         inner = [Proposals.of(outputs.logits, plain)] * FOLDS
         for one, other in itertools.combinations(range(FOLDS), 2):
-            if fitted := self._fitted(stage, outputs, np.isin(folds, (one, other))):
+            fitted = self._fitted(stage, outputs, np.isin(folds, (one, other)))
+            if fitted:
                 proposals = Proposals.of(fitted.correct(outputs), plain)
                 inner[one] = proposals.where(folds == other, inner[one])
                 inner[other] = proposals.where(folds == one, inner[other])

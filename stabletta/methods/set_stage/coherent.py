@@ -40,7 +40,8 @@ class Coherent(Spanning):
 
     def live(self, batches: Iterable[Outputs]) -> Iterator[torch.Tensor]:
         batches = iter(batches)
-        if (first := next(batches, None)) is None:
+        first = next(batches, None)
+        if first is None:
             return
         batches = chain([first], batches)
         if "shot" in first.extras:
@@ -62,7 +63,7 @@ def _within_shots(batches: Iterable[Outputs], lookahead: int) -> Iterator[torch.
 
 
 def _within_groups(batches: Iterable[Outputs]) -> Iterator[torch.Tensor]:
-    """Frames wait only until their burst's last one has come."""
+    """Smooth each known burst by itself. Frames wait only until their burst's last one has come."""
     order = (group for batch in batches for group in batch.extras["group"].tolist())
     last = {group: place for place, group in enumerate(order)}
     frames = (pair for batch in batches for pair in zip(batch.logits, batch.extras["group"].tolist(), strict=True))
@@ -70,6 +71,7 @@ def _within_groups(batches: Iterable[Outputs]) -> Iterator[torch.Tensor]:
     for place, (row, group) in enumerate(frames):
         rows.append(row)
         groups.append(group)
-        if place == (end := max(end, last[group])):
+        end = max(end, last[group])
+        if place == end:
             yield coherent(torch.stack(rows), groups=groups)
             rows, groups = [], []

@@ -35,15 +35,17 @@ class Source:
 
 @dataclass(frozen=True)
 class Drawn:
+    """One batch of the stream."""
+
     batch: Batch
     images: list[int]
     """Their places in the source. An image comes again in each round."""
     targets: torch.Tensor | None
-    """Without labels: the unadapted model's answers on the clean images, if the batch is corrupted."""
+    """The labels or, without any, the unadapted model's answers on the clean images if the batch is corrupted."""
 
 
 def _labelled_images(path: Path) -> Dataset:
-    """A visitor's zip has been looked into already, so what fails here is the host's folder."""
+    """Open labelled data. A visitor's zip has been looked into already, so what fails here is the host's folder."""
     try:
         data = Data(path)
         return data.dataset(data.conditions()[0])
@@ -65,7 +67,7 @@ class Stream:
             self._loader, self._count = Loader(dataset, framings), len(dataset)
 
     def __getitem__(self, number: int) -> Drawn:
-        """Each round goes through the images in a new order. A batch of unreadable files gives way to the next."""
+        """Draw a batch. Each round has a new order, and a batch of unreadable files gives way to the next."""
         size = min(BATCH, self._count)
         per_round = self._count // size
         for later in range(number, number + 2 * per_round):
@@ -73,7 +75,8 @@ class Stream:
             images = (
                 seeds.generator("stream", turn).permutation(self._count)[place * size : (place + 1) * size].tolist()
             )
-            if drawn := self._labelled(self._loader, images, number) if self._loader else self._loose(images, number):
+            drawn = self._labelled(self._loader, images, number) if self._loader else self._loose(images, number)
+            if drawn:
                 return drawn
         raise StablettaError(f"None of the stream's files can be read. {next(iter(self.skipped))}")
 
@@ -99,7 +102,8 @@ class Stream:
                 is_demo = not self._source.photos
                 yield next(pan_and_zoom(picture, 1, seeds.address(number, at), 0.8)) if is_demo else picture
 
-        if (group := next(in_batches(pictures(), BATCH), None)) is None:
+        group = next(in_batches(pictures(), BATCH), None)
+        if group is None:
             return None
         batch = prepare(group, self._framings, condition, number)
         return Drawn(
