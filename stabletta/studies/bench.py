@@ -35,7 +35,7 @@ _PATHS = {
 
 
 @dataclass
-class Contender:
+class Entrant:
     name: str
     work: Callable[[], torch.Tensor]
     """A function that classifies the current photo and returns `[1, C]` log-probabilities."""
@@ -55,45 +55,45 @@ class Bench:
         self._photos = [load_image(path) for path in example_photos()]
         self._show(0)
         network = self.reference.network
-        self.contenders = [
-            Contender("PyTorch loop", lambda: vote(torch.stack([network(view[None]) for view in self._views]))),
-            Contender("PyTorch batch", lambda: vote(network(self._views)[:, None])),
+        self.entrants = [
+            Entrant("PyTorch loop", lambda: vote(torch.stack([network(view[None]) for view in self._views]))),
+            Entrant("PyTorch batch", lambda: vote(network(self._views)[:, None])),
         ]
         if find_spec("ttach"):
-            self.contenders.append(self._ttach())
-        self.contenders += self._our_paths()
+            self.entrants.append(self._ttach())
+        self.entrants += self._our_paths()
 
     @torch.no_grad()
     def run(self, rounds: int, advance: Callable[[], None]) -> list[dict[str, Any]]:
-        """Time every contender on another photo each round. Peers get their views ready-made; ours make their own."""
+        """Time every entrant on another photo each round. Peers get their views ready-made; ours make their own."""
         device = self.reference.device
-        for contender in self.contenders:
-            contender.work()
-            with _peak_memory(device, contender):
-                contender.work()
+        for entrant in self.entrants:
+            entrant.work()
+            with _peak_memory(device, entrant):
+                entrant.work()
         for turn in range(rounds):
             self._show(turn)
-            # Rotated, so that no contender always follows the same one.
-            first = turn % len(self.contenders)
-            for contender in self.contenders[first:] + self.contenders[:first]:
+            # Rotated, so that no entrant always follows the same one.
+            first = turn % len(self.entrants)
+            for entrant in self.entrants[first:] + self.entrants[:first]:
                 synchronize(device)
                 started = time.perf_counter()
-                answer = contender.work().cpu()
-                contender.seconds.append(time.perf_counter() - started)
-                contender.answers.append(answer)
+                answer = entrant.work().cpu()
+                entrant.seconds.append(time.perf_counter() - started)
+                entrant.answers.append(answer)
             advance()
-        peers = [one for one in self.contenders if one.name in ("PyTorch loop", "ttach")]
+        peers = [one for one in self.entrants if one.name in ("PyTorch loop", "ttach")]
         baseline = min(statistics.median(one.seconds) for one in peers)
-        return [self._row(contender, baseline) for contender in self.contenders]
+        return [self._row(entrant, baseline) for entrant in self.entrants]
 
-    def _row(self, contender: Contender, baseline: float) -> dict[str, Any]:
-        median = statistics.median(contender.seconds)
-        row = {"path": contender.name, "median": median, "fastest": min(contender.seconds)}
-        row |= {"slowest": max(contender.seconds), "ratio": baseline / median, "peak_bytes": contender.peak_bytes}
-        ours, theirs = torch.cat(contender.answers), torch.cat(self.contenders[0].answers)
+    def _row(self, entrant: Entrant, baseline: float) -> dict[str, Any]:
+        median = statistics.median(entrant.seconds)
+        row = {"path": entrant.name, "median": median, "fastest": min(entrant.seconds)}
+        row |= {"slowest": max(entrant.seconds), "ratio": baseline / median, "peak_bytes": entrant.peak_bytes}
+        ours, theirs = torch.cat(entrant.answers), torch.cat(self.entrants[0].answers)
         same = float((ours.argmax(-1) == theirs.argmax(-1)).float().mean())
         gap = float((ours.exp() - theirs.exp()).abs().max())
-        return row | ({"same_top1": same, "largest_gap": gap} if contender.comparable else {})
+        return row | ({"same_top1": same, "largest_gap": gap} if entrant.comparable else {})
 
     def _show(self, turn: int) -> None:
         reference = self.reference
@@ -101,7 +101,7 @@ class Bench:
         self._pixels = self._batch.pixels(reference.framing, reference.device)
         self._views = Experts(reference, Passes(self._batch), Views()).render(range(self._n))[:]
 
-    def _ttach(self) -> Contender:
+    def _ttach(self) -> Entrant:
         import ttach
 
         # The cheapest of its transforms, so that it pays for little but its N passes.
@@ -109,9 +109,9 @@ class Bench:
         transforms = ttach.Multiply(factors)
         transforms.params = factors
         wrapped = ttach.ClassificationTTAWrapper(self.reference.network, ttach.Compose([transforms]))
-        return Contender("ttach", lambda: wrapped(self._pixels).log_softmax(-1), comparable=False)
+        return Entrant("ttach", lambda: wrapped(self._pixels).log_softmax(-1), comparable=False)
 
-    def _our_paths(self) -> Iterator[Contender]:
+    def _our_paths(self) -> Iterator[Entrant]:
         device = self.reference.device
         for backend, precision in _PATHS[device.type]:
             path: dict[str, Any] = {"backend": backend, "precision": precision}
@@ -122,7 +122,7 @@ class Bench:
             with warnings.catch_warnings(action="ignore", category=StablettaWarning):
                 name = classifier.engine().name
             if name.startswith(backend) and precision in name:
-                yield Contender(name, partial(self._classify, classifier))
+                yield Entrant(name, partial(self._classify, classifier))
 
     def _classify(self, classifier: Classifier) -> torch.Tensor:
         return self._method.outputs(classifier, Passes(self._batch)).logits
@@ -136,20 +136,20 @@ def random_model(architecture: str) -> nn.Module:
 
 
 @contextmanager
-def _peak_memory(device: torch.device, contender: Contender) -> Iterator[None]:
+def _peak_memory(device: torch.device, entrant: Entrant) -> Iterator[None]:
     """Record how much more memory the block takes than was held before it, on the GPU or else in the process."""
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
         before = torch.cuda.memory_allocated(device)
         yield
-        contender.peak_bytes = torch.cuda.max_memory_allocated(device) - before
+        entrant.peak_bytes = torch.cuda.max_memory_allocated(device) - before
         return
     process, done = psutil.Process(), threading.Event()
     before = process.memory_info().rss
 
     def watch() -> None:
         while not done.wait(0.002):
-            contender.peak_bytes = max(contender.peak_bytes, process.memory_info().rss - before)
+            entrant.peak_bytes = max(entrant.peak_bytes, process.memory_info().rss - before)
 
     watcher = threading.Thread(target=watch)
     watcher.start()

@@ -7,6 +7,7 @@ from PIL import Image
 
 import stabletta
 from stabletta.inference.recipe import Recipe
+from stabletta.inference.store import Store
 from stabletta.ui.work import scoring
 from tests.ui.headless import Visitor, shown
 
@@ -89,3 +90,4 @@ def test_views_that_mix_with_no_partner_can_be_compared_alone(app, archive, tiny
     visitor = Visitor(app, "evaluate", task="compare", methods=["tta"], n=2).upload("zip", archive)
     assert "tta, flip+crop" in visitor.press("Start").settle().report()
     assert names_without_a_path(visitor.html(), tiny_cnn_folder)
+    assert not Store().count(), "nothing that comes of a visitor's pictures is kept"

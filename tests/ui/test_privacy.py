@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import stabletta
-from stabletta.tuning import sample
+from stabletta.inference.store import Store
 from stabletta.ui.app import build
 from stabletta.ui.host import Host, Subject
 from stabletta.ui.work import running
@@ -63,19 +63,20 @@ def test_an_upload_that_is_parquet_too_has_no_path_followed(app, class_folders, 
 
 def test_a_stopped_search_leaves_nothing(app, archive, tmp_path, monkeypatch):
     monkeypatch.setenv("STABLETTA_CACHE", str(tmp_path))
-    written, write, stopped = [], sample.write_tensors, threading.Event()
+    written, put, stopped = [], Store.put, threading.Event()
 
-    def slowly(path, *content):
-        write(path, *content)
-        written.append(path)
+    def slowly(store, values):
+        put(store, values)
+        written.append(store.path)
         stopped.wait(120)
 
-    monkeypatch.setattr(sample, "write_tensors", slowly)
+    monkeypatch.setattr(Store, "put", slowly)
     visitor = Visitor(app, "evaluate").upload("zip", archive).settle().press("Start").until(lambda _: written)
     visitor.press("Stop").settle()
     stopped.set()
     visitor.until(lambda _: not written[0].parent.exists())
-    assert len(written) == 1 and not list(tmp_path.iterdir())
+    assert len(written) == 2, "the identities and the outputs of the first batch, and no more"
+    assert not list(tmp_path.iterdir())
 
 
 def test_on_an_accelerator_visitors_work_takes_turns(tiny_cnn_folder, monkeypatch):
