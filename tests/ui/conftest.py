@@ -15,7 +15,13 @@ LOADING = {"device": "cpu", "backend": "eager"}
 
 @pytest.fixture(autouse=True)
 def _threads():
-    """One thread for real models too: the app's workers outlive a test, and keep the count that they first saw."""
+    """Keep one thread for real models too: the app's workers outlive a test, and keep their first count."""
+
+
+@pytest.fixture(autouse=True)
+def _short_example_clip(monkeypatch):
+    """The Sequence tab opens on this clip. The ZeroGPU test runs it at its full length."""
+    monkeypatch.setattr("stabletta.ui.work.sequences._EXAMPLE_FRAMES", 4)
 
 
 @pytest.fixture(scope="session")
@@ -25,7 +31,7 @@ def host(tiny_cnn_folder, tiny_vit_folder, class_folders):
 
 @pytest.fixture(scope="session")
 def app(host):
-    """Not served: for a `Visitor`."""
+    """Build the app for a `Visitor`, without serving it."""
     return build(host)
 
 
@@ -36,7 +42,8 @@ def photo(class_folders):
 
 @pytest.fixture(scope="session")
 def archive(class_folders, tmp_path_factory):
-    with zipfile.ZipFile(path := tmp_path_factory.mktemp("zip") / "colours.zip", "w") as file:
+    path = tmp_path_factory.mktemp("zip") / "colours.zip"
+    with zipfile.ZipFile(path, "w") as file:
         for picture in sorted(class_folders.glob("*/*.png")):
             file.write(picture, f"set/{picture.parent.name}/{picture.name}")
     return path
@@ -67,7 +74,8 @@ def serve(upload_folder):
         patch.setenv("GRADIO_TEMP_DIR", str(upload_folder))
         yield start
         for app in apps:
-            app.close()
+            app.screen.forget()
+            app.page.close(verbose=False)
 
 
 @pytest.fixture(scope="module")
@@ -76,27 +84,35 @@ def served(serve, host):
 
 
 @pytest.fixture(scope="module")
-def browser():
+def page():
+    """Share one page among the tests, since a page that has compiled Gradio's scripts loads four times as fast."""
     expect.set_options(timeout=90_000)
     with chromium() as browser:
-        yield browser
+        # Painting the animated progress bar without a GPU would keep a core busy.
+        page = browser.new_page(reduced_motion="reduce")
+        page.set_default_timeout(120_000)
+        yield page
 
 
 @pytest.fixture
-def visit(browser, served):
-    """Opens the app as a new visitor. A script error or an HTTP error on any page fails the test."""
-    contexts, errors = [], []
+def visit(page, served):
+    """Load the app as a new visitor, in place of the last. Any script error or HTTP error fails the test."""
+    errors = []
+    listeners = {
+        "pageerror": lambda error: errors.append(error),
+        "response": lambda response: response.status >= 500 and errors.append(response.url),
+    }
+    for event, listener in listeners.items():
+        page.on(event, listener)
 
-    def open_page(app=served, width=1280, height=900):
-        contexts.append(browser.new_context(viewport={"width": width, "height": height}))
-        page = contexts[-1].new_page()
-        page.set_default_timeout(120_000)
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("response", lambda response: response.status >= 500 and errors.append(response.url))
+    def load(app=served, width=1280, height=900):
+        page.set_viewport_size({"width": width, "height": height})
         page.goto(app.page.local_url)
         return Browsing(page).settle()
 
-    yield open_page
-    for context in contexts:
-        context.close()
+    yield load
+    for event, listener in listeners.items():
+        page.remove_listener(event, listener)
+    page.unroute_all()
+    page.context.set_offline(False)
     assert not errors

@@ -12,11 +12,12 @@ import stabletta
 from stabletta.core.choices import RESNET18
 from stabletta.core.paths import EXAMPLES
 from stabletta.inference.recipe import Recipe
+from stabletta.methods.view_stage.stable import Stable
 from stabletta.ui.host import Host
 from stabletta.ui.work.streams import Stream
 from tests.models.test_image_text import folder  # noqa: F401
 from tests.ui.conftest import LOADING
-from tests.ui.headless import shown
+from tests.ui.headless import Visitor, shown
 
 pytestmark = [pytest.mark.browser, pytest.mark.filterwarnings("ignore::stabletta.StablettaWarning")]
 
@@ -26,26 +27,17 @@ CLIPPED = """tab => [...tab.querySelectorAll(".region *, input[role=combobox]")]
   .filter(one => one.getBoundingClientRect().right > innerWidth || one.scrollWidth > (one.clientWidth || 1e9) + 1)
   .filter(one => !one.querySelector(".frames, .examples")).map(one => one.outerHTML.slice(0, 90))"""
 
+HOLD_FRAMES = """() => {
+  const held = [], onTime = requestAnimationFrame;
+  window.requestAnimationFrame = call => held.push(call);
+  window.catchUp = () => { window.requestAnimationFrame = onTime; held.forEach(call => onTime(call)); };
+}"""
+
 
 def downloaded(visitor, title):
     with visitor.page.expect_download() as download:
         visitor.page.get_by_text(title).click()
     return Path(download.value.path())
-
-
-@pytest.mark.real
-def test_upload_move_both_sliders_and_read_the_result(serve, visit, resnet18):
-    visitor, photo = visit(serve(Host((RESNET18,), loading=LOADING))), EXAMPLES / "espresso.jpg"
-    expect(visitor["status"].locator(".winner").first).to_contain_text("cat")
-    visitor.upload("photo", photo).slide("n", 12).slide("k", 700).settle()
-    expect(visitor["status"].locator(".winner").first).to_contain_text("espresso")
-    expect(visitor["votes"].locator(".first").last).to_have_text(
-        shown(stabletta.predict(photo, resnet18, "stable", n=12, k=700)).replace(" ", "")
-    )
-    assert "data:image" in visitor.page.locator(".view div").last.evaluate(
-        "view => getComputedStyle(view).backgroundImage"
-    )
-    expect(visitor["heat"].locator(".heatmaplayer image")).to_be_visible()
 
 
 def test_a_late_upload_a_bad_file_and_a_small_k(visit, photo, tiny_cnn, tmp_path):
@@ -69,25 +61,23 @@ def test_a_late_upload_a_bad_file_and_a_small_k(visit, photo, tiny_cnn, tmp_path
     )
 
 
-@pytest.mark.parametrize("tab", ["duo", "sequence"])
-def test_a_tab_that_is_drawn_before_the_browsers_next_frame_keeps_its_drawing(visit, tab):
-    prompt, late = (visit().select("corruption", "Contrast").settle() for _ in range(2))
-    late.page.evaluate("""() => {
-      const held = [], onTime = requestAnimationFrame;
-      window.requestAnimationFrame = call => held.push(call);
-      window.catchUp = () => { window.requestAnimationFrame = onTime; held.forEach(call => onTime(call)); };
-    }""")
-    late.page.get_by_role("tab", name=tab.capitalize()).click()
-    expect(late.page.locator(f"#{tab} .picker")).to_be_visible()
-    expect(late.page.locator("html")).to_have_attribute("data-screen", "settled")
-    late.page.evaluate("catchUp()")
-    assert late.open(tab).settle().screen() == prompt.open(tab).settle().screen()
+def test_a_tab_that_is_drawn_before_the_browsers_next_frame_keeps_its_drawing(visit):
+    tabs, prompt = ("duo", "sequence"), visit().select("corruption", "Contrast")
+    expected = {tab: prompt.open(tab).settle().screen() for tab in tabs}
+    late = visit().select("corruption", "Contrast").settle()
+    for tab in tabs:
+        late.page.evaluate(HOLD_FRAMES)
+        late.page.get_by_role("tab", name=tab.capitalize()).click()
+        expect(late.page.locator(f"#{tab} .picker")).to_be_visible()
+        expect(late.page.locator("html")).to_have_attribute("data-screen", "settled")
+        late.page.evaluate("catchUp()")
+        assert late.open(tab).settle().screen() == expected[tab]
 
 
 def test_expiry_and_a_network_cut_lose_nothing(visit, served, photo, upload_folder):
-    visitor = visit().upload("photo", photo).select("corruption", "Contrast").open("adapt").press("Start").settle()
-    before = visitor.screen()
-    assert "10 batches" in "".join(before["words"]) and "contrast 3" in "".join(before["words"])
+    visitor = visit().upload("photo", photo).select("corruption", "Contrast").open("adapt").limit_batches(2)
+    before = visitor.press("Start").settle().screen()
+    assert "2 batches" in "".join(before["words"]) and "contrast 3" in "".join(before["words"])
     served.screen.forget()
     for file in upload_folder.rglob(photo.name):
         file.unlink()
@@ -114,30 +104,72 @@ def test_typed_temperatures_come_into_range_and_outlast_the_photo(visit):
     assert visitor.example("drum").settle().screen()["controls"][-4:] == ["4", "4", "1", "1"]
 
 
-def test_a_run_can_be_stopped_and_never_reaches_another_visitor(visit, monkeypatch):
+def test_a_run_can_be_stopped_and_never_reaches_another_visitor(visit, served, monkeypatch):
     # The run is held after its second batch, so that the checks happen while it is under way.
     draw, go_on = Stream.__getitem__, threading.Event()
     monkeypatch.setattr(Stream, "__getitem__", lambda self, at: (at < 2 or go_on.wait(300)) and draw(self, at))
-    learner, other = visit(), visit()
-    untouched = other.screen()
+    learner, untouched = visit(), Visitor(served, photo="drum", n=2).settle().html()
     expect(learner.open("adapt").select("method", "tent").press("Start")["status"]).to_contain_text("Batch 2 of 10")
-    assert other.example("drum").settle().example("cat").settle().screen() == untouched
+    assert Visitor(served, photo="drum", n=2).settle().html() == untouched
     expect(learner.press("Stop")["status"]).to_contain_text("2 batches")
     go_on.set()
     expect(learner.settle()["answers"]).to_contain_text("tent after batch 2")
-    expect(learner.press("Start")["status"]).to_contain_text("12 batches")
+    expect(learner.limit_batches(3).press("Start")["status"]).to_contain_text("5 batches")
     expect(learner.press("Reset")["curves"]).to_be_hidden()
 
 
 def test_new_frames_replace_the_old_and_download(visit, class_folders):
     visitor = visit().open("sequence")
     for name, count in (("red", 5), ("blue", 3)):
-        visitor.upload("files", *(photos := sorted((class_folders / name).iterdir())[:count]))
+        photos = sorted((class_folders / name).iterdir())[:count]
+        visitor.upload("files", *photos)
         expect(visitor["frames"].locator("img")).to_have_count(count)
     with downloaded(visitor, "Download as CSV").open(encoding="utf-8-sig") as file:
         assert sorted(row["file"] for row in csv.DictReader(file)) == [photo.name for photo in photos]
 
 
+def test_the_keyboard_reaches_the_tabs_first_and_a_photo_can_be_chosen_by_key_dropped_or_taken(visit):
+    visitor = visit()
+    page = visitor.page
+    page.keyboard.press("Tab")
+    expect(page.get_by_role("tab", name="Classify")).to_be_focused()
+    page.get_by_role("button", name="Example: rocket").focus()
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("button", name="Example: rocket", pressed=True)).to_be_focused()
+    dropped = "() => { const data = new DataTransfer(); data.items.add(new File(['%PDF'], 'a.pdf')); return data; }"
+    visitor["photo"].dispatch_event("drop", {"dataTransfer": visitor.page.evaluate_handle(dropped)})
+    expect(visitor["status"]).to_contain_text("a.pdf: not an image")
+    visitor.page.evaluate("""() => { navigator.mediaDevices.getUserMedia = async () => {
+      const canvas = document.createElement("canvas"), pen = canvas.getContext("2d");
+      pen.fillStyle = "rgb(40, 200, 40)";
+      setInterval(() => pen.fillRect(0, 0, canvas.width, canvas.height), 50);
+      return canvas.captureStream();
+    }}""")
+    visitor.press("Camera").page.wait_for_function("document.querySelector('.camera video')?.currentTime > 0")
+    visitor.page.get_by_role("button", name="Take the photo").click()
+    expect(visitor["status"].locator(".winner").first).to_contain_text("green")
+
+
+def test_a_phone_has_the_answer_in_sight_any_format_and_nothing_clipped(visit, paint, tmp_path):
+    visitor = visit(width=390, height=664)
+    assert len({tab.bounding_box()["y"] for tab in visitor.page.get_by_role("tab").all()}) == 1
+    expect(visitor.page.get_by_role("tab")).to_have_count(6)
+    for answer in visitor["status"].locator(".winner").all():
+        expect(answer).to_be_in_viewport(ratio=1)
+    paint("red", 0).save(tmp_path / "red.heic")
+    visitor.upload("photo", tmp_path / "red.heic").upload("partner", tmp_path / "red.heic").select(
+        "corruption", "JPEG compression"
+    )
+    for name in ("photo", "partner"):
+        assert visitor.settle()[name].locator("img").evaluate("image => image.decode().then(() => image.naturalWidth)")
+    for tab in ("classify", "why", "duo", "adapt", "sequence", "evaluate"):
+        visitor.open(tab)
+        (visitor.limit_batches(2).press("Start") if tab == "adapt" else visitor).settle()
+        assert visitor.page.locator(f"#{tab}").evaluate(CLIPPED) == []
+        assert visitor.page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+# These come last, because they leave the server whose scripts the page has compiled.
 def test_a_zip_gives_a_recipe_and_a_report_that_opens_from_disk(visit, archive, tmp_path):
     visitor = visit().open("evaluate").upload("zip", archive).press("Start")
     expect(visitor["answer"]).to_contain_text("sure")
@@ -160,45 +192,15 @@ def test_pasted_categories_reach_every_tab(serve, visit, folder):  # noqa: F811
     expect(visitor["answers"]).to_contain_text("pear")
 
 
-def test_a_photo_can_be_dropped_or_taken(visit):
-    visitor = visit()
-    dropped = "() => { const data = new DataTransfer(); data.items.add(new File(['%PDF'], 'a.pdf')); return data; }"
-    visitor["photo"].dispatch_event("drop", {"dataTransfer": visitor.page.evaluate_handle(dropped)})
-    expect(visitor["status"]).to_contain_text("a.pdf: not an image")
-    visitor.page.evaluate("""() => { navigator.mediaDevices.getUserMedia = async () => {
-      const canvas = document.createElement("canvas"), pen = canvas.getContext("2d");
-      pen.fillStyle = "rgb(40, 200, 40)";
-      setInterval(() => pen.fillRect(0, 0, canvas.width, canvas.height), 50);
-      return canvas.captureStream();
-    }}""")
-    visitor.press("Camera").page.wait_for_function("document.querySelector('.camera video')?.currentTime > 0")
-    visitor.page.get_by_role("button", name="Take the photo").click()
-    expect(visitor["status"].locator(".winner").first).to_contain_text("green")
-
-
-def test_the_keyboard_reaches_the_tabs_first_and_then_a_photo(visit):
-    page = visit().page
-    page.keyboard.press("Tab")
-    expect(page.get_by_role("tab", name="Classify")).to_be_focused()
-    page.get_by_role("button", name="Example: rocket").focus()
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("button", name="Example: rocket", pressed=True)).to_be_focused()
-
-
-def test_a_phone_has_the_answer_in_sight_any_format_and_nothing_clipped(visit, paint, tmp_path):
-    visitor = visit(width=390, height=664)
-    assert len({tab.bounding_box()["y"] for tab in visitor.page.get_by_role("tab").all()}) == 1
-    expect(visitor.page.get_by_role("tab")).to_have_count(6)
-    for answer in visitor["status"].locator(".winner").all():
-        expect(answer).to_be_in_viewport(ratio=1)
-    paint("red", 0).save(tmp_path / "red.heic")
-    visitor.upload("photo", tmp_path / "red.heic").upload("partner", tmp_path / "red.heic").select(
-        "corruption", "JPEG compression"
-    )
-    for name in ("photo", "partner"):
-        assert visitor.settle()[name].locator("img").evaluate("image => image.decode().then(() => image.naturalWidth)")
-    for tab in ("classify", "why", "duo", "adapt", "sequence", "evaluate"):
-        visitor.open(tab)
-        (visitor.press("Start") if tab == "adapt" else visitor).settle()
-        assert visitor.page.locator(f"#{tab}").evaluate(CLIPPED) == []
-        assert visitor.page.evaluate("document.documentElement.scrollWidth") <= 390
+@pytest.mark.real
+def test_upload_move_both_sliders_and_read_the_result(serve, visit, resnet18, monkeypatch):
+    monkeypatch.setattr(Stable, "n", 4)  # The slider's first value, so that the opening photo takes few passes.
+    visitor, photo = visit(serve(Host((RESNET18,), loading=LOADING))), EXAMPLES / "espresso.jpg"
+    expect(visitor["status"].locator(".winner").first).to_contain_text("cat")
+    visitor.upload("photo", photo).slide("n", 12).slide("k", 700).settle()
+    expect(visitor["status"].locator(".winner").first).to_contain_text("espresso")
+    expected = shown(stabletta.predict(photo, resnet18, "stable", n=12, k=700))
+    expect(visitor["votes"].locator(".first").last).to_have_text(expected.replace(" ", ""))
+    picture = visitor.page.locator(".view div").last.evaluate("view => getComputedStyle(view).backgroundImage")
+    assert "data:image" in picture
+    expect(visitor["heat"].locator(".heatmaplayer image")).to_be_visible()

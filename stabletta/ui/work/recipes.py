@@ -62,7 +62,7 @@ def find_recipe(host: Host, search: Search) -> Updates[Found]:
             return investigate(search.archive, model, goal, workers=0, progress=progress)
 
     findings = yield from with_progress("Searching for a recipe…", tune)
-    names = zip(findings.recipe.members, host.members(search.subject.name), strict=False)
+    names = zip(findings.recipe.members, host.member_names(search.subject.name), strict=False)
     members = tuple(replace(one, name=BESIDE * is_local(host.place(name)) + name) for one, name in names)
     recipe = replace(findings.recipe, members=members, loaded=None)
     with tempfile.TemporaryDirectory() as folder:
