@@ -36,7 +36,7 @@ class Photos:
         return str(Path(self.dataset.names[index]).parent) if self.is_sequence else None
 
 
-Source = Photos | Path
+Input = Photos | Path
 """A set of photos, or the file of one clip."""
 
 
@@ -67,7 +67,7 @@ class Arrangement:
     def clip_chain(self, choice: ChainChoice) -> Chain:
         return for_clips(choice.chain(True, self.lookahead, self.groups is not None))
 
-    def arrange(self, files: Sequence[Path], choice: ChainChoice, report: Report) -> tuple[list[Source], Chain]:
+    def arrange(self, files: Sequence[Path], choice: ChainChoice, report: Report) -> tuple[list[Input], Chain]:
         """Return the sources, and the chain for the photos among them."""
         grouped, timed = self.groups is not None, self.burst_gap is not None
         sequence = self.sequence or grouped or timed or choice.chain().needs("order")

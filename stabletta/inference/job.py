@@ -13,7 +13,7 @@ from stabletta.data.dataset import Dataset
 from stabletta.data.loader import Loaded, Loader, Request
 from stabletta.inference.choice import ChainChoice
 from stabletta.inference.driver import Advance, Driver, FedBatch
-from stabletta.inference.inputs import Arrangement, Photos, Report
+from stabletta.inference.inputs import Arrangement, Input, Photos, Report
 from stabletta.inference.pipeline import Pipeline
 from stabletta.inference.prediction import Prediction
 from stabletta.inference.predictor import Classified, Predictor
@@ -97,7 +97,7 @@ class JobRun:
                     row["shot"] = shot
                 yield row | {key: None for key in columns if key not in row}
 
-    def _each_source(self, sources: Sequence[Photos | Path], advance: Advance) -> Iterator[Iterable[Row]]:
+    def _each_source(self, sources: Sequence[Input], advance: Advance) -> Iterator[Iterable[Row]]:
         one_file = 1 / max(self._job.file_count, 1)
         for _, alike in groupby(sources, type):
             clips = []

@@ -15,7 +15,7 @@ from stabletta.core.labels import Labels
 from stabletta.imaging.framing import Framing
 from stabletta.models.engines.base import Engine
 from stabletta.models.engines.selection import EngineChoice, build_engine
-from stabletta.models.feature_crop import FeatureCrop
+from stabletta.models.feature_crop import FeatureWindows
 from stabletta.models.network import Network, fingerprint, twin
 from stabletta.models.normalisation import NORMS, batch_norms, on_each_batch
 from stabletta.models.outputs import Outputs
@@ -209,8 +209,8 @@ class Classifier:
         return multiply_adds(self.network, self._blank()) / 1e9
 
     @cached_property
-    def _feature_crop(self) -> FeatureCrop:
-        return FeatureCrop(self.network, self._blank())
+    def _feature_crop(self) -> FeatureWindows:
+        return FeatureWindows(self.network, self._blank())
 
     @cached_property
     def _batch_statistics(self) -> Network:

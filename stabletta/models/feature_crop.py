@@ -17,7 +17,7 @@ _SIDE = 0.7
 _ATTENTION_POOLS = ("SiglipMultiheadAttentionPoolingHead", "AttentionPoolLatent")
 
 
-class FeatureCrop(nn.Module):
+class FeatureWindows(nn.Module):
     """Applies the head to the whole map, its centre and its four corners, giving `[B, WINDOWS, C + D]`."""
 
     def __init__(self, network: Network, example: torch.Tensor) -> None:

@@ -78,7 +78,7 @@ def require_exportable(recipe: Recipe, path: Path) -> None:
         )
 
 
-class _Crops(Batch):
+class _FloatBatch(Batch):
     """Holds floats as they are, where a batch holds eight bits."""
 
     def pixels(self, framing: Framing, device: torch.device | None = None) -> torch.Tensor:
@@ -96,13 +96,13 @@ class _Graph(nn.Module):
         subject = recipe.chain.subject(model).eager_on_cpu()
         self.usual, self._pipeline = subject.lead.framing, Pipeline(subject, recipe.chain)
         # Weights that the tracer does not know as parameters are written once for each view.
-        blank = Passes(_Crops({self.usual: torch.zeros(1, 3, *self.usual.size)}, [0]))
+        blank = Passes(_FloatBatch({self.usual: torch.zeros(1, 3, *self.usual.size)}, [0]))
         step = self._pipeline(blank).step
         adapted = [own.classifier() for own in step.own] if step else []
         self.networks = nn.ModuleList(one.network for one in (*subject.members, *adapted))
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        return self._pipeline(Passes(_Crops({self.usual: pixels}, [0] * len(pixels)))).outputs.logits.softmax(-1)
+        return self._pipeline(Passes(_FloatBatch({self.usual: pixels}, [0] * len(pixels)))).outputs.logits.softmax(-1)
 
 
 def _traced(graph: _Graph, example: torch.Tensor) -> bytes:

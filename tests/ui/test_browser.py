@@ -14,7 +14,7 @@ from stabletta.core.paths import EXAMPLES
 from stabletta.inference.recipe import Recipe
 from stabletta.methods.view_stage.stable import Stable
 from stabletta.ui.host import Host
-from stabletta.ui.work.streams import Stream
+from stabletta.ui.work.streams import EndlessStream
 from tests.models.test_image_text import folder  # noqa: F401
 from tests.ui.conftest import LOADING
 from tests.ui.headless import Visitor, shown
@@ -106,8 +106,8 @@ def test_typed_temperatures_come_into_range_and_outlast_the_photo(visit):
 
 def test_a_run_can_be_stopped_and_never_reaches_another_visitor(visit, served, monkeypatch):
     # The run is held after its second batch, so that the checks happen while it is under way.
-    draw, go_on = Stream.__getitem__, threading.Event()
-    monkeypatch.setattr(Stream, "__getitem__", lambda self, at: (at < 2 or go_on.wait(300)) and draw(self, at))
+    draw, go_on = EndlessStream.__getitem__, threading.Event()
+    monkeypatch.setattr(EndlessStream, "__getitem__", lambda self, at: (at < 2 or go_on.wait(300)) and draw(self, at))
     learner, untouched = visit(), Visitor(served, photo="drum", n=2).settle().html()
     expect(learner.open("adapt").select("method", "tent").press("Start")["status"]).to_contain_text("Batch 2 of 10")
     assert Visitor(served, photo="drum", n=2).settle().html() == untouched

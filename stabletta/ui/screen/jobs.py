@@ -47,9 +47,6 @@ class Computation(Generic[Value]):
     lane: str
 
 
-Work = Computation
-
-
 @dataclass(frozen=True)
 class Known(Generic[Value]):
     value: Value

@@ -27,7 +27,7 @@ from stabletta.ui.tabs import adapt_results
 from stabletta.ui.work import adapting, archives
 from stabletta.ui.work.adapting import Adaptation, Setup
 from stabletta.ui.work.scene import Scene
-from stabletta.ui.work.streams import BATCH, Source
+from stabletta.ui.work.streams import BATCH, StreamSource
 
 _FILES = pickers.Picker("files", "Drop a labelled zip or many photos", f"{pickers.IMAGES},.zip", 280)
 _DEFAULT = Adapt
@@ -169,8 +169,8 @@ def _condition(host: Host, choices: Choices) -> Condition:
     return _STAND_IN if _needs_stand_in(host, choices) else pickers.condition(choices)
 
 
-def _source(host: Host, choices: Choices, jobs: Jobs) -> Source:
-    files, source = _FILES.files(choices), Source(condition=_condition(host, choices))
+def _source(host: Host, choices: Choices, jobs: Jobs) -> StreamSource:
+    files, source = _FILES.files(choices), StreamSource(condition=_condition(host, choices))
     if not files:
         return source if _is_demo(host, choices) else replace(source, data=host.stream)
     if all(path.suffix.lower() != ".zip" for path in files):

@@ -21,7 +21,7 @@ from stabletta.ui.screen.choices import Choices
 from stabletta.ui.screen.drawing import Button, Drawing, explained
 from stabletta.ui.screen.form import Form, html
 from stabletta.ui.screen.jobs import Jobs, Pending
-from stabletta.ui.work.recipes import Trial, try_recipe
+from stabletta.ui.work.recipes import RecipeTrial, try_recipe
 from stabletta.ui.work.scene import Scene, partner_preview
 from stabletta.ui.work.voting import MOST_VIEWS, Question, ViewLogits, gather
 
@@ -100,7 +100,7 @@ def _headline(host: Host, jobs: Jobs, question: Question, views: ViewLogits) -> 
     title = host.title(question.subject.name)
     notes = [f"{method.name}: {method.summary[0].lower()}{method.summary[1:]}.", f"{title} on {views.engine}."]
     if host.recipe is not None and question.subject == Subject(host.models[0]):
-        trial = Trial(question.scene, host.recipes_subject, host.recipe)
+        trial = RecipeTrial(question.scene, host.recipes_subject, host.recipe)
         answers[0] = jobs.result(try_recipe, trial).value[1]
         notes[:1] = host.recipe.steps
     if len(views.names) < _MANY_CLASSES:

@@ -140,7 +140,7 @@ def _draw_recipe(choices: Choices, jobs: Jobs, archive: Path, subject: Subject, 
     yield from pickers.draw_photo(choices, jobs)
 
     def answer() -> Drawing:
-        trial = recipes.Trial(Scene(pickers.photo(choices)), subject, found.recipe)
+        trial = recipes.RecipeTrial(Scene(pickers.photo(choices)), subject, found.recipe)
         seen, *answers = jobs.result(recipes.try_recipe, trial).value
         yield "answer", part("headline", seen, answers)
 

@@ -20,7 +20,7 @@ from stabletta.ui.answers import Ranking
 from stabletta.ui.host import Host, Subject
 from stabletta.ui.work.running import Updates, model_work
 from stabletta.ui.work.scene import Scene
-from stabletta.ui.work.streams import Drawn, Source, Stream
+from stabletta.ui.work.streams import Drawn, EndlessStream, StreamSource
 
 UNADAPTED = "unadapted"
 
@@ -32,7 +32,7 @@ class Setup:
     subject: Subject
     methods: tuple[tuple[str, Method], ...]
     """Each comes with the title under which it is shown. The photo is put to the first."""
-    source: Source
+    source: StreamSource
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def adapt(host: Host, setup: Setup, amount: int, known: Adaptation | None, photo
     methods = [Pipeline(model, Chain((one,)), state) for (_, one), state in zip(setup.methods, states, strict=True)]
     unadapted = _unadapted(model)
     titles, pipelines = [UNADAPTED, *dict(setup.methods)], [unadapted, *methods]
-    stream = Stream(setup.source, unadapted, framings_of(pipelines))
+    stream = EndlessStream(setup.source, unadapted, framings_of(pipelines))
     try:
         picture = Scene(photo, setup.source.condition).batch(framings_of(pipelines)) if photo else None
     except StablettaError:  # The tab says so where the photo's answer would stand.
@@ -138,7 +138,7 @@ def answer_after(host: Host, asked: After, state: AdaptationState | None) -> Upd
     """Yield the adapted model's answer. Without the `state` after these batches, the stream is run again."""
     model, source = host.model(asked.subject), asked.setup.source
     method = Pipeline(model, Chain((asked.setup.methods[0][1],)), state)
-    stream = Stream(source, _unadapted(model), method.framings)
+    stream = EndlessStream(source, _unadapted(model), method.framings)
     for number in range(asked.batches if state is None and method.chain.learns else 0):
         run_batch([method], stream[number].batch)
     picture = Scene(asked.photo, source.condition).batch(method.framings)

@@ -10,7 +10,7 @@ from stabletta.data.conditions import Data
 from stabletta.data.containers import member_name, zip_members
 from stabletta.imaging.images import is_clutter
 from stabletta.ui.host import Host
-from stabletta.ui.screen.jobs import Work
+from stabletta.ui.screen.jobs import Computation
 
 MOST_IMAGES = 500
 _MOST_UNPACKED_MB = 300
@@ -63,4 +63,4 @@ def _look_inside(_: Host, archive: Path) -> Generator[Contents, None, None]:
     yield contents_of(archive)
 
 
-look_inside: Work[Contents] = Work(_look_inside, "pictures")
+look_inside: Computation[Contents] = Computation(_look_inside, "pictures")

@@ -73,7 +73,7 @@ def find_recipe(host: Host, search: Search) -> Updates[Found]:
 
 
 @dataclass(frozen=True)
-class Trial:
+class RecipeTrial:
     """A photo to put to a recipe."""
 
     scene: Scene
@@ -82,7 +82,7 @@ class Trial:
 
 
 @model_work(20, "Classifying…")
-def try_recipe(host: Host, trial: Trial) -> Updates[tuple[str, Answer, Answer]]:
+def try_recipe(host: Host, trial: RecipeTrial) -> Updates[tuple[str, Answer, Answer]]:
     """Yield what the model sees, as a data URI, the recipe's answer and the plain one."""
     model = host.model(trial.subject)
     model.lead.engine()

@@ -25,7 +25,7 @@ BATCH = 14
 
 
 @dataclass(frozen=True)
-class Source:
+class StreamSource:
     """Labelled `data`, or else `photos`, or else crops of the examples."""
 
     data: Path | None = None
@@ -53,8 +53,8 @@ def _labelled_images(path: Path) -> Dataset:
         raise HostError(str(error)) from error
 
 
-class Stream:
-    def __init__(self, source: Source, unadapted: Pipeline, framings: Sequence[Framing]) -> None:
+class EndlessStream:
+    def __init__(self, source: StreamSource, unadapted: Pipeline, framings: Sequence[Framing]) -> None:
         self._source, self._unadapted, self._framings = source, unadapted, framings
         self._photos = source.photos or example_photos()
         self._clean_answers: dict[int, int] = {}
