@@ -40,7 +40,9 @@ class Browsing:
 
     def limit_batches(self, count):
         self.page.get_by_role("button", name="Learning settings").click()
-        return self.slide("batches", count)
+        # As with a tab, Gradio sets the controls until they are painted.
+        self["batches"].wait_for()
+        return self.settle().slide("batches", count).settle()
 
     def press(self, title):
         """Press a button even if it looks disabled, as a hasty visitor would."""
