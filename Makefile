@@ -9,13 +9,13 @@ run: .venv/installed
 	$(BIN)/stabletta serve --open $(ARGS)
 
 test: .venv/installed-dev chromium lint
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # The quick tests against the latest release of every dependency. Some of those no longer support Python 3.11.
 test-newest:
 	$(NEWEST_PYTHON) -m venv $(NEWEST)
 	$(NEWEST)/bin/pip install --upgrade --upgrade-strategy eager -e '.[dev]'
-	$(NEWEST)/bin/pytest -n 2 --dist loadfile -m 'not real and not browser' $(ARGS)
+	$(NEWEST)/bin/pytest -n 2 --dist loadfile --no-loadscope-reorder -m 'not real and not browser' $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -35,10 +35,14 @@ SMALL = {
     "paper": "--limit 12 --workers 0 --model tiny/model",
     "calibrate": "--limit 10 --workers 0 --severity 5 --test-corruption fog",
     "sweep": "--limit 10 --workers 0",
+    "sweep composition": "--seeds 0 --sizes 0 --hidden 4 --severity 5 --test-corruption fog",
+    "paper imagenet-c": "--limit 2 --seed 0",
     "tune": "--workers 0 --budget 2 --per-image",
     "bench": "--rounds 1 -n 1",
     "corrupt": "--severity 5",
 }
+# Every corruption has tests of its own.
+GROUPS = {"test": "fog,contrast", "clean,test": "clean,fog", "held-out": "saturate,speckle_noise"}
 # The first has tests of its own, and the second calls a running app, as tests/ui/test_api.py does.
 RUN_ELSEWHERE = ("grey_method", "gradio_client", "stabletta.register")
 
@@ -118,8 +122,10 @@ def test_the_commands_run(page, stand_ins, capsys):
     for words in {shape(words): words for words in commands(page)}.values():
         # Quantising is slow, and tested with the engines.
         flags = ["--precision", "auto", "--device", "cpu", "--backend", "torch" if words[0] == "bench" else "eager"]
+        small = " ".join(more for start, more in SMALL.items() if words[: len(start.split())] == start.split()).split()
+        words = [GROUPS.get(word, word) for word in words]
         with pytest.raises(SystemExit) as stop:
-            main([*words, *SMALL.get(words[0], "").split(), *flags * (words[0] not in ("corrupt", "store"))])
+            main([*words, *small, *flags * (words[0] not in ("corrupt", "store"))])
         assert not stop.value.code, (words, capsys.readouterr().err[-300:])
         shutil.rmtree("results", ignore_errors=True)
 

@@ -1,11 +1,7 @@
 """`predict --out`: stopped and resumed, or shared under torchrun, it gives one whole run's rows."""
 
 import json
-import os
 import shutil
-import socket
-import subprocess
-import sys
 
 import av
 import pytest
@@ -107,21 +103,14 @@ def test_a_run_that_skips_a_model_stage_still_gives_its_warnings(predict):
     assert first.count("A batch of 4 is too small") == second.count("A batch of 4 is too small") == 1
 
 
-def test_two_processes_give_one_processs_rows(cli, tiny, photos, tmp_path):
+@pytest.mark.parametrize("method", ["centre", "tent"])
+def test_two_processes_give_one_processs_rows(cli, forked, tiny, photos, tmp_path, method):
     shutil.copytree(photos, shutil.copytree(photos, tmp_path / "again") / "more")
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    launch = ["-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", port]
-    for junk in tmp_path.rglob("blue0.jpg"):
-        junk.unlink()
-    arguments = ["predict", photos, tmp_path / "again", *tiny, "--method", "centre"]
-    command = [sys.executable, *launch, "-m", "stabletta", *arguments, "--out", tmp_path / "out.jsonl"]
-    loopback = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, env=loopback, timeout=300)
-    assert done.returncode == 0 and done.stderr.count("Wrote") == 1, done.stderr
+    arguments = ["predict", photos, tmp_path / "again", *tiny, "--method", method]
+    (status, told), (other, _) = forked(*[[*arguments, "--out", tmp_path / "out.jsonl"]] * 2)
+    assert (status, other) == (1, 0) and told.count("blue0.jpg") == 3 and told.count("Wrote") == 1, told
     Store().clear()
     shared = list(map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines()))
-    for row, alone in zip(shared, cli(*arguments, "--json").records, strict=True):
+    for row, alone in zip(shared, cli(*arguments, "--json", status=1).records, strict=True):
         # A copy's pass may come from another batch, which changes PyTorch's last digit.
         assert row | {"top5": 0} == pytest.approx(alone | {"top5": 0}, abs=1e-5)

@@ -10,6 +10,7 @@ import subprocess
 import sys
 from contextlib import nullcontext
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -18,16 +19,6 @@ from stabletta.evaluation.folder import ResultFolder
 
 MIXING = ["--method", "stable,coherent", "-n", 2, "--partner", "batch"]
 LEARNING = ["--method", "tent", "--eta", "on,off", "--guard", "on,off", "--rate", 0.01]
-KILLED_WHILE_SAVING = """
-import os, pathlib, signal, sys
-from stabletta.cli import main
-
-replace = pathlib.Path.replace
-def dying(scratch, path):
-    return os.kill(os.getpid(), signal.SIGKILL) if path.name == "00002.safetensors" else replace(scratch, path)
-pathlib.Path.replace = dying
-main(sys.argv[1:])
-"""
 
 
 @pytest.fixture(scope="module")
@@ -51,11 +42,16 @@ def chunks(folder):
     return {path: path.stat().st_mtime_ns for path in sorted(folder.glob("work/*/0*.safetensors"))}
 
 
-def test_killed_and_resumed(evaluate, tiny, data, tmp_path):
-    options = [*MIXING, "--method", "stable,coherent,tent"]
-    command = ["eval", data, "--out", tmp_path / "out", *tiny, "--workers", 0, *options]
-    killed = subprocess.run([sys.executable, "-c", KILLED_WHILE_SAVING, *map(str, command)], capture_output=True)
-    assert killed.returncode == -signal.SIGKILL, killed.stderr
+def test_killed_and_resumed(evaluate, forked, tiny, data, tmp_path, monkeypatch):
+    options, replace = [*MIXING, "--method", "stable,coherent,tent"], Path.replace
+
+    def dying(scratch, path):
+        return os.kill(os.getpid(), signal.SIGKILL) if path.name == "00002.safetensors" else replace(scratch, path)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", dying)
+        ((status, told),) = forked(["eval", data, "--out", tmp_path / "out", *tiny, "--workers", 0, *options])
+    assert status == -signal.SIGKILL, told
     finished = chunks(tmp_path / "out")
     evaluate(*options, "--workers", 2, data=data)
     evaluate(*options, data=data, out="whole")

@@ -3,7 +3,6 @@
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 
@@ -84,22 +83,10 @@ with terminal.obeying_ctrl_c(), replacing(pathlib.Path("out.csv")) as scratch:
     assert done.returncode == 128 + signal.SIGINT and not list(tmp_path.iterdir())
 
 
-def test_a_rank_that_fails_stops_the_other_with_one_line(tiny, class_folders, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = str(free.getsockname()[1])
-    shared = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
-    shared["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
-    ranks = [
-        subprocess.Popen(
-            [sys.executable, *map(str, ["-m", "stabletta", "eval", data, "--out", tmp_path / "out", *tiny])],
-            env=os.environ | shared | {"RANK": str(rank)},
-            stderr=subprocess.PIPE,
-            text=True,
-        )
-        for rank, data in enumerate([class_folders, tmp_path / "absent"])
-    ]
-    first, second = (rank.communicate(timeout=200)[1] for rank in ranks)
-    assert [rank.returncode for rank in ranks] == [1, 1] and "Traceback" not in first + second
+def test_a_rank_that_fails_stops_the_other_with_one_line(forked, tiny, class_folders, tmp_path):
+    commands = (["eval", data, "--out", tmp_path / "out", *tiny] for data in (class_folders, tmp_path / "absent"))
+    statuses, (first, second) = zip(*forked(*commands), strict=True)
+    assert statuses == (1, 1) and "Traceback" not in first + second
     assert "Another process of this run has stopped" in first and "no data at" in second
 
 
