@@ -8,9 +8,8 @@ NEWEST := .venv-newest
 run: .venv/installed
 	$(BIN)/stabletta serve --open $(ARGS)
 
-# Three processes fill two cores, since the browser tests mostly wait.
 test: .venv/installed-dev chromium lint
-	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # The quick tests against the latest release of every dependency. Some of those no longer support Python 3.11.
 test-newest:

@@ -1,6 +1,5 @@
 """Tiny models and data that need no download, and the rules for tests that need more."""
 
-import gc
 import json
 import os
 from pathlib import Path
@@ -41,8 +40,6 @@ def require(condition, what):
 def pytest_configure():
     """Before any fixture starts a thread: each keeps the count that it first saw, and the count changes last digits."""
     torch.set_num_threads(1)
-    # As in the command: searching the libraries' million lasting objects for garbage is slow.
-    gc.set_threshold(100_000, 10, 10)
 
 
 def pytest_collection_modifyitems(items):
