@@ -99,7 +99,7 @@ class Tent:
         return self._session.predict(self._passes(images))
 
     def _passes(self, images: Images) -> Passes:
-        framings = [member.framing for member in self.model.members]
+        framings = self.model.framings()
         if isinstance(images, torch.Tensor):
             if images.ndim != 4:
                 raise StablettaError(f"A tensor of images must be [B, 3, H, W], not {list(images.shape)}.")
