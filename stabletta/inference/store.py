@@ -112,7 +112,7 @@ class Store:
     def _opened(self) -> Iterator[sqlite3.Connection]:
         """Yield a connection for one transaction, so that threads, forked workers and deletion need no care."""
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with closing(sqlite3.connect(self.path, _SECONDS_TO_WAIT, isolation_level="IMMEDIATE")) as database:
+        with closing(sqlite3.connect(self.path, timeout=_SECONDS_TO_WAIT, isolation_level="IMMEDIATE")) as database:
             database.execute("PRAGMA synchronous = OFF")
             if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'by_use'").fetchall():
                 database.executescript(_SET_UP)

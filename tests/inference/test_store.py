@@ -73,7 +73,9 @@ def test_it_can_be_deleted_during_a_run():
 def test_a_command_that_holds_it_locked_is_waited_for_once(monkeypatch):
     store, connect, tries = Store(), sqlite3.connect, []
     store.put(entries([1]))
-    monkeypatch.setattr(sqlite3, "connect", lambda path, _, **how: tries.append(path) or connect(path, 0, **how))
+    monkeypatch.setattr(
+        sqlite3, "connect", lambda path, **how: tries.append(path) or connect(path, **how | {"timeout": 0})
+    )
     with closing(connect(store.path)) as other, pytest.warns(StablettaWarning, match="locked"):
         other.execute("BEGIN EXCLUSIVE")
         assert [store.get([key_of(1)]) for _ in range(3)] == [[None]] * 3
