@@ -78,10 +78,11 @@ class MethodFlags:
 
     def values(self) -> dict[str, Any]:
         """Return the one value of each setting that was given."""
-        for name, values in self.lists().items():
+        lists = self.lists()
+        for name, values in lists.items():
             if len(values) > 1:
                 raise StablettaError(f"{_spelled(name)} takes one value here. eval compares several.")
-        return {name: values[0] for name, values in self.lists().items()}
+        return {name: values[0] for name, values in lists.items()}
 
 
 def _spelled(name: str) -> str:

@@ -16,6 +16,9 @@ from stabletta.inference.driver import Advance
 from stabletta.methods.view_stage.plain import Plain
 from stabletta.video import summaries
 
+# A short run, or one that only prints, needs no file at all.
+_IN_MEMORY_BYTES = 2**20
+
 
 def write_rows(
     make_rows: Callable[[Advance], Iterator[Record]],
@@ -29,7 +32,7 @@ def write_rows(
     Until then they wait in a file without a name, so that a killed run leaves nothing behind.
     """
     count = 0
-    with tempfile.TemporaryFile() as scratch:
+    with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES) as scratch:
 
         def kept(rows: Iterable[Record]) -> Iterator[Record]:
             nonlocal count

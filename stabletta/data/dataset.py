@@ -76,8 +76,8 @@ class Dataset:
 
     def contents(self, indices: Sequence[int]) -> Iterator[Content]:
         """Yield each of these images' file or bytes, or the reason why it cannot be had."""
-        for start in range(0, len(indices), _READ_AT_ONCE):
-            yield from self.container.read([self.rows[index] for index in indices[start : start + _READ_AT_ONCE]])
+        for piece in in_pieces(indices, _READ_AT_ONCE):
+            yield from self.container.read([self.rows[index] for index in piece])
 
     @property
     def digest(self) -> str:
@@ -104,11 +104,22 @@ class Dataset:
         return np.array([index[text] for text in self.classes], dtype=np.int64)
 
 
-def read_dataset(container: Container, table: TableFile | None, below: str = "", cropped: bool = False) -> Dataset:
-    """Return the images whose names start with `below`, labelled by the table, the container or their folders."""
+def in_pieces(indices: Sequence[int], size: int) -> list[Sequence[int]]:
+    """Cut indices into pieces of this size. The last may be smaller."""
+    return [indices[start : start + size] for start in range(0, len(indices), size)]
+
+
+def images_below(container: Container, below: str) -> Dataset:
+    """Return the images whose names start with `below`, in natural order, without that start and without labels."""
     rows = {name.removeprefix(below): row for row, name in enumerate(container.names) if name.startswith(below)}
     names = natural_order(list(rows))
-    groups = None
+    return Dataset(container, [rows[name] for name in names], names, [""] * len(names))
+
+
+def read_dataset(container: Container, table: TableFile | None, below: str = "", cropped: bool = False) -> Dataset:
+    """Return the images whose names start with `below`, labelled by the table, the container or their folders."""
+    images = images_below(container, below)
+    names, groups = images.names, None
     if table is not None:
         classes, groups, layout = _by_table(table, names)
     elif container.labels or container.kind == "parquet":
@@ -119,7 +130,7 @@ def read_dataset(container: Container, table: TableFile | None, below: str = "",
     bursts = [groups.get(name) or name for name in names] if groups and any(groups.values()) else None
     # macOS stores an accent apart from its letter, which an image-text model may read as another word.
     written = [unicodedata.normalize("NFC", classes.get(name, "")) for name in names]
-    return Dataset(container, [rows[name] for name in names], names, written, bursts, layout, cropped)
+    return replace(images, classes=written, groups=bursts, layout=layout, cropped=cropped)
 
 
 def _by_table(table: TableFile, names: Sequence[str]) -> tuple[dict[str, str], dict[str, str] | None, str]:

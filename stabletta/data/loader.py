@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -18,7 +17,7 @@ from stabletta.data.dataset import Dataset
 from stabletta.data.mixture import Mixture
 from stabletta.data.workers import can_fork, in_workers
 from stabletta.imaging.conditions import CLEAN, Condition
-from stabletta.imaging.corruptions.frost import read_textures
+from stabletta.imaging.corruptions.frost import texture_checksums
 from stabletta.imaging.framing import IMAGENET_C_FRAMING, Batch, Framing
 from stabletta.imaging.images import load_image, to_tensor
 from stabletta.imaging.preparation import prepare
@@ -107,8 +106,7 @@ class Loader:
     @cached_property
     def frost_stamp(self) -> list[int]:
         """A checksum of each of the user's frost textures."""
-        textures = read_textures(self.frost_textures) if self.frost_textures else ()
-        return [zlib.crc32(texture.tobytes()) for texture in textures]
+        return texture_checksums(self.frost_textures) if self.frost_textures else []
 
     def _condition(self, index: int, request: Request) -> Condition:
         return self.dataset.condition_of(index) if isinstance(self.dataset, Mixture) else request.condition

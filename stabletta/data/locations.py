@@ -2,17 +2,16 @@
 
 import os
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from stabletta.core.errors import StablettaError, warn
 from stabletta.core.text import listing
 from stabletta.data.containers import Archive, Container, FolderContainer, ZipContainer, is_shard
-from stabletta.data.dataset import Dataset
+from stabletta.data.dataset import Dataset, images_below
 from stabletta.data.splits import SeveralSplits, one_split, shards_by_split
 from stabletta.data.table_files import Packed, TableFile
 from stabletta.data.tars import TarContainer
-from stabletta.imaging.images import natural_order
 
 _USUAL_TABLES = (
     *("labels.csv", "labels.tsv", "metadata.csv", "loc_val_solution.csv"),
@@ -80,10 +79,8 @@ def is_packed(path: Path) -> bool:
 def packed_images(path: Path) -> Dataset:
     """Return the images of an archive or of shards, without labels, each named by its whole path."""
     location = locate(path)
-    rows = {name: row for row, name in enumerate(location.container.names) if name.startswith(location.below)}
-    names = natural_order(list(rows))
-    paths = [str(location.root / name.lstrip("/")) for name in names]
-    return Dataset(location.container, [rows[name] for name in names], paths, [""] * len(names))
+    images = images_below(location.container, location.below)
+    return replace(images, names=[str(location.root / (location.below + name).lstrip("/")) for name in images.names])
 
 
 def usual_table(folder: Path) -> Path | None:

@@ -28,7 +28,7 @@ from stabletta.evaluation.subject import EvaluatedModel
 from stabletta.evaluation.summary import FORMAT as SUMMARY_FORMAT
 from stabletta.evaluation.summary import RunEntry, Summary
 from stabletta.evaluation.winner import standings
-from stabletta.imaging.corruptions.frost import read_textures
+from stabletta.imaging.corruptions.frost import texture_checksums
 from stabletta.imaging.images import load_image
 from stabletta.inference.store import Store
 from stabletta.models.model import Model
@@ -87,7 +87,7 @@ def _input_stamp(plan: Plan) -> dict[str, list[int]]:
     """Hash the pictures that a plan names by their paths alone. Reading them also shows a mistake early."""
     stamp = {}
     if plan.frost_textures is not None:
-        stamp["frost"] = [zlib.crc32(texture.tobytes()) for texture in read_textures(plan.frost_textures)]
+        stamp["frost"] = texture_checksums(plan.frost_textures)
     if plan.partner_image is not None:
         stamp["partner"] = [zlib.crc32(load_image(plan.partner_image).tobytes())]
     return stamp

@@ -9,7 +9,7 @@ import numpy as np
 
 from stabletta.core.errors import StablettaError
 from stabletta.data.conditions import Data
-from stabletta.data.dataset import Dataset, Indices
+from stabletta.data.dataset import Dataset, Indices, in_pieces
 from stabletta.data.loader import Loader, Request
 from stabletta.data.mixture import MIXED, Mixture
 from stabletta.data.order import arrange, sample
@@ -53,8 +53,7 @@ class Stream:
 
     def requests(self, chunk: int) -> list[Request]:
         indices = self.indices[chunk * self.chunk_size : (chunk + 1) * self.chunk_size].tolist()
-        starts = range(0, len(indices), self.batch_size)
-        return [Request(indices[start : start + self.batch_size], self.condition, self.seed) for start in starts]
+        return [Request(batch, self.condition, self.seed) for batch in in_pieces(indices, self.batch_size)]
 
 
 def stream_conditions(plan: Plan, data: Data) -> dict[Condition, list[Condition]]:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from stabletta.core.errors import StablettaError
 from stabletta.core.processes import Processes
-from stabletta.data.dataset import Dataset
+from stabletta.data.dataset import Dataset, in_pieces
 from stabletta.data.loader import Loaded, Loader, Request
 from stabletta.inference.choice import ChainChoice
 from stabletta.inference.driver import Advance, Driver, FedBatch
@@ -114,7 +114,7 @@ class JobRun:
 
     def _photo_rows(self, photos: Photos, advance: Advance) -> Iterator[Row]:
         dataset, indices = photos.dataset, deque[int]()
-        parts = _split(range(len(dataset)), math.ceil(_PART_PHOTOS / self._batch_size) * self._batch_size)
+        parts = in_pieces(range(len(dataset)), math.ceil(_PART_PHOTOS / self._batch_size) * self._batch_size)
         own = [part for number, part in enumerate(parts) if self._processes.owns(number)]
 
         def batches() -> Iterator[Classified]:
@@ -135,7 +135,7 @@ class JobRun:
         loader = Loader(dataset, self._photos.pipeline.framings, allow_truncated=self._allow_truncated)
         groups = dataset.groups or ()
         numbers = {name: number for number, name in enumerate(dict.fromkeys(groups))}
-        fed = self._driver.feed(loader, (Request(one) for part in parts for one in _split(part, self._batch_size)))
+        fed = self._driver.feed(loader, (Request(one) for part in parts for one in in_pieces(part, self._batch_size)))
 
         def items(batches: Iterator[FedBatch]) -> Iterator[_PhotoItem]:
             for loaded, passes in batches:
@@ -145,7 +145,7 @@ class JobRun:
                     rest = [later for later, _ in batches]
                     yield from (error for later in rest for error in _errors(later))
                     readable = [index for one in (loaded, *rest) for index in one.indices]
-                    yield from items(self._driver.feed(loader, map(Request, _split(readable, self._batch_size))))
+                    yield from items(self._driver.feed(loader, map(Request, in_pieces(readable, self._batch_size))))
                 elif passes is not None:
                     marks = {"group": [numbers[groups[index]] for index in loaded.indices]} if groups else {}
                     yield loaded.indices, self._photos.classify(passes, marks)
@@ -178,10 +178,6 @@ class JobRun:
                 self._job.report(item)
             else:
                 yield item
-
-
-def _split(indices: Sequence[int], size: int) -> list[Sequence[int]]:
-    return [indices[start : start + size] for start in range(0, len(indices), size)]
 
 
 def _errors(loaded: Loaded) -> list[StablettaError]:

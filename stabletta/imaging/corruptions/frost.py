@@ -4,6 +4,7 @@ The official photographs have no clear licence, so the default textures are gene
 """
 
 import math
+import zlib
 from collections.abc import Sequence
 from functools import cache, lru_cache
 from pathlib import Path
@@ -36,6 +37,11 @@ def frost(levels: Tensor, severity: int, draws: Draws, textures: Sequence[NDArra
     height, width = levels.shape[2:]
     crops = draws.each(lambda generator: _crop(choices, height, width, generator))
     return (levels * image_share).add_(crops.float().mul_(frost_share))
+
+
+def texture_checksums(folder: Path) -> list[int]:
+    """Return a checksum of each of the folder's textures."""
+    return [zlib.crc32(texture.tobytes()) for texture in read_textures(folder)]
 
 
 def read_textures(folder: Path) -> tuple[NDArray, ...]:

@@ -13,7 +13,7 @@ from stabletta.core import seeds
 from stabletta.core.errors import StablettaError
 from stabletta.core.labels import Labels
 from stabletta.data.conditions import Data
-from stabletta.data.dataset import Dataset, Indices
+from stabletta.data.dataset import Dataset, Indices, in_pieces
 from stabletta.data.loader import Loader, Request
 from stabletta.data.order import sample
 from stabletta.imaging.conditions import CLEAN, Condition
@@ -86,14 +86,14 @@ class PhotoOutputs:
         clean = clean.subset(np.sort(sample(clean.targets(labels), limit, ["shuffled"], seed)).tolist())
         if len(clean) < _FEWEST_PHOTOS:
             raise StablettaError(f"An 80/20 split needs at least {_FEWEST_PHOTOS} images, not {len(clean)}.")
-        parts, starts = {}, range(0, len(clean), _BATCH)
+        parts, targets = {}, clean.targets(labels)
         for condition in conditions:
             dataset = clean if tree is None or condition == CLEAN else _same_photos(clean, tree, condition, labels)
             loader = Loader(dataset, [classifier.framing for classifier in classifiers])
-            requests = [Request(range(len(clean))[start : start + _BATCH], condition, seed) for start in starts]
+            requests = [Request(batch, condition, seed) for batch in in_pieces(range(len(clean)), _BATCH)]
             batches = driver.readable(loader, requests, lambda share: advance(share / len(conditions)))
             arrays, rows = _gathered(batches, classifiers, len(clean), features)
-            parts[condition] = Part(arrays, len(labels), clean.targets(labels), rows)
+            parts[condition] = Part(arrays, len(labels), targets, rows)
         return cls(parts, len(clean), join_engines(one.engine().name for one in classifiers))
 
     def part(self, condition: Condition, side: str, seed: int, most: int | None = None) -> Part:
@@ -129,9 +129,9 @@ def _same_photos(clean: Dataset, tree: Data, condition: Condition, labels: Label
         stems = (PurePosixPath(name).stem for name in dataset.names)
         return list(zip(stems, dataset.targets(labels).tolist(), strict=True))
 
-    corrupted = tree.dataset(condition)
+    corrupted, wanted = tree.dataset(condition), photos(clean)
     found = {photo: index for index, photo in enumerate(photos(corrupted))}
-    for photo in photos(clean):
+    for photo in wanted:
         if photo not in found:
             raise StablettaError(f"{tree.path} has no {condition} file for the image {photo[0]}.")
-    return corrupted.subset([found[photo] for photo in photos(clean)])
+    return corrupted.subset([found[photo] for photo in wanted])
