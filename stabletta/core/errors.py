@@ -5,6 +5,55 @@ import warnings
 from collections.abc import Collection
 from difflib import get_close_matches
 from numbers import Real
+from typing import Literal
+
+Situation = Literal[
+    "not an image",
+    "truncated image",
+    "huge image",
+    "not a video",
+    "not a zip",
+    "zip method",
+    "no images",
+    "no labels",
+    "several splits",
+    "corruption tree",
+    "one class",
+    "few classes",
+    "coded names",
+    "method unfit",
+    "not finite",
+    "unreadable files",
+    "class loss",
+    "absent classes",
+    "needs a set",
+]
+"""What a message is about, where the next step depends on whether its reader has flags and paths or a browser."""
+
+
+class Message(str):
+    """A finding followed by the next step on the command line or in Python.
+
+    It keeps its `finding` and its `situation`, so that the app can name a next step of its own.
+    """
+
+    finding: str
+    situation: Situation
+
+    def __new__(cls, finding: str, situation: Situation, next_step: str = "") -> "Message":
+        message = super().__new__(cls, finding + next_step)
+        message.finding, message.situation = finding, situation
+        return message
+
+    def __getnewargs__(self) -> tuple[str, Situation, str]:  # type: ignore[override]
+        return self.finding, self.situation, self.removeprefix(self.finding)
+
+
+def about(name: str, message: str) -> str:
+    """Put the name of a file before a message, which keeps its situation."""
+    if isinstance(message, Message):
+        return Message(f"{name}: {message.finding}", message.situation, message.removeprefix(message.finding))
+    return f"{name}: {message}"
 
 
 class StablettaError(ValueError):
@@ -17,6 +66,11 @@ class StablettaError(ValueError):
         ...     print(error)
         upload.jpg: the file is empty
     """
+
+    @property
+    def message(self) -> str:
+        """The message as it was given, so that a `Message` keeps its parts."""
+        return self.args[0]
 
 
 class StablettaWarning(UserWarning):

@@ -37,8 +37,7 @@ class Labels:
 
     def find(self, text: str) -> int:
         """Return the index that a wnid, a number or a class name stands for."""
-        key = _normalise(text)
-        matches = self._by_name.get(key) or self._by_synonym.get(key, [])
+        matches = self.matches(text)
         if len(matches) == 1:
             return matches[0]
         if matches:
@@ -52,13 +51,19 @@ class Labels:
             if number < len(self):
                 return number
             raise StablettaError(f"The class number {text} is outside the model's range, 0 to {len(self) - 1}.")
-        like = " or ".join(repr(name) for name in self._resembling(key) or self.names[:1])
+        like = " or ".join(repr(self[index]) for index in self.resembling(text) or [0])
         raise StablettaError(f"The model has no class {text!r}. Use a wnid, an index or a name like {like}.")
 
-    def _resembling(self, key: str) -> list[str]:
-        """Return up to three names that end in this word, as `Persian cat` does for `cats`, or are spelt alike."""
+    def matches(self, text: str) -> list[int]:
+        """Return the classes that have this name, or else this synonym."""
+        key = _normalise(text)
+        return self._by_name.get(key) or self._by_synonym.get(key, [])
+
+    def resembling(self, text: str) -> list[int]:
+        """Return up to three classes whose names end in this word, as `Persian cat` for `cats`, or are spelt alike."""
+        key = _normalise(text)
         kinds = [name for name in self._by_name if name.rpartition(" ")[2] in (key, key.removesuffix("s"))]
-        return [self[self._by_name[name][0]] for name in kinds[:3] or get_close_matches(key, self._by_name, cutoff=0.8)]
+        return [self._by_name[name][0] for name in kinds[:3] or get_close_matches(key, self._by_name, cutoff=0.8)]
 
     def _describe(self, index: int) -> str:
         return self.synonyms[index][0] if self.synonyms else self.names[index]

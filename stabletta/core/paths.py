@@ -26,11 +26,17 @@ def cache_folder(kind: str) -> Path:
 
 
 @contextmanager
+def cached_in(folder: Path | str, *kinds: str) -> Iterator[None]:
+    """Put what this thread caches of these kinds inside the block in `folder`, and not in the user's cache."""
+    token = _SCRATCH.set(dict.fromkeys(kinds, str(folder)))
+    try:
+        yield
+    finally:
+        _SCRATCH.reset(token)
+
+
+@contextmanager
 def scratch_cache(*kinds: str) -> Iterator[None]:
     """Delete what this thread caches of these kinds inside the block when the block ends, however it ends."""
-    with tempfile.TemporaryDirectory(prefix="stabletta-") as folder:
-        token = _SCRATCH.set(dict.fromkeys(kinds, folder))
-        try:
-            yield
-        finally:
-            _SCRATCH.reset(token)
+    with tempfile.TemporaryDirectory(prefix="stabletta-") as folder, cached_in(folder, *kinds):
+        yield

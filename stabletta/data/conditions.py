@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from stabletta.core.errors import StablettaError, warn
+from stabletta.core.errors import Message, StablettaError, warn
 from stabletta.core.text import listing
 from stabletta.data.dataset import Dataset, read_dataset
 from stabletta.data.locations import Location, locate, usual_table
@@ -77,10 +77,8 @@ class Data:
             )
         if not dataset.names:
             found = f", such as {location.root / container.tables[0]}" if len(container.tables) == 1 else ""
-            raise StablettaError(
-                "The images have no labels. Put them in one folder per class or beside a labels.csv, "
-                f"or on the command line give --labels FILE{found}."
-            )
+            finding = "The images have no labels. Put them in one folder per class or beside a labels.csv"
+            raise StablettaError(Message(finding, "no labels", f", or on the command line give --labels FILE{found}."))
         # Parquet's names hold the paths that its images once had.
         if container.kind != "parquet":
             require_one_split(location.root / below, dataset.names)

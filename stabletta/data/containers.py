@@ -14,7 +14,7 @@ from itertools import accumulate
 from pathlib import Path, PurePosixPath
 from typing import Protocol, runtime_checkable
 
-from stabletta.core.errors import StablettaError, first_line
+from stabletta.core.errors import Message, StablettaError, first_line
 from stabletta.imaging.images import IMAGE_SUFFIXES, is_clutter, is_image_name, list_files
 
 Content = Path | bytes | StablettaError
@@ -127,10 +127,9 @@ class ZipContainer:
         methods = {member.compress_type for member in self._images} - set(_ZIP_METHODS)
         if methods:
             method = "Deflate64" if _DEFLATE64 in methods else f"method {min(methods)}"
-            raise StablettaError(
-                f"{path.name} is compressed with {method}, which cannot be read here. "
-                "Unzip it and give the folder, or zip it again with ordinary Deflate."
-            )
+            finding = f"{path.name} is compressed with {method}, which cannot be read here."
+            next_step = " Unzip it and give the folder, or zip it again with ordinary Deflate."
+            raise StablettaError(Message(finding, "zip method", next_step))
 
     def read(self, rows: Sequence[int]) -> Iterator[Content]:
         return (self._read(self.names[row], self._images[row]) for row in rows)
@@ -160,7 +159,7 @@ def zip_members(path: Path) -> list[zipfile.ZipInfo]:
         with zipfile.ZipFile(path) as archive:
             members = archive.infolist()
     except (zipfile.BadZipFile, NotImplementedError) as error:
-        raise StablettaError(f"{path.name} is not a zip file, or it is cut short.") from error
+        raise StablettaError(Message(f"{path.name} is not a zip file, or it is cut short.", "not a zip")) from error
     if any(member.flag_bits & 1 for member in members):
         raise StablettaError(f"{path.name} is protected by a password. Zip it again without one.")
     return [member for member in members if not member.is_dir()]

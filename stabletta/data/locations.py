@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
-from stabletta.core.errors import StablettaError, warn
+from stabletta.core.errors import Message, StablettaError, warn
 from stabletta.core.text import listing
 from stabletta.data.containers import Archive, Container, FolderContainer, ZipContainer, is_shard
 from stabletta.data.dataset import Dataset, images_below
@@ -136,7 +136,7 @@ def _open_shards(shards: list[Path], path: Path) -> Container:
 
 def _checked(container: Container, path: Path) -> Container:
     if not container.names:
-        raise StablettaError(f"{path.name} holds no images.")
+        raise StablettaError(Message(f"{path.name} holds no images.", "no images"))
     name, copies = Counter(container.names).most_common(1)[0]
     if copies > 1:
         raise StablettaError(f"{path} holds {copies} images called {name}. Give each its own name.")

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 
-from stabletta.core.errors import StablettaError, warn
+from stabletta.core.errors import Message, StablettaError, warn
 from stabletta.core.text import listing
 
 SPLIT_HEADINGS = ("split", "subset", "set", "partition")
@@ -88,4 +88,5 @@ def _split_of(shard: PurePosixPath) -> str | None:
 
 def _naming(root: Path, splits: Sequence[str]) -> str:
     example = min(splits, key=lambda name: {"val": 0, "test": 1}.get(split_kind(name) or "", 2))
-    return f"{root} holds several splits: {listing(splits, 20)}. To pick one, give its path, like {root / example}."
+    finding = f"{root} holds several splits: {listing(splits, 20)}."
+    return Message(finding, "several splits", f" To pick one, give its path, like {root / example}.")

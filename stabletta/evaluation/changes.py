@@ -21,8 +21,8 @@ class Changes:
     by_batch: NDArray[np.float64]
 
     @classmethod
-    def of(cls, change: NDArray[np.int64], photos: Units | None, batches: Units | None) -> "Changes":
-        """Add up each answer's change, 1, 0 or -1. Without `photos` or `batches`, each answer is a unit of its own."""
+    def of(cls, change: NDArray[np.int64 | np.float64], photos: Units | None, batches: Units | None) -> "Changes":
+        """Add up each answer's change, from -1 to 1. Without `photos` or `batches`, each is a unit of its own."""
         both = (np.arange(len(change)) if units is None else units for units in (photos, batches))
         totals = (np.stack([np.bincount(units, change), np.bincount(units)], 1) for units in both)
         return cls(*(one.astype(np.float64) for one in totals))

@@ -9,7 +9,7 @@ from typing import Any, cast
 import numpy as np
 import torch
 
-from stabletta.core.errors import StablettaError
+from stabletta.core.errors import Message, StablettaError
 from stabletta.core.records import write_records
 from stabletta.data.mixture import Mixture
 from stabletta.evaluation import leakage
@@ -65,7 +65,8 @@ class Outcome:
             scored = torch.cat([tensors[f"scores.{number}"] for tensors in kept])
             sure = [tensors[f"sure.{number}"] for tensors in kept if f"sure.{number}" in tensors]
             if not scored.isfinite().all():
-                raise StablettaError(f"{subject.model.name} gave logits that are not finite. Try --precision fp32.")
+                finding = f"{subject.model.name} gave logits that are not finite."
+                raise StablettaError(Message(finding, "not finite", " Try --precision fp32."))
             if run.chain.deferred:
                 scored, sure = self._finish(number)
             self.scores.append(Scores.of(scored))

@@ -10,7 +10,7 @@ from typing import Any
 
 import stabletta
 from stabletta.core.devices import device_name
-from stabletta.core.errors import StablettaError, warn
+from stabletta.core.errors import Message, StablettaError, warn
 from stabletta.core.processes import Processes, joined
 from stabletta.core.storage import write_json
 from stabletta.data.conditions import Data
@@ -62,7 +62,7 @@ def carry_out(
                 subject = EvaluatedModel.load((loaded or {}).get(name, name), plan, dataset, machine)
                 subject.warm_up([run for runs in plan.runs.values() for run in runs], plan.batch_sizes, conditions)
             except StablettaError as error:
-                failure = str(error)
+                failure = error.message
             failure = processes.wait_for_all(failure)
             if failure:
                 if len(plan.models) == 1:
@@ -126,10 +126,9 @@ class _Results:
         present = len(set(stream.targets.tolist()))
         self._facts = {"layout": stream.dataset.layout, "classes": present, "device": device_name(subject.model.device)}
         if 1 < present <= len(subject.classes) // 2:
-            self._warnings.append(
-                f"The data has {present} of the model's {len(subject.classes)} classes. --mask-classes limits "
-                "predictions to them, as is usual for ImageNet-A and ImageNet-R."
-            )
+            finding = f"The data has {present} of the model's {len(subject.classes)} classes."
+            next_step = " --mask-classes limits predictions to them, as is usual for ImageNet-A and ImageNet-R."
+            self._warnings.append(Message(finding, "few classes", next_step))
         is_first = (stream.seed, stream.batch_size) == (self._plan.seeds[0], self._plan.batch_sizes[0])
         best = standings(list(contenders)[1:]).best
         if best and is_first and len(self.galleries) < _MOST_GALLERIES:
@@ -140,10 +139,9 @@ class _Results:
             raise StablettaError(f"No model could be evaluated. {self._skipped[0]['cause']}")
         unreadable = list(self._unreadable.values())
         if unreadable:
-            self._warnings.append(
-                f"{len(unreadable)} unreadable images were left out; summary.json lists them. "
-                f"The first is {unreadable[0]['file']}: {unreadable[0]['cause']}"
-            )
+            finding, first = f"{len(unreadable)} unreadable images were left out", unreadable[0]
+            next_step = f"; summary.json lists them. The first is {first['file']}: {first['cause']}"
+            self._warnings.append(Message(finding, "unreadable files", next_step))
         if self._folder.differences:
             self._warnings.append(
                 f"An earlier release began this folder, and it goes on as it began: "

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from stabletta.core.errors import StablettaError
+from stabletta.core.errors import Message, StablettaError
 from stabletta.core.labels import Labels
 from stabletta.data.dataset import Dataset, Indices
 from stabletta.evaluation.plan import Plan, Run
@@ -38,7 +38,9 @@ class EvaluatedModel:
         if not plan.mask_classes:
             return cls(model, labels, range(len(labels)))
         if len(present) < 2:
-            raise StablettaError("--mask-classes needs data with at least two classes.")
+            raise StablettaError(
+                Message("The data has only one class.", "one class", " --mask-classes needs at least two classes.")
+            )
         return cls(model.restricted(present), labels, present)
 
     @property

@@ -14,7 +14,7 @@ import torch
 from natsort import natsorted, ns
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from stabletta.core.errors import StablettaError, first_line
+from stabletta.core.errors import Message, StablettaError, about, first_line
 from stabletta.imaging import depth
 from stabletta.imaging.colour import to_srgb
 from stabletta.imaging.exif import Capture, capture_of, orientation_of
@@ -148,10 +148,12 @@ def to_image(pixels: torch.Tensor) -> Image.Image:
 def _explaining(name: str) -> Iterator[None]:
     try:
         yield
+    except StablettaError as error:
+        raise StablettaError(about(name, error.message)) from error
     except Image.DecompressionBombError as error:
-        raise StablettaError(f"{name}: larger than the limit of {PIXEL_LIMIT}") from error
+        raise StablettaError(Message(f"{name}: larger than the limit of {PIXEL_LIMIT}", "huge image")) from error
     except UnidentifiedImageError as error:
-        raise StablettaError(f"{name}: not an image, or its header is damaged") from error
+        raise StablettaError(Message(f"{name}: not an image, or its header is damaged", "not an image")) from error
     except Exception as error:  # Decoders report damage with many kinds of exception.
         raise StablettaError(f"{name}: {getattr(error, 'strerror', None) or first_line(error)}") from error
 
@@ -162,7 +164,7 @@ def _open_file(source: str | os.PathLike[str] | bytes, name: str | None) -> Iter
         raise StablettaError(f"An image must be a path, a file's bytes or a PIL image, not {type(source).__name__}.")
     with _explaining(name or ("the image" if isinstance(source, bytes) else os.fspath(source))):
         if (len(source) if isinstance(source, bytes) else Path(source).stat().st_size) == 0:
-            raise ValueError("the file is empty")
+            raise StablettaError(Message("the file is empty", "not an image"))
         with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
             yield file
 

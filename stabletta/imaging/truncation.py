@@ -7,11 +7,15 @@ from typing import IO
 
 from PIL import Image, ImageFile
 
+from stabletta.core.errors import Message, StablettaError
+
 _END = b"\xff\xd9"
 # Coded data, also after each restart marker, in case the file stops just where one is due.
 _FILLER = b"".join(b"\xff\x00" + b"\xa5\x3c\xd2\x69" * 8 + bytes([0xFF, 0xD0 + number]) for number in range(8))
 _PROGRESSIVE_FRAME, _SCAN = b"\xff\xc2", b"\xff\xda"
-_TRUNCATED = "the file is truncated; --allow-truncated classifies the part that is there"
+_TRUNCATED = Message(
+    "the file is truncated", "truncated image", "; --allow-truncated classifies the part that is there"
+)
 _READ_BY_ROWS = ("JPEG", "MPO", "PNG", "GIF", "BMP", "TIFF", "PPM")
 
 Opener = Callable[[IO[bytes]], Image.Image]
@@ -36,7 +40,7 @@ def load_pixels(file: IO[bytes], opener: Opener, allow_truncated: bool) -> Image
     elif allow_truncated and isinstance(image, ImageFile.ImageFile):
         image.tile = []  # Nothing is left to decode, so the rows that were read stand.
         return image
-    raise OSError(_TRUNCATED)
+    raise StablettaError(_TRUNCATED)
 
 
 def require_whole_boxes(file: IO[bytes]) -> None:
@@ -51,7 +55,7 @@ def require_whole_boxes(file: IO[bytes]) -> None:
         if length < 8 or (start == 0 and kind != b"ftyp"):
             break
         if start + length > size and kind in (b"meta", b"mdat"):
-            raise OSError(_TRUNCATED)
+            raise StablettaError(_TRUNCATED)
         start += length
     file.seek(0)
 

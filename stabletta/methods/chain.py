@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from stabletta.core.errors import StablettaError, require_choice, require_range
+from stabletta.core.errors import Message, StablettaError, require_choice, require_range
 from stabletta.imaging.framing import Framing
 from stabletta.methods import table
 from stabletta.methods.base import STAGES, Method, ModelMethod, SetMethod, ViewMethod
@@ -130,7 +130,8 @@ class Chain:
         for method in self.methods:
             for need in method.needs:
                 if need in _LACKS and need not in subject.abilities:
-                    raise StablettaError(f"{method.name} needs {_LACKS[need]}, which {subject.name} does not offer.")
+                    finding = f"{method.name} needs {_LACKS[need]}, which {subject.name} does not offer."
+                    raise StablettaError(Message(finding, "method unfit"))
         return subject
 
     def framings(self, model: Model) -> list[Framing]:

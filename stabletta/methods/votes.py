@@ -9,13 +9,14 @@ from stabletta.core.errors import require_choice, require_range
 
 # Two-sided 1%, which is strict because the test is repeated after every few views.
 _SETTLED_QUANTILE = 0.995
+# Sums of shared votes, such as three thirds, differ from a whole one by less.
+_SAME_COUNT = 1e-3
 
 
 def kept_by_nss(logits: torch.Tensor, k: int) -> torch.Tensor:
-    """Return true for the K largest logits of each view."""
+    """Return true for the K largest logits of each view, and for any that tie with the last of them."""
     require_range("K", k, 1)
-    top = logits.topk(min(k, logits.shape[-1]), dim=-1, sorted=False).indices
-    return torch.zeros_like(logits, dtype=torch.bool).scatter_(-1, top, 1)
+    return logits >= logits.topk(min(k, logits.shape[-1]), dim=-1, sorted=False).values.amin(-1, keepdim=True)
 
 
 def suppress(logits: torch.Tensor, k: int) -> torch.Tensor:
@@ -29,7 +30,8 @@ def vote(logits: torch.Tensor, rule: str = "nss", k: int = 10) -> torch.Tensor:
     Args:
         logits: `[N, ..., C]`, for N views and C classes.
         rule: `hard` counts each view's top class, `soft` averages probabilities, and `logit` averages logits. `nss`
-            does so after each view has kept its K largest and set the rest to its smallest.
+            does so after each view has kept its K largest and set the rest to its smallest. Classes that tie in a
+            view are treated alike: they share its vote, and `nss` keeps all of them or none.
         k: The K of `nss`.
 
     Returns:
@@ -47,7 +49,7 @@ def vote(logits: torch.Tensor, rule: str = "nss", k: int = 10) -> torch.Tensor:
     if rule in ("logit", "nss"):
         return (suppress(logits, k) if rule == "nss" else logits).mean(0).log_softmax(-1)
     soft = logits.log_softmax(-1).logsumexp(0) - math.log(len(logits))
-    return soft if rule == "soft" else _ranked(wins(logits).sum(0), soft) - math.log(len(logits) + 1)
+    return soft if rule == "soft" else _ranked(wins(logits).sum(0), soft)
 
 
 def running_vote(logits: torch.Tensor, rule: str = "nss", k: int = 10) -> torch.Tensor:
@@ -57,12 +59,13 @@ def running_vote(logits: torch.Tensor, rule: str = "nss", k: int = 10) -> torch.
     if rule in ("logit", "nss"):
         return ((suppress(logits, k) if rule == "nss" else logits).cumsum(0) / counts).log_softmax(-1)
     soft = logits.log_softmax(-1).logcumsumexp(0) - counts.log()
-    return soft if rule == "soft" else _ranked(wins(logits).cumsum(0), soft) - (counts + 1).log()
+    return soft if rule == "soft" else _ranked(wins(logits).cumsum(0), soft)
 
 
 def wins(logits: torch.Tensor) -> torch.Tensor:
-    """Return 1 for each view's top class, and 0 for the others."""
-    return torch.zeros_like(logits).scatter_(-1, logits.argmax(-1, keepdim=True), 1.0)
+    """Return each view's vote: 1 for its top class, or equal shares of 1 for several that tie."""
+    is_top = (logits == logits.amax(-1, keepdim=True)).to(logits.dtype)
+    return is_top / is_top.sum(-1, keepdim=True)
 
 
 def is_settled(logits: torch.Tensor, rule: str, k: int, total: int) -> torch.Tensor:
@@ -81,11 +84,14 @@ def is_settled(logits: torch.Tensor, rule: str, k: int, total: int) -> torch.Ten
 
 
 def _ranked(votes: torch.Tensor, soft: torch.Tensor) -> torch.Tensor:
-    """Return the log of the votes, where the mean probability counts as one more vote.
+    """Return the log of each class's share of the votes, where the mean probability counts as one more vote at most.
 
-    It cannot outweigh a whole one, so it only breaks ties, ranks the classes without votes, and keeps the NLL finite.
+    It cannot outweigh the winner's lead, so it only breaks ties, ranks the other classes, and keeps the NLL finite.
     """
-    return torch.where(votes > 0, (votes.clamp(min=1) + soft.exp()).log(), soft)
+    behind = votes.amax(-1, keepdim=True) - votes
+    weight = behind.where(behind > _SAME_COUNT, 1).amin(-1, keepdim=True).clamp(max=1)
+    counted = torch.where(votes > 0, (votes + weight * soft.exp()).log(), soft + weight.log())
+    return counted - (votes.sum(-1, keepdim=True) + weight).log()
 
 
 def _counts(logits: torch.Tensor) -> torch.Tensor:

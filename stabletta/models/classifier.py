@@ -117,14 +117,15 @@ class Classifier:
         other.name = name
         return other
 
-    def eager_on_cpu(self) -> Self:
+    def eager_on(self, device: torch.device) -> Self:
         if "layers" not in self.abilities:
             raise StablettaError(
                 f"{self.name} is a graph already, and cannot be put inside another. Tune its PyTorch weights."
             )
-        moved = self._with(twin(self.network).cpu())
-        moved.device = torch.device("cpu")
-        moved.choice = EngineChoice(moved.device, backend="eager")
+        moved = self._with(twin(self.network).to(device))
+        moved.device, moved.choice = device, EngineChoice(device, backend="eager")
+        if device.type != "cpu":
+            moved.micro_batch = _MICRO_BATCH[device.type]
         return moved
 
     @property

@@ -123,8 +123,8 @@ class Duo:
         """Return the pair under its two fixed temperatures alone."""
         return load_duo(self.large, self.small, (self.temperatures.large, self.temperatures.small))
 
-    def eager_on_cpu(self) -> "Duo":
-        return replace(self, large=self.large.eager_on_cpu(), small=self.small.eager_on_cpu())
+    def eager_on(self, device: torch.device) -> "Duo":
+        return replace(self, large=self.large.eager_on(device), small=self.small.eager_on(device))
 
     def restricted(self, classes: Sequence[int]) -> "Duo":
         return replace(self, large=self.large.restricted(classes), small=self.small.restricted(classes))

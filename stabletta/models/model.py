@@ -68,8 +68,8 @@ class Model(Protocol):
     def combine(self, own: Sequence[Outputs], adapted: bool = False) -> Outputs:
         """Join the members' own outputs. `adapted` says that the members are no longer as they were loaded."""
 
-    def eager_on_cpu(self) -> "Model":
-        """Return a copy that runs on the CPU, on PyTorch's plain layers, so that it can be traced."""
+    def eager_on(self, device: torch.device) -> "Model":
+        """Return a copy that runs on this device, on PyTorch's plain layers, which can be traced and need no tuning."""
 
     def restricted(self, classes: Sequence[int]) -> "Model":
         """Return the same model, choosing only among `classes`; its index i is `classes[i]` here."""

@@ -15,7 +15,7 @@ import torch
 from torch.nn import functional
 from tqdm import tqdm
 
-from stabletta.core.errors import StablettaError, warn
+from stabletta.core.errors import Message, StablettaError, warn
 from stabletta.core.labels import WNID, Labels, described_labels, imagenet_labels, named_labels
 from stabletta.core.paths import cache_folder
 from stabletta.core.tensor_files import read_tensors, write_tensors
@@ -125,4 +125,5 @@ def _described(wnids: Sequence[str]) -> list[str]:
     try:
         return [wordnet.label_name_to_description(wnid) for wnid in wnids]
     except KeyError as error:
-        raise StablettaError(f"ImageNet has no class {error}. Give the names in words with --class-names.") from error
+        next_step = " Give the names in words with --class-names."
+        raise StablettaError(Message(f"ImageNet has no class {error}.", "coded names", next_step)) from error

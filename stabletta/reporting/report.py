@@ -1,6 +1,6 @@
 """Self-contained HTML pages: an evaluation's report, and the figures of a study."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ from stabletta.reporting.tables import TextTable, by_stream
 
 # A page with hundreds of figures would not open. The tables are always complete.
 _MOST_STREAMS_DRAWN = 15
+_MOST_NAMED = 30
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,10 @@ class Section:
     folded: bool = False
 
 
-def render_report(summary: Summary, headline: Sequence[TextTable], galleries: Sequence[Gallery]) -> str:
+def render_report(
+    summary: Summary, headline: Sequence[TextTable], galleries: Sequence[Gallery], word: Callable[[str], str] = str
+) -> str:
+    """Return an evaluation's page. `word` gives each warning the next step that suits the reader."""
     streams = by_stream(summary["runs"])
     by_corruption, *costs = _overview_charts(streams)
     sections = [Section("Summary", [*headline, *overview_tables(summary)], [by_corruption])]
@@ -43,7 +47,8 @@ def render_report(summary: Summary, headline: Sequence[TextTable], galleries: Se
         charts = results.stream_charts(runs) if number < _MOST_STREAMS_DRAWN else []
         sections.append(Section(stream_title(runs), stream_tables(runs), charts, len(streams) > MOST_STREAMS_SHOWN))
     sections.append(Section("Cost", charts=costs))
-    warnings = [*summary["warnings"], *(f"Skipped {one['model']}. {one['cause']}" for one in summary["skipped"])]
+    warnings = list(map(word, summary["warnings"]))
+    warnings += [f"Skipped {one['model']}. {one['cause']}" for one in summary["skipped"]]
     unlabelled = summary["unlabelled"]
     if unlabelled:
         warnings.append(f"Left out for having no label ({len(unlabelled):,}): {listing(unlabelled)}.")
@@ -83,7 +88,9 @@ def _facts(summary: Summary) -> dict[str, str]:
     """List what changes the figures without showing in them."""
     settings, masked = summary["settings"], summary["runs"][0]["masked"]
     kept = "{kept:,} of the model's {classes:,} classes".format(**masked) if masked else ""
-    left_out = [f"{len(summary['unlabelled']):,} with no label", f"{len(summary['unreadable']):,} unreadable"]
+    unreadable = [failure["file"] for failure in summary["unreadable"]]
+    named = f" ({listing(unreadable, _MOST_NAMED)})" * bool(unreadable)
+    left_out = [f"{len(summary['unlabelled']):,} with no label", f"{len(unreadable):,} unreadable{named}"]
     return {
         "Labels": f"{summary['classes']:,} classes, from {summary['layout']}.",
         "Classes": f"Masked: answers were limited to the {kept} that are in the data, which makes the task easier."

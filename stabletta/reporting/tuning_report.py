@@ -1,7 +1,7 @@
 """The page that `tune` writes."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import plotly.graph_objects as go
@@ -20,7 +20,8 @@ _ROWS = 10
 _CHOSEN = "#2f8fe0"
 
 
-def render_tuning(findings: Findings) -> str:
+def render_tuning(findings: Findings, word: Callable[[str], str] = str) -> str:
+    """Return a search's page. `word` gives each line of the verdict the next step that suits the reader."""
     recipe, found = findings.recipe, findings.recipe.measured
     charts = [
         Chart(
@@ -53,7 +54,8 @@ def render_tuning(findings: Findings) -> str:
         "tried": [_leaders(findings.tried), _dropped(findings)],
         "classes": [_classes("Classes that gained", gained), _classes("Classes that lost", lost)],
     }
-    values = {"verdict": verdict(findings), "recipe": recipe, "findings": findings, "charts": charts, "facts": facts}
+    lines = list(map(word, verdict(findings)))
+    values = {"verdict": lines, "recipe": recipe, "findings": findings, "charts": charts, "facts": facts}
     steps = [(method.name, as_step(method)) for method in recipe.chain.methods]
     return page("tuning.html", "Tuning report", steps=steps, **values, **tables)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from stabletta.core.errors import Message
 from stabletta.core.text import listing
 from stabletta.evaluation.winner import sign
 from stabletta.methods.learned.refit import FEWEST_PER_CLASS
@@ -49,11 +50,12 @@ def _gain(findings: Findings) -> Iterator[str]:
             yield "Neither the model nor any method clearly beats chance here. Check the labels and the class names."
     if findings.gains_without["loss"] > found["gain"] + _WORTH_TELLING:
         losers = findings.spared
-        yield (
-            f"No class may lose more than {100 * findings.goal.max_class_loss:g} points of recall. Without that rule "
-            f"(--max-class-loss 1), the gain would be {100 * findings.gains_without['loss']:+.1f} points"
+        finding = (
+            f"No class may lose more than {100 * findings.goal.max_class_loss:g} points of recall. Without that rule, "
+            f"the gain would be {100 * findings.gains_without['loss']:+.1f} points"
             + (f", at the cost of {listing(losers, 5)}." if losers else ".")
         )
+        yield Message(finding, "class loss", " --max-class-loss 1 lifts the rule.")
 
 
 def _balance(findings: Findings) -> Iterator[str]:
@@ -85,11 +87,11 @@ def _unlabelled_classes(findings: Findings) -> Iterator[str]:
                 " To spare them, the recipe overrules such an answer, or is sure of any, only for a picture that is "
                 "very like a labelled one."
             )
-        if absent:
-            gain = findings.gains_without["unlabelled"]
-            more = f", which would gain {100 * gain:+.1f} points" * (gain > found["gain"] + _WORTH_TELLING)
-            care += f" If no class without labels can occur, say so with --only-labelled-classes{more}."
-        yield care
+        gain = findings.gains_without["unlabelled"]
+        if absent and gain > found["gain"] + _WORTH_TELLING:
+            care += f" With no classes to spare, it would gain {100 * gain:+.1f} points."
+        next_step = " If no class without labels can occur, say so with --only-labelled-classes."
+        yield Message(care, "absent classes", next_step) if absent else care
 
 
 def _confidence(findings: Findings) -> Iterator[str]:
@@ -109,9 +111,11 @@ def _confidence(findings: Findings) -> Iterator[str]:
 
 
 def _images(findings: Findings) -> Iterator[str]:
-    found, labels = findings.recipe.measured, findings.labels
+    found, labels, unreadable = findings.recipe.measured, findings.labels, findings.unreadable
+    is_sampled = found["images"] + len(unreadable) < found["of"]
     if found["images"] < found["of"]:
-        yield f"{found['images']:,} of the {found['of']:,} images were used."
+        cause = f" {len(unreadable):,} could not be read: {listing(unreadable, _MOST_NAMED)}." * bool(unreadable)
+        yield f"{found['images']:,} of the {found['of']:,} images were used.{cause}"
     if found["different_images"] < found["images"]:
         yield (
             f"The {found['images']:,} images are {found['different_images']:,} different pictures. The rest are copies "
@@ -121,7 +125,7 @@ def _images(findings: Findings) -> Iterator[str]:
         yield f"The same picture has different labels: {listing(labels.disputed, 5)}."
     if findings.untaught:
         advice = "Label more."
-        if found["images"] < found["of"] and found["of"] >= (FEWEST_PER_CLASS + 1) * labels.classes_in_all:
+        if is_sampled and found["of"] >= (FEWEST_PER_CLASS + 1) * labels.classes_in_all:
             advice = f"Raise --limit to {min(found['of'], USUAL_PER_CLASS * labels.classes_in_all):,}."
         yield (
             f"{' and '.join(findings.untaught)}, which learn from labels and usually gain the most, were not tried: "
@@ -133,10 +137,10 @@ def _images(findings: Findings) -> Iterator[str]:
 def _limits(findings: Findings) -> Iterator[str]:
     chain = findings.recipe.chain
     if chain.deferred:
-        yield (
+        finding = (
             f"{chain.deferred[0].name} needs a set of photos like this one. A single photo gets an answer without it, "
-            "for which these figures do not hold, and the recipe cannot be exported. "
-            "--per-image leaves such stages out."
+            "for which these figures do not hold, and the recipe cannot be exported."
         )
+        yield Message(finding, "needs a set", " --per-image leaves such stages out.")
     if not chain.needs("features"):
         yield "The model offers no features, so an unfamiliar picture can still be marked sure."

@@ -93,7 +93,7 @@ class _Graph(nn.Module):
 
     def __init__(self, recipe: Recipe, model: Model) -> None:
         super().__init__()
-        subject = recipe.chain.subject(model).eager_on_cpu()
+        subject = recipe.chain.subject(model).eager_on(torch.device("cpu"))
         self.usual, self._pipeline = subject.lead.framing, Pipeline(subject, recipe.chain)
         # Weights that the tracer does not know as parameters are written once for each view.
         blank = Passes(_FloatBatch({self.usual: torch.zeros(1, 3, *self.usual.size)}, [0]))

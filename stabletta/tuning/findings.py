@@ -95,6 +95,8 @@ class Findings:
     recipe: Recipe
     goal: Goal
     labels: LabelFacts
+    unreadable: Sequence[str]
+    """The names of the files that were left out because they could not be read."""
     untaught: Sequence[str]
     """The stages that had too few images a class to learn from."""
     gains_without: Mapping[str, float]
@@ -140,7 +142,7 @@ class Outcomes:
         for target in np.unique(self._targets[self._scored]).tolist():
             rows = self._scored & (self._targets == target)
             right = (int((answers[rows] == target).sum()) for answers in (self._plain, self._answers))
-            changes.append(ClassChange(self._sample.model.labels[target], int(rows.sum()), *right))
+            changes.append(ClassChange(self._sample.labels[target], int(rows.sum()), *right))
         return sorted(changes, key=lambda change: change.plain - change.recipe)
 
     def cases(self) -> tuple[list[Case], list[Case]]:
@@ -150,5 +152,5 @@ class Outcomes:
 
     def _case(self, row: int) -> Case | None:
         sample = self._sample
-        names = (sample.model.labels[classes[row]] for classes in (self._targets, self._plain, self._answers))
+        names = (sample.labels[classes[row]] for classes in (self._targets, self._plain, self._answers))
         return Case.of(Loader(sample.dataset, [THUMBNAIL]), Request([int(sample.indices[row])]), names)

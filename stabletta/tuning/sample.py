@@ -1,6 +1,5 @@
-"""The labelled images of a search, and chains' outputs on them."""
+"""The labelled images of a search."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,20 +7,16 @@ import torch
 from torch.nn import functional
 
 from stabletta.core import seeds
-from stabletta.core.errors import StablettaError
 from stabletta.data.dataset import Dataset, Indices
 from stabletta.data.loader import Loader, Request
-from stabletta.imaging.framing import Framing
 from stabletta.imaging.images import to_levels
 from stabletta.imaging.likeness import SKETCH
 from stabletta.inference.driver import Advance, Driver
-from stabletta.inference.pipeline import PLAIN, Pipeline, framings_of
-from stabletta.inference.replay import Replay
+from stabletta.inference.pipeline import PLAIN
 from stabletta.methods.chain import Chain
 from stabletta.methods.learned.look_alikes import turns_by_class
 from stabletta.models.model import Model
 from stabletta.models.outputs import Outputs
-from stabletta.models.passes import Passes
 
 BATCH = 32
 _THUMBNAIL = 16
@@ -44,7 +39,7 @@ class Sample:
     """Its rows are the readable images in the order of their pixels' hashes, so names and folders play no part."""
 
     def __init__(self, model: Model, dataset: Dataset, chosen: Indices, driver: Driver, advance: Advance) -> None:
-        self.model, self.dataset, self.driver = model, dataset, driver
+        self.labels, self.dataset = model.labels, dataset
         framing, batches = model.lead.framing, []
         requests = [Request(part.tolist()) for part in in_parts(chosen)]
         for indices, passes in driver.readable(Loader(dataset, [framing, SKETCH]), requests, advance):
@@ -58,6 +53,7 @@ class Sample:
         read = Outputs.join(batches)
         read = read[read.extras["identities"].argsort(stable=True)]
         self.indices: Indices = read.extras["indices"].numpy()
+        self.unreadable = [dataset.names[index] for index in np.setdiff1d(chosen, self.indices)]
         self.identities = read.extras["identities"].numpy()
         self.thumbnails, self.sketches = read.extras["thumbnails"], read.extras["sketches"]
         self.targets = torch.from_numpy(dataset.targets(model.labels)[self.indices])
@@ -65,36 +61,6 @@ class Sample:
 
     def __len__(self) -> int:
         return len(self.indices)
-
-    def batches(self, parts: Sequence[Indices], framings: Sequence[Framing]) -> Iterator[Passes]:
-        """Yield the passes for each part of the rows."""
-        loader = Loader(self.dataset, [self.model.lead.framing, *framings])
-        for loaded, passes in self.driver.feed(loader, [Request(self.indices[rows].tolist()) for rows in parts]):
-            if passes is None or loaded.failures:
-                raise StablettaError(f"{loaded.failures[0]['file']} could be read at first, but no longer.")
-            yield passes
-
-    def run(
-        self, chains: Sequence[Chain], rows: Indices, advance: Advance, model: Model | None = None
-    ) -> list[ChainOutputs]:
-        """Run the chains on these rows, in order. They share their passes."""
-        pipelines, parts = [Pipeline(model or self.model, chain) for chain in chains], in_parts(rows)
-        streams = [Replay(self.driver.store) for _ in chains]
-        results: list[list[ChainOutputs]] = [[] for _ in chains]
-        for passes in self.batches(parts, framings_of(pipelines)) if chains else ():
-            for chain, pipeline, stream, own in zip(chains, pipelines, streams, results, strict=True):
-                result = stream.run(pipeline, passes)
-                outputs, cost = result.outputs.map(torch.Tensor.cpu), result.cost
-                own.append(ChainOutputs(chain, outputs, cost.passes, cost.has_plain_pass(self.model.lead)))
-            advance(1 / len(parts))
-        advance(not chains)
-        return list(map(_joined, results))
-
-
-def _joined(batches: Sequence[ChainOutputs]) -> ChainOutputs:
-    outputs = Outputs.join(batch.outputs for batch in batches)
-    passes = sum(batch.passes * len(batch.outputs) for batch in batches) / len(outputs)
-    return ChainOutputs(batches[0].chain, outputs, passes, all(batch.has_plain_pass for batch in batches))
 
 
 def choose_images(targets: Indices, limit: int, seed: int) -> Indices:

@@ -10,10 +10,11 @@ import torch
 from stabletta.core import seeds
 from stabletta.core.errors import StablettaError
 from stabletta.data.dataset import Indices
-from stabletta.imaging.framing import Batch
-from stabletta.inference.driver import Advance
-from stabletta.inference.pipeline import PLAIN, Pipeline
-from stabletta.inference.replay import chain_key
+from stabletta.data.loader import Loader, Request
+from stabletta.imaging.framing import Batch, Framing
+from stabletta.inference.driver import Advance, Driver
+from stabletta.inference.pipeline import PLAIN, Pipeline, framings_of
+from stabletta.inference.replay import Replay, chain_key
 from stabletta.inference.store import key_of
 from stabletta.methods.base import Method, ViewMethod
 from stabletta.methods.chain import Chain
@@ -22,6 +23,7 @@ from stabletta.methods.table import table
 from stabletta.methods.view_stage.auto import Auto
 from stabletta.models.model import Model
 from stabletta.models.outputs import Outputs
+from stabletta.models.passes import Passes
 from stabletta.tuning.confidence import fit_temperature
 from stabletta.tuning.sample import ChainOutputs, Sample, in_parts
 
@@ -46,21 +48,21 @@ class Dropped:
 class Trial:
     """The first round of a search, on some `rows` of the sample."""
 
-    def __init__(self, sample: Sample, rows: Indices, budget: int) -> None:
-        self._sample, self._rows, self._budget = sample, rows, budget
+    def __init__(self, model: Model, driver: Driver, sample: Sample, rows: Indices, budget: int) -> None:
+        self._model, self._driver, self._sample, self._rows, self._budget = model, driver, sample, rows, budget
         self.dropped: list[Dropped] = []
         self.skipped: dict[str, str] = {}
         """Why each method that this model cannot run was left out."""
 
     def views(self, advance: Advance) -> list[ChainOutputs]:
         """Return the best few view stages with their outputs on all rows, the very best first."""
-        sample, rest = self._sample, np.setdiff1d(np.arange(len(self._sample)), self._rows)
+        rest = np.setdiff1d(np.arange(len(self._sample)), self._rows)
         ranked = self._ranked(
-            sample.run(list(self._view_chains()), self._rows, lambda share: advance(0.4 * share)), self._rows
+            self._run(list(self._view_chains()), self._rows, lambda share: advance(0.4 * share)), self._rows
         )
         kept = [source for _, source in ranked[:_KEPT_VIEWS]]
         self._drop([source for _, source in ranked[_KEPT_VIEWS:]], self._rows)
-        others = sample.run([source.chain for source in kept], rest, lambda share: advance(0.6 * share))
+        others = self._run([source.chain for source in kept], rest, lambda share: advance(0.6 * share))
         order = torch.from_numpy(np.concatenate([self._rows, rest]).argsort())
         return [
             replace(one, outputs=Outputs.join([one.outputs, other.outputs])[order])
@@ -69,12 +71,12 @@ class Trial:
 
     def adaptation(self, views: Sequence[ChainOutputs], advance: Advance) -> list[ChainOutputs]:
         """Return the best model stage, if any helps, as it is after learning: alone, and with the best views."""
-        sample, rows, lead = self._sample, self._rows[:_ADAPTATION_TRIAL], self._sample.model.lead
+        sample, rows, lead = self._sample, self._rows[:_ADAPTATION_TRIAL], self._model.lead
         stages = _candidates("model", self._budget) if len(rows) >= _FEWEST_TO_ADAPT else []
         chains = [Chain((stage,)) for stage in stages if self._runs(Chain((stage,)), lead)]
         # Their guards speak of a stream that the user never sees.
         with warnings.catch_warnings(action="ignore"):
-            ranked = self._ranked(sample.run(chains, rows, lambda share: advance(0.6 * share), lead), rows)
+            ranked = self._ranked(self._run(chains, rows, lambda share: advance(0.6 * share), lead), rows)
             is_promising = (
                 bool(ranked) and ranked[0][0] < self._nll(sample.plain.outputs[torch.from_numpy(rows)], rows) - _PROMISE
             )
@@ -83,11 +85,36 @@ class Trial:
         alone = [PLAIN, *(source.chain for source in views if not source.chain.takes_both)][:2]
         chains = [Chain((fixed, *chain.methods)) for chain in alone] if fixed else []
         chains = [chain for chain in chains if self._runs(chain, lead, cost=True)]
-        return sample.run(chains, np.arange(len(sample)), lambda share: advance(0.4 * share))
+        return self._run(chains, np.arange(len(sample)), lambda share: advance(0.4 * share))
+
+    def _batches(self, parts: Sequence[Indices], framings: Sequence[Framing]) -> Iterator[Passes]:
+        """Yield the passes for each part of the rows."""
+        loader = Loader(self._sample.dataset, [self._model.lead.framing, *framings])
+        requests = [Request(self._sample.indices[rows].tolist()) for rows in parts]
+        for loaded, passes in self._driver.feed(loader, requests):
+            if passes is None or loaded.failures:
+                raise StablettaError(f"{loaded.failures[0]['file']} could be read at first, but no longer.")
+            yield passes
+
+    def _run(
+        self, chains: Sequence[Chain], rows: Indices, advance: Advance, model: Model | None = None
+    ) -> list[ChainOutputs]:
+        """Run the chains on these rows, in order. They share their passes."""
+        pipelines, parts = [Pipeline(model or self._model, chain) for chain in chains], in_parts(rows)
+        streams = [Replay(self._driver.store) for _ in chains]
+        results: list[list[ChainOutputs]] = [[] for _ in chains]
+        for passes in self._batches(parts, framings_of(pipelines)) if chains else ():
+            for chain, pipeline, stream, own in zip(chains, pipelines, streams, results, strict=True):
+                result = stream.run(pipeline, passes)
+                outputs, cost = result.outputs.map(torch.Tensor.cpu), result.cost
+                own.append(ChainOutputs(chain, outputs, cost.passes, cost.has_plain_pass(self._model.lead)))
+            advance(1 / len(parts))
+        advance(not chains)
+        return list(map(_joined, results))
 
     def _view_chains(self) -> Iterator[Chain]:
         """Yield the view stages that give each photo an answer of its own, within the budget."""
-        model = self._sample.model
+        model = self._model
         for view in _candidates("view", self._budget):
             assert isinstance(view, ViewMethod)
             chain = Chain((replace(view, portable=True),))
@@ -99,9 +126,7 @@ class Trial:
             return False
         try:
             pipeline = Pipeline(model, chain)
-            blank = self._sample.driver.passes(
-                Batch.fit(torch.zeros(1, 3, *model.lead.framing.size), pipeline.framings)
-            )
+            blank = self._driver.passes(Batch.fit(torch.zeros(1, 3, *model.lead.framing.size), pipeline.framings))
             return not cost or pipeline(blank).cost.passes <= self._budget
         except StablettaError as error:
             self.skipped[chain.name] = str(error)
@@ -109,19 +134,19 @@ class Trial:
 
     def _learned(self, chain: Chain) -> FixedNorms:
         """Return the normalisation layers as the chain's model stage leaves them, from the store if it has them."""
-        sample, lead = self._sample, self._sample.model.lead
+        sample, lead = self._sample, self._model.lead
         rows = seeds.generator("adaptation").permutation(len(sample))[: _MOST_TO_ADAPT if chain.learns else 0]
         # The last batch is a large one, since a method without memory keeps only its statistics.
         parts = [*(in_parts(rows) if len(rows) else ()), self._rows]
         computation = chain_key(chain, lead)
-        store = sample.driver.store if computation else None
+        store = self._driver.store if computation else None
         key = key_of(computation, [sample.identities[part].tolist() for part in parts])
         values = store and store.get([key])[0]
         if values:
             return FixedNorms(chain.name, values.decode())
         pipeline = Pipeline(lead, chain)
         assert pipeline.adapter is not None
-        *learning, last = sample.batches(parts, pipeline.framings)
+        *learning, last = self._batches(parts, pipeline.framings)
         for passes in learning:
             pipeline(passes)
         with torch.no_grad():
@@ -142,6 +167,12 @@ class Trial:
         for source in sources:
             gain = (int((source.outputs.logits.argmax(1) == targets).sum()) - plain) / len(rows)
             self.dropped.append(Dropped(source.chain, source.passes, gain, len(rows)))
+
+
+def _joined(batches: Sequence[ChainOutputs]) -> ChainOutputs:
+    outputs = Outputs.join(batch.outputs for batch in batches)
+    passes = sum(batch.passes * len(batch.outputs) for batch in batches) / len(outputs)
+    return ChainOutputs(batches[0].chain, outputs, passes, all(batch.has_plain_pass for batch in batches))
 
 
 def _candidates(stage: str, budget: int) -> list[Method]:

@@ -8,7 +8,7 @@ from typing import Any
 from torch import nn
 
 from stabletta.core.choices import DEFAULT_MODEL
-from stabletta.core.errors import StablettaError
+from stabletta.core.errors import Message, StablettaError
 from stabletta.data.conditions import Data
 from stabletta.evaluation.evaluate import Progress
 from stabletta.inference.driver import Driver
@@ -17,9 +17,14 @@ from stabletta.inference.store import Store
 from stabletta.models.duo import Duo, load_model
 from stabletta.models.model import ModelSource
 from stabletta.tuning.findings import Findings, Goal
-from stabletta.tuning.search import search
+from stabletta.tuning.search import choose_recipe, run_trials
 
 PathLike = str | os.PathLike[str]
+TREE_REFUSED = Message(
+    "A recipe is tuned on one set of images, not an ImageNet-C tree.",
+    "corruption tree",
+    " Copy one severity's folder out of it.",
+)
 
 
 def tune(
@@ -93,9 +98,7 @@ def investigate(
     """Do what `tune` does, and return the evidence too."""
     images = Data(Path(data), None if labels is None else Path(labels))
     if images.is_tree:
-        raise StablettaError(
-            "tune takes one set of images, not an ImageNet-C tree. Copy one severity's folder out of it."
-        )
+        raise StablettaError(TREE_REFUSED)
     if isinstance(model, str | os.PathLike | nn.Module):
         name = model if isinstance(model, nn.Module) else os.fspath(model)
         model = load_model(name, small, temperatures, **{"default_labels": images.class_names(), **(loading or {})})
@@ -104,5 +107,9 @@ def investigate(
     if isinstance(model, Duo):
         # A recipe holds two numbers, not JointTempNet.
         model = model.with_fixed_temperatures()
-    driver = Driver(model.device, Store(), workers)
-    return search(model, images.dataset(), goal, driver, lambda share: progress(share, False))
+
+    def advance(share: float) -> None:
+        progress(share, False)
+
+    trials = run_trials(model, images.dataset(), goal, Driver(model.device, Store(), workers), advance)
+    return choose_recipe(model, trials, goal, advance)

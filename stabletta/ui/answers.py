@@ -46,48 +46,47 @@ class Ranking:
 @dataclass(frozen=True)
 class Answer:
     title: str
-    method: str
-    """The name of the method whose colour the card takes."""
+    colour: str
     ranking: Ranking
     note: str = ""
     votes: int | None = None
     """If set, the shares are of this many votes, and are shown as counts."""
     sure: bool | None = None
-
-    @property
-    def colour(self) -> str:
-        return colour_of(self.method)
+    waiting: str = ""
+    """What the card says while its ranking is being computed."""
 
 
 def plain_answer(logits: torch.Tensor, names: Sequence[str]) -> Answer:
-    return Answer("Plain", Plain.name, Ranking.of(logits, names), "the model alone, 1 pass")
+    return Answer("Plain", colour_of(Plain.name), Ranking.of(logits, names), "the model alone, 1 pass")
 
 
 def vote_answer(rule: str, result: torch.Tensor | None, experts: torch.Tensor, names: Sequence[str]) -> Answer:
     """Return the card for the `result` of a vote among the `[N, C]` experts."""
-    answer = Answer(VOTE_TITLES[rule], rule, Ranking.of(result, names), _NOTES[rule])
+    answer = Answer(VOTE_TITLES[rule], colour_of(rule), Ranking.of(result, names), _NOTES[rule])
     if rule != "hard" or result is None:
         return answer
     # The hard vote's probabilities include its tie-breaker, which would show as votes that nobody cast.
-    cast = wins(experts).mean(0)
+    each = wins(experts)
+    cast = each.mean(0)
     ranking = replace(answer.ranking, top=[(at, name, float(cast[at])) for at, name, _ in answer.ranking.top])
-    is_broken = int((cast == cast.max()).sum()) > ranking.tied == 1
-    note = "tie broken by the soft vote" if is_broken else answer.note
+    is_broken = int((cast >= cast.max() - _TIE).sum()) > ranking.tied == 1
+    note = "a tie shares the vote" if each.amax(-1).min() < 1 else answer.note
+    note = "tie broken by the soft vote" if is_broken else note
     return replace(answer, ranking=ranking, votes=len(experts), note=note)
 
 
-def verdict(answers: Sequence[Answer]) -> tuple[str, str]:
-    """Return a sentence that says which answers agree, and the tone of its notice."""
+def verdict(answers: Sequence[Answer], who: str) -> tuple[str, str]:
+    """Return a sentence that says which of the answers agree, and the tone of its notice. `who` names them all."""
     sides: dict[tuple[int, ...], list[Answer]] = {}
     for answer in answers:
         sides.setdefault(answer.ranking.winners, []).append(answer)
     if len(sides) > 1:
         told = (f"{side[0].ranking.in_words} ({', '.join(one.title for one in side)})" for side in sides.values())
-        return f"They disagree: {' against '.join(told)}.", "alert"
+        return f"{who} disagree: {' against '.join(told)}.", "alert"
     ranking = answers[0].ranking
     if ranking.tied > 1:
-        return f"No winner: each ends in {ranking.in_words}.", "alert"
-    return f"All agree: {ranking.in_words}.", "calm"
+        return f"{who} have no winner: each ends in {ranking.in_words}.", "alert"
+    return f"{who} agree: {ranking.in_words}.", "calm"
 
 
 def joined(words: Sequence[str]) -> str:

@@ -1,35 +1,32 @@
 """Assemble the page and serve it."""
 
+import json
 import os
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 
 import gradio as gr
-import plotly
-from starlette.routing import Mount
-from starlette.staticfiles import StaticFiles
 
 from stabletta.core.errors import StablettaError, first_line
-from stabletta.core.paths import EXAMPLES
-from stabletta.ui import api
+from stabletta.ui import api, web_server
 from stabletta.ui.host import ZERO_GPU, Host
 from stabletta.ui.markup import part
-from stabletta.ui.pickers import MOST_UPLOAD_MB
-from stabletta.ui.screen.form import html, in_browser
-from stabletta.ui.screen.server import LIFETIME_SECONDS, Screen
+from stabletta.ui.screen.events import connect
+from stabletta.ui.screen.form import Form, html, in_browser
+from stabletta.ui.screen.server import LIFETIME_SECONDS, MOST_VISITORS, Screen
 from stabletta.ui.tabs import adapt, classify, disagreement, duo, evaluate, sequence
+from stabletta.ui.uploads import MOST_UPLOAD_MB
 
-_TABS = {
-    "classify": ("Classify", classify),
-    "why": ("Why votes disagree", disagreement),
-    "duo": ("Duo", duo),
-    "adapt": ("Adapt", adapt),
-    "sequence": ("Sequence", sequence),
-    "evaluate": ("Evaluate", evaluate),
+# The tabs, under the captions that tell a newcomer where to go.
+_GROUPS = {
+    "Try a photo or video": {"classify": ("Classify", classify), "sequence": ("Sequence", sequence)},
+    "Improve a model": {"evaluate": ("Evaluate", evaluate)},
+    "Explore the papers": {"why": ("Why votes disagree", disagreement), "duo": ("Duo", duo), "adapt": ("Adapt", adapt)},
 }
+_TABS = {name: tab for group in _GROUPS.values() for name, tab in group.items()}
 _SWEEP_SECONDS = 30
-# The page loads these under addresses that tell nothing of where they are on the host.
-_FOLDERS = {"/stabletta/examples": EXAMPLES, "/stabletta/plotly": Path(plotly.__file__).parent / "package_data"}
+_MOST_WAITING = 64
 
 
 @dataclass(frozen=True)
@@ -39,21 +36,21 @@ class App:
 
 
 def build(host: Host) -> App:
-    cleaning = (_SWEEP_SECONDS, int(os.environ.get("STABLETTA_UPLOAD_SECONDS", LIFETIME_SECONDS)))
+    cleaning, form = (_SWEEP_SECONDS, int(os.environ.get("STABLETTA_UPLOAD_SECONDS", LIFETIME_SECONDS))), Form()
     with gr.Blocks(title="stabletta", analytics_enabled=False, delete_cache=cleaning, fill_width=True) as page:
-        screen = Screen(host, {name: module.draw for name, (_, module) in _TABS.items()}, page.upload_file_set)
         html(part("masthead"))
-        with gr.Tabs(elem_id="tabs"):
+        with gr.Tabs(elem_id="tabs") as tabs:
             for name, (title, module) in _TABS.items():
                 with gr.Tab(title, id=name, elem_id=name) as tab:
-                    screen.form.tab = name
-                    module.build(screen.form, host)
+                    form.tab = name
+                    module.build(form, host)
+                    form.region("stray")
                 in_browser(tab.select, f"() => {{ stabletta.choose({{tab: {name!r}}}); }}")
-        screen.connect()
-        api.build(page, host)
-    page.queue(max_size=128)
-    # Gradio polls its queue every millisecond, which takes an eighth of a core from the models.
-    page._queue.sleep_when_free = 0.02
+        screen = Screen(host, form, {name: module.draw for name, (_, module) in _TABS.items()})
+        connect(page, tabs, screen)
+        api.build(host)
+    # With an open API, a caller could go round the queue and its bound.
+    page.queue(max_size=_MOST_WAITING, api_open=False)
     return App(page, screen)
 
 
@@ -70,23 +67,29 @@ def launch(
             prevent_thread_lock=True,
             theme=gr.themes.Default(primary_hue="violet", neutral_hue="slate", font=fonts, font_mono=["monospace"]),
             css=_static("style.css"),
-            head=f"<style>{_static('page.css')}</style><script>{scripts}</script>",
+            head=f"<style>{_static('page.css')}{_captions()}</style><script>{scripts}</script>",
             max_file_size=MOST_UPLOAD_MB * 10**6,
-            state_session_capacity=200,
+            state_session_capacity=MOST_VISITORS,
             footer_links=["api", "settings"],
+            run_history=False,
             ssr_mode=False,
-            app_kwargs={"routes": [Mount(route, StaticFiles(directory=path)) for route, path in _FOLDERS.items()]},
-            # Gradio would fetch its own page, and give up if a busy machine takes over three seconds.
-            _frontend=False,
+            app_kwargs=web_server.server_settings(api.ARGUMENTS),
         )
     except OSError as error:
         raise StablettaError(f"Cannot listen there; try another --port. {first_line(error)}") from error
     if not ZERO_GPU:
-        app.screen.reply({"visitor": "The opening screen is computed ahead of the first visitor."})
+        threading.Thread(target=app.screen.prepare_opening).start()
     if block:
         app.page.block_thread()
         app.screen.forget()
     return app
+
+
+def _captions() -> str:
+    """Return the CSS that gives the first tab of each group its caption. Screen readers keep the tab's own name."""
+    firsts = {next(iter(group)): caption for caption, group in _GROUPS.items()}
+    rule = '#tabs [data-tab-id="{}"] {{ --caption: {} / ""; --gap: var(--between-groups); }}'
+    return "".join(rule.format(name, json.dumps(caption)) for name, caption in firsts.items())
 
 
 def _static(*names: str) -> str:

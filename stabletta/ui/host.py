@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, lru_cache
 from itertools import pairwise
@@ -11,7 +12,7 @@ from typing import Any
 
 from stabletta.core.choices import PRECISIONS, RESNET18, RESNET50, VIT
 from stabletta.core.devices import choose_device
-from stabletta.core.errors import StablettaError, require_choice
+from stabletta.core.errors import StablettaError, require_choice, warn
 from stabletta.data.conditions import Data
 from stabletta.inference.recipe import Recipe
 from stabletta.models.checkpoints import MODEL_SUFFIXES
@@ -29,6 +30,9 @@ USUAL_NAMES = ("cat", "dog", "flower", "coffee", "wine", "mountain", "rocket", "
 _TITLES = {RESNET50: "ResNet-50", RESNET18: "ResNet-18", VIT: "ViT-B/16", SIGLIP: "SigLIP"}
 _LOADED: dict[tuple[str, str], Any] = {}
 _LOCKS: dict[tuple[str, str], threading.Lock] = {}
+_NAMING = threading.Lock()
+if ZERO_GPU:  # A worker must not be forked while the text tower is in use, or it could never use it.
+    os.register_at_fork(before=_NAMING.acquire, after_in_parent=_NAMING.release, after_in_child=_NAMING.release)
 
 
 class HostError(StablettaError):
@@ -74,11 +78,14 @@ class Host:
             models = [*models, *(member.name for member in tuned.members[len(models) :])]
         host = cls(tuple(dict.fromkeys(models)) or cls.places, stream, loading or {}, tuned)
         require_choice("precision", host.loading.get("precision", "auto"), PRECISIONS)
-        if not ZERO_GPU:
-            choose_device(host.loading.get("device", "auto"))
-            # A mistake in the flags is told to whoever can mend it, and not to the first visitor.
-            if models or host.loading.keys() & {"architecture", "labels"}:
-                host.classifier(Subject(host.models[0]))
+        choose_device(host.loading.get("device", "auto"))
+        # `spaces` slows every torch call of the thread that imported it, to imitate a GPU.
+        if ZERO_GPU:
+            with ThreadPoolExecutor(1) as thread:
+                thread.submit(host._load_all).result()
+        # A mistake in the flags is told to whoever can mend it, and not to the first visitor.
+        if models or host.loading.keys() & {"architecture", "labels"}:
+            host.classifier(Subject(host.models[0]))
         return host
 
     @cached_property
@@ -161,13 +168,23 @@ class Host:
         key = repr((moved, recipe.members, recipe.temperatures))
         return self._once(key, self._tuned, lambda how: recipe.model(*moved, **how))
 
+    def _load_all(self) -> None:
+        """Load every model and pair, so that each worker that ZeroGPU forks has them and no visitor pays for it."""
+        for name in (*self.models, *self.pairs):
+            try:
+                self.model(Subject(name, tuple(self.usual_names)[:2] if self.takes_names(name) else ()))
+            except StablettaError as error:
+                warn(f"{name} cannot be offered. {error}")
+
     def _once(self, place: str, names: Sequence[str], loader: Callable[[dict[str, Any]], Any]) -> Any:
         """Load a model, and give its members the `names` that visitors know, since reports and messages repeat them."""
         key = place, repr((names, self.loading))
+        if key in _LOADED:  # Without the lock, which a forked worker could find held for ever.
+            return _LOADED[key]
         with _LOCKS.setdefault(key, threading.Lock()):
             if key not in _LOADED:
-                # A ZeroGPU worker may live for one call, too short for tuning to pay.
-                engine = {"backend": "eager", "precision": "auto"} if ZERO_GPU else {}
+                # On ZeroGPU the server has no GPU. A worker copies the weights to its own, too briefly to tune.
+                engine = {"device": "cpu", "backend": "eager", "precision": "auto"} if ZERO_GPU else {}
                 try:
                     model = loader({**self.loading, **engine})
                 except StablettaError as error:
@@ -190,7 +207,8 @@ def _path_in(variable: str) -> Path | None:
 
 @lru_cache(maxsize=16)
 def _with_labels(classifier: ImageTextClassifier, names: tuple[str, ...]) -> Classifier:
-    return classifier.with_labels(names)
+    with _NAMING:
+        return classifier.with_labels(names)
 
 
 @cache

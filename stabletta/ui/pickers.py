@@ -3,8 +3,8 @@
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path, PurePath
-from urllib.parse import quote
+from pathlib import Path
+from typing import Literal
 
 import gradio as gr
 
@@ -13,23 +13,26 @@ from stabletta.core.paths import example_photos
 from stabletta.core.text import listing
 from stabletta.imaging.conditions import CLEAN, Condition
 from stabletta.imaging.corruptions.catalogue import NAMES, in_words
-from stabletta.imaging.images import is_clutter
 from stabletta.ui.host import Host, Subject
 from stabletta.ui.markup import counted, part
 from stabletta.ui.screen.choices import Choices
 from stabletta.ui.screen.drawing import Drawing
-from stabletta.ui.screen.form import Form
+from stabletta.ui.screen.form import Form, titled
 from stabletta.ui.screen.jobs import Jobs, Pending
+from stabletta.ui.uploads import MOST_UPLOAD_MB
+from stabletta.ui.web_server import address
 from stabletta.ui.work import scene
+from stabletta.video.reading import VIDEO_SUFFIXES
 
-MOST_UPLOAD_MB = 100
 EXAMPLES = {path.stem: path for path in example_photos()}
-_ADDRESSES = {path.stem: f"stabletta/examples/{quote(path.name)}" for path in EXAMPLES.values()}
+_ADDRESSES = {name: address(path) for name, path in EXAMPLES.items()}
 OPENING_PHOTO = "cat"
-IMAGES = "image/*,.heic,.heif,.tif,.tiff"
+_CORRUPTIONS = {CLEAN.corruption: "None"} | {
+    name: in_words(name).capitalize().replace("Jpeg", "JPEG") for name in NAMES
+}
 # Each new one costs a pass of the text model.
 _MOST_CATEGORIES = 50
-_FOLDER_FILES = ("thumbs.db", "desktop.ini")
+_ACCEPTED = {"photo": ["image/*", ".heic", ".heif", ".tif", ".tiff"], "video": ["video/*", *sorted(VIDEO_SUFFIXES)]}
 
 
 @dataclass(frozen=True)
@@ -38,30 +41,26 @@ class Picker:
 
     name: str
     prompt: str
-    accept: str
+    kinds: tuple[Literal["photo", "video", "zip"], ...]
+    """A file that is pasted, or dropped elsewhere on the page, goes to the picker that takes its kind."""
     most: int = 1
     megabytes: int = MOST_UPLOAD_MB
 
+    @property
+    def accept(self) -> str:
+        return ",".join(one for kind in self.kinds for one in _ACCEPTED.get(kind, [f".{kind}"]))
+
     def build(self, form: Form, default: str = "") -> None:
-        form.stored(self.name, default)
+        form.stored(self.name, default, kinds=(dict,))
         form.region(self.name)
 
     def draw(self, choices: Choices, picture: str = "", hint: str = "") -> str:
-        names = choices.file_names(self.name)
-        chosen = counted(len(names), "file") if len(names) > 1 else "".join(names)
-        return part("picker", self, chosen, picture, hint)
-
-    def files(self, choices: Choices) -> tuple[Path, ...]:
-        """Return the uploaded files, without those that file managers leave in a folder."""
-        files, names = choices.files(self.name), choices.file_names(self.name)
-        kept = [not (is_clutter(PurePath(name)) or name.lower() in _FOLDER_FILES) for name in names]
-        if files and not any(kept):
-            told = listing(names, 3)
-            raise StablettaError(f"{told}: only a file manager's own files. Choose the pictures themselves.")
-        return tuple(path for path, is_kept in zip(files, kept, strict=False) if is_kept)
+        upload = choices.upload(self.name)
+        names = upload.names if upload else ()
+        return part("picker", self, counted(len(names), "file") if len(names) > 1 else "".join(names), picture, hint)
 
 
-PHOTO = Picker("photo", "Drop, paste or choose a photo", IMAGES)
+PHOTO = Picker("photo", "Drop, paste or choose a photo", ("photo",))
 
 
 def columns() -> tuple[gr.Column, gr.Column]:
@@ -76,7 +75,7 @@ def build_photo(form: Form) -> None:
 
 
 def photo(choices: Choices) -> Path:
-    return next(iter(choices.files("photo")), None) or EXAMPLES.get(choices["photo"], EXAMPLES[OPENING_PHOTO])
+    return next(iter(choices.files("photo")), None) or EXAMPLES.get(str(choices["photo"]), EXAMPLES[OPENING_PHOTO])
 
 
 def draw_photo(choices: Choices, jobs: Jobs) -> Drawing:
@@ -90,11 +89,10 @@ def draw_photo(choices: Choices, jobs: Jobs) -> Drawing:
 
 def build_settings(form: Form, host: Host, options: dict[str, str], default: str, label: str = "Model") -> None:
     """Lay out the controls for the model, the corruption and a visitor's own categories."""
-    corruptions = {name: in_words(name).capitalize().replace("Jpeg", "JPEG") for name in NAMES}
     with gr.Column(elem_classes="settings", min_width=0):
         form.one_of("model", label, options, default)
-        form.one_of("corruption", "Corruption", {CLEAN.corruption: "None"} | corruptions)
-        form.slider("severity", "Severity", 0, 5, 3, visible=False)
+        form.one_of("corruption", "Corruption", _CORRUPTIONS)
+        form.slider("severity", "Severity", 1, 5, 3, visible=False)
         usual = listing(list(host.usual_names), 8)
         about = "With commas or new lines between."
         form.text("names", "Your own categories", info=about, placeholder=usual, lines=2, visible=False)
@@ -105,13 +103,18 @@ def model_options(host: Host) -> dict[str, str]:
 
 
 def draw_settings(host: Host, choices: Choices) -> Drawing:
-    yield "severity", {"visible": choices["corruption"] != CLEAN.corruption}
+    yield from draw_corruption(choices)
     yield "names", {"visible": host.takes_names(choices["model"])}
 
 
+def draw_corruption(choices: Choices, is_used: bool = True, instead_of_none: str = "None") -> Drawing:
+    """Show the corruption's controls where they have a say. A tab that corrupts even without one says so there."""
+    yield "corruption", {"visible": is_used, "choices": titled(_CORRUPTIONS | {CLEAN.corruption: instead_of_none})}
+    yield "severity", {"visible": is_used and choices["corruption"] != CLEAN.corruption}
+
+
 def condition(choices: Choices) -> Condition:
-    is_clean = choices["corruption"] == CLEAN.corruption or not choices["severity"]
-    return CLEAN if is_clean else Condition(choices["corruption"], choices["severity"])
+    return CLEAN if choices["corruption"] == CLEAN.corruption else Condition(choices["corruption"], choices["severity"])
 
 
 def subject(host: Host, choices: Choices) -> Subject:

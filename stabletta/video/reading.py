@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageSequence
 
-from stabletta.core.errors import StablettaError, first_line, require_range
+from stabletta.core.errors import Message, StablettaError, first_line, require_range
 from stabletta.imaging.images import MAX_PIXELS, PIXEL_LIMIT, load_image, open_image
 from stabletta.video.decoding import BARE_STREAMS, decode, frame_seconds, packets, stated_seconds
 from stabletta.video.display import Display
@@ -178,7 +178,7 @@ def _open_video(path: Path, name: str) -> Iterator[tuple[Any, Any]]:
             yield file, stream
     except (av.FFmpegError, OSError, EOFError) as error:
         cause = getattr(error, "strerror", None) or first_line(error)
-        raise StablettaError(f"{name}: cannot be read as a video ({cause})") from error
+        raise StablettaError(Message(f"{name}: cannot be read as a video ({cause})", "not a video")) from error
 
 
 def _shown(file: Any, stream: Any, name: str) -> _Shown:

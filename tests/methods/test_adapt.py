@@ -259,7 +259,8 @@ def test_batch_statistics_warn_of_harm_once_and_answer_as_before(cnn, clean, nam
 def test_a_real_model_gains_under_noise_and_is_left_alone_in_sorted_order(resnet18, shared):
     def runs(data, **options):
         # Compiling an engine would take longer than these few plain passes.
-        return stabletta.evaluate(shared / data, resnet18.eager_on_cpu(), "adapt", workers=0, **options).runs
+        model = resnet18.eager_on(torch.device("cpu"))
+        return stabletta.evaluate(shared / data, model, "adapt", workers=0, **options).runs
 
     # Beside other tests, two threads take three times as long as one, because they wait for each other.
     torch.set_num_threads(1)

@@ -13,8 +13,9 @@ from stabletta.studies.conflict import closed_form, simulated
 
 _CLASSES_SHOWN = 10
 _PAPER_MEANS = {0.9: "dash", 0.7: "dot", 0.5: "dashdot"}
-# From -1, which stands for a suppressed logit, to 1, the largest.
-_SHADES = [[0, "rgba(128,136,150,0.18)"], [0.5, "#e3dcfb"], [0.75, "#9c84ee"], [1, "#4a23c9"]]
+# From -1, which stands for a suppressed logit, to 1, the largest. One colour grows more opaque, so that the largest
+# logits stand out on a dark page as on a light one.
+_SHADES = [[0, "rgba(128,136,150,0.12)"], [0.5, "rgba(139,99,255,0.25)"], [1, "rgba(139,99,255,1)"]]
 
 
 def logit_map(experts: torch.Tensor, k: int, names: Sequence[str]) -> go.Figure:

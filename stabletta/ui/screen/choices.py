@@ -1,16 +1,16 @@
 """What a visitor has chosen, as one tab sees it."""
 
 import hashlib
-import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from stabletta.core.errors import StablettaError
 from stabletta.ui.screen.jobs import Pending
+from stabletta.ui.uploads import Upload, renewed
 
-SHARED = ("tab", "attempt", "photo", "corruption", "severity", "names")
+SHARED = ("tab", "attempt", "stray", "photo", "corruption", "severity", "names")
 """These choices are the same in every tab. Any other belongs to one."""
 
 Reader = Callable[[Any], Any]
@@ -28,41 +28,43 @@ def stamp(*values: object) -> str:
 
 @dataclass(frozen=True)
 class Choices:
+    """The valid value of each choice. A drawing may set one too, and the browser then holds and shows that value."""
+
     tab: str
     readers: Mapping[str, Reader]
     sent: Mapping[str, Any]
-    uploads: Mapping[str, Any] = field(default_factory=dict)
-    """The `names` of each upload's files, and later their `paths` or a `problem`, under the value of its choice."""
-    uploaded: Collection[str] = ()
-    """The only paths that a visitor may name."""
-    lost: set[str] = field(default_factory=set)
-    """Uploads that the server has deleted, and that the browser must send again."""
+    made: dict[str, Any] = field(default_factory=dict)
+    """The choices that the drawing has set, by their full names."""
+    missing: set[str] = field(default_factory=set)
+    """The keys of the uploads that the browser must send: they have not arrived, or the server has deleted them."""
 
     def __getitem__(self, name: str) -> Any:
         key = full_name(self.tab, name)
-        return self.readers[key](self.sent.get(key))
+        return self.readers[key](self.made.get(key, self.sent.get(key)))
 
-    def file_names(self, name: str) -> list[str]:
-        return [str(one) for one in self.uploads.get(self[name], {}).get("names", ())]
+    def __setitem__(self, name: str, value: Any) -> None:
+        self.made[full_name(self.tab, name)] = value
+
+    def of(self, names: Iterable[str]) -> dict[str, Any]:
+        return {name: self[name] for name in names}
+
+    def next_press(self) -> str:
+        """Take the earliest press of a button that no drawing has dealt with, and return its name."""
+        first, *later = self["pressed"] or [""]
+        self["pressed"] = later
+        return str(first)
+
+    def upload(self, name: str) -> Upload | None:
+        return Upload.read(self[name])
 
     def files(self, name: str) -> tuple[Path, ...]:
-        upload = self.uploads.get(self[name])
+        """Return the files that were uploaded for this choice, or raise `Pending` while they are on their way."""
+        upload = self.upload(name)
         if upload is None:
             return ()
-        if upload.get("problem"):
-            raise StablettaError(str(upload["problem"]))
-        paths = upload.get("paths")
-        if paths and all(path in self.uploaded and _keep(path) for path in paths):
-            return tuple(map(Path, paths))
-        self.lost.update([self[name]] if paths else [])
+        if upload.problem:
+            raise StablettaError(upload.problem)
+        if upload.paths and all(map(renewed, upload.paths)):
+            return tuple(map(Path, upload.paths))
+        self.missing.add(upload.key)
         raise Pending("Uploading…")
-
-
-def _keep(path: str) -> bool:
-    """Renew an upload, which Gradio deletes by its age, and tell whether it exists. Its times do not change."""
-    try:
-        times = Path(path).stat()
-        os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))
-    except OSError:
-        return False
-    return True

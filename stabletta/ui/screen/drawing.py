@@ -1,26 +1,28 @@
 """What a tab's drawing consists of."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from stabletta.core.errors import StablettaError
 from stabletta.reporting.charts import Chart
 from stabletta.ui.markup import part
-from stabletta.ui.refusals import in_app_terms
-from stabletta.ui.screen.jobs import Failed, Pending
+from stabletta.ui.screen.jobs import Pending
+from stabletta.ui.wording import in_app_terms
+from stabletta.ui.work.computation import Failed
 
 Drawing = Iterator[tuple[str, str | Chart | Mapping[str, Any]]]
 """A drawing pairs regions with their HTML or chart, and controls with their settings. Other regions are empty."""
 
 
 @dataclass(frozen=True)
-class Button:
+class Shortcut:
+    """A small button inside a drawing, which makes some choices at once."""
+
     title: str
-    choices: Mapping[str, Any] | None
-    """The choices that pressing it makes. None disables the button."""
+    choices: Mapping[str, Any]
     style: str = ""
-    """A CSS class, such as `primary`, or `active` for the option that is chosen now."""
+    """A CSS class, such as `active` for the option that is chosen now."""
 
 
 def guarded(region: str, drawing: Drawing) -> Drawing:
@@ -33,5 +35,10 @@ def guarded(region: str, drawing: Drawing) -> Drawing:
 
 def explained(reason: Pending | StablettaError) -> str:
     if isinstance(reason, Pending):
-        return part("pending", str(reason), reason.share)
-    return part("problem", in_app_terms(str(reason)), isinstance(reason, Failed))
+        return part("pending", str(reason), reason.share, reason.is_in_line)
+    return part("problem", in_app_terms(reason.message), isinstance(reason, Failed))
+
+
+def left_out(heading: str, entries: Sequence[str], tone: str = "alert") -> str:
+    """Return a notice that names everything that was left out, or nothing if nothing was."""
+    return part("left_out", heading, list(map(in_app_terms, entries)), tone) if entries else ""

@@ -5,80 +5,85 @@ import logging
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from stabletta.reporting.charts import Chart
 from stabletta.ui.host import Host
 from stabletta.ui.markup import part
-from stabletta.ui.screen.choices import SHARED, Choices, stamp
+from stabletta.ui.screen.choices import Choices, stamp
 from stabletta.ui.screen.drawing import Drawing, guarded
-from stabletta.ui.screen.form import Form, html, in_browser
-from stabletta.ui.screen.jobs import UNEXPECTED, Computation, Jobs
+from stabletta.ui.screen.form import Form
+from stabletta.ui.screen.jobs import UNEXPECTED, Jobs
+from stabletta.ui.work.computation import LANES, SHORT, Computation
 
 LIFETIME_SECONDS = 1800
-_MOST_VISITORS = 200
+MOST_VISITORS = 200
+_MOST_STRAYS = 1000
 
 Draw = Callable[[Host, Choices, Jobs], Drawing]
 
 
 class Screen:
-    def __init__(self, host: Host, tabs: Mapping[str, Draw], uploaded: Collection[str]) -> None:
-        """Open on the first of the `tabs`. Each must have a region `status`."""
-        self.form, self._host, self._tabs, self._uploaded = Form(), host, tabs, uploaded
+    def __init__(self, host: Host, form: Form, tabs: Mapping[str, Draw]) -> None:
+        """Open on the first of the `tabs`. Each must have the regions `status` and `stray`."""
+        self.form, self._host, self._tabs = form, host, tabs
         self._visitors: OrderedDict[str, tuple[float, Jobs]] = OrderedDict()
         self._common: dict[Computation[Any], tuple[Any, Any]] = {}
         self._lock = threading.Lock()
-        self.form.stored("attempt", 0)
-
-    def connect(self) -> None:
-        """Connect the page to `reply`, once the tabs are laid out."""
-
-        def draw(request: dict[str, Any]) -> dict[str, Any]:
-            return self.reply(request)
-
-        controls = {key: choice for key, (_, choice) in self.form.controls.items()}
-        layout = json.dumps({"tab": next(iter(self._tabs)), "shared": SHARED, "controls": controls})
-        start = f"stabletta.start({layout}, server.draw, () => trigger('submit'));"
-        hub = html(js_on_load=start, server_functions=[draw], elem_id="connection")
-        components = [component for component, _ in self.form.controls.values()]
-        in_browser(hub.submit, "() => stabletta.controlUpdates()", outputs=components)
+        form.stored("attempt", 0)
+        form.stored("stray", {})
 
     def reply(self, request: Mapping[str, Any]) -> dict[str, Any]:
-        """Draw the open tab, and send the regions whose digests differ from those in `request["shown"]`."""
-        sent, uploads, shown = (dict(request.get(key) or {}) for key in ("choices", "uploads", "shown"))
+        """Draw the open tab. Regions whose digests are in `request["shown"]` are sent without their content."""
+        sent, shown = (dict(request.get(key) or {}) for key in ("choices", "shown"))
         tab = sent["tab"] if str(sent.get("tab")) in self._tabs else next(iter(self._tabs))
-        jobs = self._jobs_of(stamp(request.get("visitor")))
-        version = stamp(sent, uploads, jobs.revision)
-        if version == request.get("version"):
-            return {"version": version}
-        choices = Choices(tab, self.form.readers, sent, uploads, self._uploaded)
+        jobs, choices = self.jobs_of(request.get("visitor")), Choices(tab, self.form.readers, sent)
         with jobs.drawing(tab, choices["attempt"]):
             drawn = self._draw(choices, jobs)
-            reply: dict[str, Any] = {"version": version, "busy": jobs.is_busy, "lost": sorted(choices.lost)}
-        reply |= {"regions": {}, "controls": {}}
+        reply: dict[str, Any] = {
+            "edits": request.get("edits"),
+            "choices": choices.made,
+            "missing": sorted(choices.missing),
+            "due": {lane.name: jobs.due(lane) for lane in LANES},
+            "waiting": [lane.name for lane in LANES if jobs.is_waiting(lane)],
+            "regions": {},
+            "controls": {f"{tab}-{name}": {"value": choices[name]} for name in self.form.controls.get(tab, ())},
+        }
         for name, content in drawn.items():
             key = f"{tab}-{name}"
             if isinstance(content, Mapping):
-                reply["controls"][key] = dict(content)
-                continue
-            region = {"html": content}
-            if isinstance(content, Chart):
-                region = {"html": part("above_chart", content), "figure": content.figure and content.figure.to_json()}
-            digest = stamp(region)
-            reply["regions"][key] = {"digest": digest} | ({} if shown.get(key) == digest else region)
+                reply["controls"][key] = {**reply["controls"].get(key, {}), **content}
+            else:
+                value = _as_json(content) if isinstance(content, Chart) else content
+                digest = stamp(value)
+                reply["regions"][key] = {"digest": digest} | ({} if shown.get(key) == digest else {"value": value})
         return reply
+
+    def jobs_of(self, visitor: object) -> Jobs:
+        """Return a visitor's work. A `gr.State` would lose it when Gradio reloads the page after a cut."""
+        self.forget(LIFETIME_SECONDS)
+        key = stamp(visitor)
+        with self._lock:
+            jobs = self._visitors.pop(key)[1] if key in self._visitors else Jobs(self._host, self._common)
+            self._visitors[key] = time.monotonic(), jobs
+        return jobs
+
+    def prepare_opening(self) -> None:
+        """Compute the opening screen, which all visitors share, ahead of the first of them."""
+        self.reply({})
+        list(self.jobs_of(None).take_turn(SHORT))
 
     def forget(self, older_than: float = 0) -> None:
         """Drop the results of visitors who have been idle for so many seconds. They can be computed again."""
         with self._lock:
             for visitor, (seen, jobs) in list(self._visitors.items()):
-                if time.monotonic() - seen >= older_than or len(self._visitors) > _MOST_VISITORS:
+                if time.monotonic() - seen >= older_than or len(self._visitors) > MOST_VISITORS:
                     jobs.close()
                     del self._visitors[visitor]
 
     def _draw(self, choices: Choices, jobs: Jobs) -> dict[str, Any]:
-        drawn: dict[str, Any] = {}
+        drawn: dict[str, Any] = {"stray": _stray(choices["stray"])}
         try:
             drawn.update(guarded("status", self._tabs[choices.tab](self._host, choices, jobs)))
         except Exception:
@@ -86,9 +91,13 @@ class Screen:
             drawn["status"] = part("problem", UNEXPECTED, True)
         return drawn
 
-    def _jobs_of(self, visitor: str) -> Jobs:
-        self.forget(LIFETIME_SECONDS)
-        with self._lock:
-            jobs = self._visitors.pop(visitor)[1] if visitor in self._visitors else Jobs(self._host, self._common)
-            self._visitors[visitor] = time.monotonic(), jobs
-        return jobs
+
+def _stray(sent: Mapping[str, Any]) -> str:
+    """Return the notice about files that were dropped or pasted, and that the tab had no place for."""
+    names = sent.get("names")
+    return part("stray", names[:_MOST_STRAYS], sent.get("kind")) if names and isinstance(names, list) else ""
+
+
+def _as_json(chart: Chart) -> str:
+    figure = chart.figure.to_json() if chart.figure is not None else "null"
+    return f'{{"html": {json.dumps(part("above_chart", chart))}, "figure": {figure}}}'

@@ -1,27 +1,26 @@
 // Plotly figures that are updated in place. gr.Plot builds each one anew, which is too slow for a slider.
-stabletta.chartBeside = element => {
+stabletta.chart = (element, props, watch) => {
   const canvas = Object.assign(document.createElement("div"), {className: "chart"});
   element.after(canvas);
-  let figure, width = 0, drawn, drawnWidth;
+  let width = 0, drawn, drawnWidth;
   const draw = () => {
+    const figure = props.value && JSON.parse(props.value).figure;
     canvas.hidden = !figure;
-    if (!figure || !width) return;
-    const {data, layout} = JSON.parse(figure);
-    // Plotly skips the traces only if it gets the very same objects again.
-    const traces = JSON.stringify(data), unchanged = traces === drawn && width === drawnWidth;
     // Margins that were fitted to another width would be kept.
-    if (width !== drawnWidth) Plotly.purge(canvas);
+    if (drawn && (!figure || width !== drawnWidth)) {
+      Plotly.purge(canvas);
+      drawn = undefined;
+    }
+    if (!figure || !width) return;
+    // Plotly skips the traces only if it gets the very same objects again.
+    const traces = JSON.stringify(figure.data), data = traces === drawn ? canvas.data : figure.data;
     [drawn, drawnWidth] = [traces, width];
-    Plotly.react(canvas, unchanged ? canvas.data : data, {...layout, width, showlegend: false}, {displayModeBar: false});
+    Plotly.react(canvas, data, {...figure.layout, width, showlegend: false}, {displayModeBar: false});
   };
   new ResizeObserver(([{contentRect}]) => {
     if (contentRect.width !== width) requestAnimationFrame(draw);
     width = contentRect.width;
   }).observe(canvas);
-  return next => {
-    figure = next;
-    if (!figure && drawn) Plotly.purge(canvas);
-    if (!figure) drawn = undefined;
-    draw();
-  };
+  watch("value", draw);
+  draw();
 };

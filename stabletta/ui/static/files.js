@@ -1,48 +1,63 @@
 // File pickers. Files are chosen at once and arrive later, so a slow upload cannot undo a later choice.
-// The browser keeps them, and sends them again after a network cut or when the server has deleted them.
 (() => {
-  const {choices, uploads, choose, changed, sleep} = stabletta;
-  const RETRY_MS = 1000, held = {};
-  let count = 0;
+  const {choices, choose, change} = stabletta, AT_ONCE = 3;
+  // The browser keeps the files, and sends them again whenever a drawing misses them.
+  const held = {}, sending = new Set();
+  const chosenUnder = key => Object.values(choices).find(choice => choice?.key === key);
 
-  async function send(id, wait = 0) {
-    const upload = uploads[id], body = new FormData(), {files, stop} = held[id];
-    upload.paths = null;
-    files.forEach(file => body.append("files", file));
-    await sleep(wait);
-    while (!upload.paths && !upload.problem && !stop.signal.aborted) {
-      try {
-        const reply = await fetch(`${gradio_config.root}/gradio_api/upload`, {method: "POST", body, signal: stop.signal});
-        if (reply.ok) upload.paths = await reply.json();
-        else upload.problem = `The server refused the upload (${reply.status}). Try fewer or smaller files.`;
-      } catch {
-        // A folder, or a file that has changed since it was chosen, fails as the network does.
-        await Promise.all(files.map(file => file.slice(0, 1).arrayBuffer())).then(
-          () => sleep(RETRY_MS),
-          () => { upload.problem = "That could not be read. Choose the files themselves, not their folder."; });
+  async function send(key) {
+    if (sending.has(key)) return;
+    sending.add(key);
+    const files = held[key], paths = [], waiting = [...files?.keys() ?? []];
+    const sendSome = async () => {
+      while (waiting.length && chosenUnder(key)) {
+        const at = waiting.shift();
+        paths[at] = (await stabletta.upload(files[at])).path;
       }
+    };
+    let outcome = {problem: "The server no longer has these files. Choose them again."};
+    try {
+      await Promise.all(Array.from({length: AT_ONCE}, sendSome));
+      if (files) outcome = waiting.length ? {} : {paths};
+    } catch {
+      waiting.length = 0;
+      outcome = {problem: "The upload broke off, or the server refused it. Choose the files themselves again, not their folder."};
     }
-    changed();
+    sending.delete(key);
+    Object.assign(chosenUnder(key) ?? {}, outcome);
+    change();
   }
 
   function pick(picker, chosen) {
-    const {name, most, megabytes} = picker.dataset, id = `upload-${++count}`;
-    const files = [...chosen].slice(0, most > 1 ? Infinity : 1), upload = {names: files.map(file => file.name)};
-    if (!files.length) return;
+    const {name, most, megabytes} = picker.dataset, key = crypto.getRandomValues(new Uint32Array(2)).join("-");
+    const files = most > 1 ? chosen : chosen.slice(0, 1), upload = {key, names: files.map(file => file.name)};
     const size = files.reduce((sum, file) => sum + file.size, 0) / 1e6;
     if (files.length > most) upload.problem = `That is ${files.length} files, and the limit here is ${most}. Choose fewer.`;
     if (size > megabytes) upload.problem = `That is ${Math.ceil(size)} MB, and the limit here is ${megabytes} MB. Choose something smaller.`;
-    [uploads[id], held[id]] = [upload, {files, stop: new AbortController()}];
-    choose({[name]: id});
-    if (!upload.problem) send(id);
+    held[key] = files;
+    choose({[name]: upload, stray: strays(chosen.slice(files.length), `another ${kindOf(files[0])}`)});
+    if (!upload.problem) send(key);
   }
 
-  function dropReplaced() {
-    for (const id of Object.keys(uploads).filter(id => !Object.values(choices).includes(id))) {
-      held[id].stop.abort();
-      delete uploads[id];
-      delete held[id];
-    }
+  const strays = (files, kind) => ({kind, names: files.map(file => file.name)});
+  const isClutter = ({name}) => /^(\..*|thumbs\.db|desktop\.ini)$/i.test(name);
+
+  function kindOf({name, type}) {
+    if (/\.zip$/i.test(name)) return "zip";
+    if (type.startsWith("video/") || /\.(avi|mkv|mov|mp4|m4v|webm|mts|h264)$/i.test(name)) return "video";
+    return type.startsWith("image/") || /\.(hei[cf]|avif|tiff?|jp2|p[pg]m)$/i.test(name) ? "photo" : "other";
+  }
+
+  // Files go to the picker that they were aimed at if it takes their kind, and otherwise to the one that does.
+  function receive(given, aimedAt) {
+    const all = [...given], files = all.every(isClutter) ? all : all.filter(file => !isClutter(file));
+    const kinds = files.map(kindOf).filter(kind => kind !== "other");
+    const takesThem = picker => kinds.every(kind => picker.dataset.kinds.split(" ").includes(kind));
+    const others = [...document.querySelectorAll(".picker:not(.partner)")].filter(one => one.offsetParent && takesThem(one));
+    const fallback = kinds.length ? others.find(one => files.length <= one.dataset.most) ?? others[0] : undefined;
+    const picker = aimedAt && takesThem(aimedAt) ? aimedAt : fallback;
+    if (picker) pick(picker, files);
+    else choose({stray: strays(files, kinds.find(kind => kind !== "photo") ?? kinds[0] ?? "other")});
   }
 
   async function photograph(picker) {
@@ -63,7 +78,7 @@
     if (dialog.returnValue === "take" && video.videoWidth) {
       const canvas = new OffscreenCanvas(video.videoWidth, video.videoHeight);
       canvas.getContext("2d").drawImage(video, 0, 0);
-      pick(picker, [new File([await canvas.convertToBlob({type: "image/jpeg"})], "camera.jpg")]);
+      pick(picker, [new File([await canvas.convertToBlob({type: "image/jpeg"})], "camera.jpg", {type: "image/jpeg"})]);
     }
     video.srcObject?.getTracks().forEach(track => track.stop());
     dialog.remove();
@@ -75,26 +90,23 @@
     setTimeout(() => URL.revokeObjectURL(href), 60000);
   }
 
-  const inOpenTab = () => [...document.querySelectorAll(".picker")].find(picker => picker.offsetParent);
   addEventListener("change", ({target}) => {
-    if (!target.matches(".picker input")) return;
-    pick(target.closest(".picker"), target.files);
+    if (!target.matches(".picker input") || !target.files.length) return;
+    receive(target.files, target.closest(".picker"));
     target.value = "";
-    dropReplaced();
   });
   // A file that misses the picker would otherwise replace the page.
   addEventListener("dragover", event => event.preventDefault());
   for (const kind of ["drop", "paste"]) addEventListener(kind, event => {
-    const {files} = event.dataTransfer ?? event.clipboardData, picker = event.target.closest?.(".picker") ?? inOpenTab();
+    const {files} = event.dataTransfer ?? event.clipboardData;
     if (!files.length) return;
     event.preventDefault();
-    if (picker) pick(picker, files);
-    dropReplaced();
+    // A paste is aimed at nothing: its target is only whatever had the focus last.
+    receive(files, kind === "drop" && event.target.closest?.(".picker"));
   });
   addEventListener("click", ({target}) => {
     if (target.matches(".picker .photograph")) photograph(target.closest(".picker"));
     if (target.matches(".save-report")) saveReport(document.querySelector(".report"));
-    dropReplaced();
   });
   // The sandbox hides a report's height, so the report tells it.
   addEventListener("message", ({source, data}) => {
@@ -102,5 +114,5 @@
     if (frame && source === frame.contentWindow) frame.style.height = `${Math.ceil(data) + 2}px`;
   });
 
-  stabletta.sendAgain = id => uploads[id]?.paths && send(id, RETRY_MS / 4);
+  Object.assign(stabletta, {send, isUploading: () => sending.size > 0});
 })();

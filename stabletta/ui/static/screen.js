@@ -1,124 +1,107 @@
-// The browser's half of ui/screen: it holds the choices, and shows the server's drawing of them.
-// One request is under way at a time, so replies cannot overtake each other.
-// <html data-screen> is "changed" until the choices are drawn, then "working" or "settled"; or it is "offline".
+// The browser's half of ui/screen: it holds the choices, and hands the server's drawing of them to Gradio.
+// <html data-screen> is "changed" until the choices are drawn, and then "working" or "settled".
 window.stabletta = (() => {
-  const POLL_MS = 200, RETRY_MS = 1000, PATIENCE_MS = 30000;
-  const visitor = crypto.getRandomValues(new Uint32Array(4)).join("-");
-  const choices = {}, uploads = {}, regions = {}, painters = {};
-  const displayed = {}, presses = [];
-  let layout, updateControls, updates = {}, derived = {};
-  let edits = 0, drawnEdits = -1, quietUntil = 0, wake = () => {};
+  const TYPING_MS = 600, UNFINISHED_MS = 1200;
+  const root = document.documentElement.dataset, storageKey = `stabletta ${location.pathname}`;
+  const {visitor, choices} = kept() ?? {visitor: crypto.getRandomValues(new Uint32Array(4)).join("-"), choices: {tab: "classify"}};
+  const shown = {}, settings = {}, inQueue = {};
+  let layout, trigger = () => {}, edits = 0, typed, typingTimer;
 
-  const sleep = ms => new Promise(done => setTimeout(done, ms));
-  const setState = state => { document.documentElement.dataset.screen = state; };
-  const fullName = name => layout.shared.includes(name) ? name : `${choices.tab ?? layout.tab}-${name}`;
+  // Gradio reloads the page after a network cut, so the choices outlast a reload. A browser may refuse to store them.
+  function kept() {
+    try {
+      const storage = sessionStorage;
+      addEventListener("pagehide", () => storage.setItem(storageKey, JSON.stringify({visitor, choices})));
+      if (performance.getEntriesByType("navigation")[0].type === "reload") return JSON.parse(storage.getItem(storageKey));
+    } catch {}
+  }
 
-  function changed(wait = 0) {
+  const fullName = name => layout?.shared.includes(name) ?? true ? name : `${choices.tab}-${name}`;
+
+  function change(values = {}) {
+    Object.assign(choices, values);
     edits++;
-    quietUntil = performance.now() + wait;
-    if (document.documentElement.dataset.screen !== "offline") setState("changed");
-    wake();
+    root.screen = "changed";
+    trigger("draw");
   }
 
-  // A value of null returns a choice to its default, and the value "?" takes what its control shows now.
-  function choose(values, wait = 0) {
-    for (const [name, value] of Object.entries(values)) {
-      const choice = layout ? fullName(name) : name;
-      choices[choice] = value === "?" ? displayed[choice]?.value : value;
-      delete derived[choice]?.value;
+  function choose(values) {
+    change({stray: null, ...Object.fromEntries(Object.entries(values).map(([name, value]) => [fullName(name), value]))});
+  }
+
+  const press = (tab, name) => change({stray: null, [`${tab}-pressed`]: [...choices[`${tab}-pressed`] ?? [], name]});
+
+  // A control has a new value. What is typed counts after a pause, on Enter or on leaving the box.
+  function enter({id, choice, also}, value) {
+    const own = settings[id] ??= {}, box = document.activeElement;
+    if (!typed && own.value === JSON.stringify(value)) return;  // The drawing set it.
+    own.value = JSON.stringify(value);
+    if (typed?.id !== id) finishTyping();
+    // An empty number box chooses nothing, so it is given the last value again.
+    typed = {id, values: value === null ? {} : {stray: null, ...also, [choice]: value}};
+    if (!box.matches(`#${id} :is([type=number], textarea)`)) return finishTyping();
+    root.screen = "changed";
+    clearTimeout(typingTimer);
+    typingTimer = setTimeout(finishTyping, value !== null && box.validity.valid ? TYPING_MS : UNFINISHED_MS);
+  }
+
+  function finishTyping() {
+    if (typed) change(typed.values);
+    typed = undefined;
+  }
+
+  // Return the updates of Gradio's components. A reply to older choices may fill regions, but never sets a control.
+  function show(text) {
+    const reply = JSON.parse(text), updates = {};
+    let isCurrent = reply.edits === edits && !typed;
+    for (const id of new Set([...Object.keys(shown), ...Object.keys(reply.regions)])) {
+      const {digest, value} = reply.regions[id] ?? {value: ""};
+      if (digest === shown[id]) continue;
+      if (value === undefined) isCurrent = false;  // The request was sent before the last reply was shown.
+      else [shown[id], updates[id]] = [digest, {value}];
     }
-    changed(wait);
+    if (isCurrent) settle(reply, updates);
+    else if (reply.edits === edits && !typed) trigger("draw");
+    root.waiting = reply.waiting.join(" ");
+    for (const lane of reply.waiting) {
+      for (inQueue[lane] ??= 0; inQueue[lane] < reply.due[lane]; inQueue[lane]++) trigger(lane);
+    }
+    return layout.components.map(id => updates[id] && {__type__: "update", ...updates[id]});
   }
 
-  function enter(control, value, also, wait) {
-    (displayed[control] ??= {}).value = value;
-    delete updates[control]?.value;
-    delete derived[control]?.value;
-    choose(also, wait);
-    choices[layout.controls[control]] = value ?? "";
-  }
-
-  // Controls show the choices too, with the settings that the drawing gave them.
-  function syncControls() {
-    for (const [control, choice] of Object.entries(layout.controls)) {
-      if (!control.startsWith(`${choices.tab ?? layout.tab}-`)) continue;
-      for (const [key, value] of Object.entries({value: choices[choice], ...derived[control]})) {
-        const same = JSON.stringify(value) === JSON.stringify(displayed[control]?.[key] ?? "");
-        if (value !== undefined && !same) (displayed[control] ??= {})[key] = (updates[control] ??= {})[key] = value;
+  function settle(reply, updates) {
+    Object.assign(choices, reply.choices);
+    for (const [id, wanted] of Object.entries(reply.controls)) {
+      for (const [key, value] of Object.entries(wanted)) {
+        const own = settings[id] ??= {};
+        if (own[key] !== JSON.stringify(value)) [own[key], (updates[id] ??= {})[key]] = [JSON.stringify(value), value];
       }
     }
-    if (Object.keys(updates).length) updateControls();
+    reply.missing.forEach(stabletta.send);
+    const isBusy = Object.values(reply.due).some(Boolean) || stabletta.isUploading();
+    root.screen = isBusy ? "working" : "settled";
+    if (choices[`${choices.tab}-pressed`]?.length) change();
   }
 
-  function controlUpdates() {
-    const all = Object.keys(layout.controls).map(control => ({__type__: "update", ...updates[control]}));
-    updates = {};
-    return all;
+  function leave(lane) {
+    inQueue[lane]--;
+    trigger("draw");
   }
 
-  function mount(name, element, props, hasChart) {
-    const plot = hasChart ? stabletta.chartBeside(element) : () => {};
-    painters[name] = () => {
-      props.drawn = regions[name]?.html ?? "";
-      plot(regions[name]?.figure);
-    };
-    painters[name]();
+  function start(given, _events, gradioTrigger, upload) {
+    [layout, trigger, stabletta.upload] = [given, gradioTrigger, upload];
+    change();
   }
 
-  function show(drawn) {
-    for (const name of new Set([...Object.keys(regions), ...Object.keys(drawn)])) {
-      if (drawn[name]?.digest === regions[name]?.digest) continue;
-      if (drawn[name]) regions[name] = drawn[name];
-      else delete regions[name];
-      painters[name]?.();
-    }
-  }
-
-  async function start(given, draw, update) {
-    if (layout) return;
-    [layout, updateControls] = [given, update];
-    let last = {};
-    for (;;) {
-      while (performance.now() < quietUntil) await sleep(50);
-      const asked = edits, shown = Object.fromEntries(Object.entries(regions).map(([name, one]) => [name, one.digest]));
-      const request = structuredClone({visitor, choices, uploads, shown, version: last.version});
-      const reply = await Promise.race([draw(request), sleep(PATIENCE_MS)]).catch(() => null);
-      if (!reply?.version) {
-        setState("offline");
-        await sleep(RETRY_MS);
-        continue;
-      }
-      if (reply.regions) {
-        show((last = reply).regions);
-        reply.lost.forEach(stabletta.sendAgain);
-        if (reply.lost.length) delete last.version;  // They come back under the same paths.
-      }
-      if (asked !== edits) continue;
-      derived = structuredClone(last.controls);
-      syncControls();
-      await sleep(0);  // Gradio paints the regions.
-      if (asked !== edits) continue;
-      drawnEdits = asked;
-      const isUploading = Object.values(uploads).some(one => !one.paths && !one.problem);
-      setState(last.busy || isUploading ? "working" : "settled");
-      while (presses.length && asked === edits) press(document.getElementById(presses.shift()));
-      if (asked === edits) await new Promise(done => { wake = done; if (last.busy) setTimeout(done, POLL_MS); });
-    }
-  }
-
-  function press(button) {
-    if (!button?.dataset.choose) return;
-    choose(JSON.parse(button.dataset.choose));
-    syncControls();
-  }
-
-  // What a button with an id chooses depends on the other choices, so it is read from their drawing.
+  addEventListener("focusout", finishTyping);
+  addEventListener("keydown", ({key}) => key === "Enter" && finishTyping());
   addEventListener("click", ({target}) => {
-    const button = target.closest?.("button[data-choose], button.action");
-    if (button?.id && (drawnEdits !== edits || presses.length)) presses.push(button.id);
-    else if (target.closest?.("button.retry")) choose({attempt: (choices.attempt ?? 0) + 1});
-    else press(button);
+    const shortcut = target.closest?.("button[data-choose]");
+    if (shortcut) choose(JSON.parse(shortcut.dataset.choose));
+    if (target.closest?.("button.retry")) choose({attempt: (choices.attempt ?? 0) + 1});
   });
 
-  return {start, mount, choose, enter, changed, controlUpdates, choices, uploads, sleep};
+  const redraw = () => trigger("draw");
+  const request = () => JSON.stringify({visitor, choices, shown, edits});
+  return {visitor, choices, start, request, show, redraw, leave, change, choose, enter, press};
 })();

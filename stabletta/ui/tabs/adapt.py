@@ -1,7 +1,8 @@
 """The Adapt tab: a model learns from a stream while the visitor watches."""
 
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,30 +13,38 @@ from stabletta.core.errors import StablettaError
 from stabletta.imaging.conditions import CLEAN, Condition
 from stabletta.methods.base import Method, ModelMethod
 from stabletta.methods.model_stage.adapt import Adapt
+from stabletta.methods.model_stage.tent import TentMethod
 from stabletta.methods.settings import setting_names, settings_in_effect
 from stabletta.methods.table import table
 from stabletta.methods.view_stage.plain import Plain
+from stabletta.reporting.figures.style import colour_of
 from stabletta.ui import pickers
 from stabletta.ui.answers import Answer, Ranking
+from stabletta.ui.contents import class_problems, contents_of, omissions
 from stabletta.ui.host import Host
 from stabletta.ui.markup import part
-from stabletta.ui.screen.choices import Choices, stamp
-from stabletta.ui.screen.drawing import Button, Drawing, explained, guarded
-from stabletta.ui.screen.form import Form, html
-from stabletta.ui.screen.jobs import Jobs, Pending
+from stabletta.ui.screen.choices import Choices
+from stabletta.ui.screen.drawing import Drawing, explained, guarded
+from stabletta.ui.screen.form import Form, html, titled
+from stabletta.ui.screen.jobs import Jobs, Known, Pending
+from stabletta.ui.screen.started import Started
 from stabletta.ui.tabs import adapt_results
-from stabletta.ui.work import adapting, archives
+from stabletta.ui.work import adapting
 from stabletta.ui.work.adapting import Adaptation, Setup
+from stabletta.ui.work.archives import Contents
 from stabletta.ui.work.scene import Scene
 from stabletta.ui.work.streams import BATCH, StreamSource
 
-_FILES = pickers.Picker("files", "Drop a labelled zip or many photos", f"{pickers.IMAGES},.zip", 280)
+_FILES = pickers.Picker("files", "Drop a labelled zip or many photos", ("photo", "zip"), 280)
 _DEFAULT = Adapt
 _STAND_IN = Condition("fog", 5)
-_WHY_STAND_IN = " Clean examples leave nothing to adapt to, so they get fog until you choose a corruption."
+_WHY_STAND_IN = " Clean examples leave nothing to adapt to, so the demo has fog unless you choose another corruption."
 _MOST_BATCHES = 200
 _SETTINGS = ("mode", "rate_scale", "guard", "eta")
 """The settings that have a control. Each goes to the methods that take it."""
+_DEPENDS_ON = ("model", "names", "method", *_SETTINGS, "files", "stream", "folder", "corruption", "severity")
+_STARTS = {"start": "Start", "compare-methods": "Compare methods", "compare-modes": "Compare modes"}
+"""The buttons that start a run, or go on with the one that they started."""
 
 
 def build(form: Form, host: Host) -> None:
@@ -44,21 +53,27 @@ def build(form: Form, host: Host) -> None:
         pickers.build_photo(form)
         models = pickers.model_options(host) | {one: one for one in host.pairs}
         pickers.build_settings(form, host, models, host.lightest)
+        form.one_of("folder", "Folder of the zip", {}, visible=False)
     with main:
         about = "It learns from a stream of images like the ones to come. Other visitors are not affected."
         html(part("heading", "Watch a model adapt, without labels", about))
         with gr.Row(elem_classes="fields"):
             form.one_of("method", "Method", {name: name for name in _kinds()}, _DEFAULT.name, min_width=140)
             form.one_of("mode", "Mode of the duo", {name: name for name in MODES}, visible=False, min_width=140)
-            if host.stream is not None:
-                form.one_of("stream", "Stream", {"host": "The host's folder", "demo": "Demo"}, min_width=140)
+            form.one_of("stream", "Stream", _streams(host), visible=False, min_width=140)
             _FILES.build(form)
         form.region("summary")
-        for name, default in (("started", ""), ("comparing", ""), ("until", 0)):
+        for name, default in (("started", {}), ("run", "start"), ("until", 0)):
             form.stored(name, default)
-        for name in ("buttons", "status", "answers"):
+        with gr.Row(elem_classes="actions"):
+            form.button("start", _STARTS["start"], variant="primary")
+            form.button("stop", "Stop", interactive=False)
+            form.button("reset", "Reset")
+            form.button("compare-methods", _STARTS["compare-methods"])
+            form.button("compare-modes", _STARTS["compare-modes"], visible=bool(host.pairs))
+        for name in ("earlier", "status", "omissions", "answers"):
             form.region(name)
-        form.region("curves", chart=True)
+        form.chart("curves")
         form.region("means")
         with gr.Accordion("Learning settings", open=False):
             with gr.Row(elem_classes="sliders"):
@@ -70,37 +85,95 @@ def build(form: Form, host: Host) -> None:
 
 
 def draw(host: Host, choices: Choices, jobs: Jobs) -> Drawing:
+    started = _follow(choices.next_press(), host, choices, jobs)
     yield from pickers.draw_photo(choices, jobs)
-    yield from pickers.draw_settings(host, choices)
-    kind, pair = _kinds()[choices["method"]], choices["model"] in host.pairs
-    for name in _SETTINGS:
-        yield name, {"visible": name in setting_names(kind) and (name != "mode" or pair)}
-    yield "summary", part("note", f"{kind.summary}.{_WHY_STAND_IN if _needs_stand_in(host, choices) else ''}")
-    yield "files", _FILES.draw(choices, hint="" if choices["files"] else f"Until then: {_origin(host, choices)}")
-    subject, methods = pickers.subject(host, choices), _methods(choices, pair, choices["comparing"])
-    is_current = choices["started"] == _stamp(host, choices, choices["comparing"])
-    until = min(choices["until"], _MOST_BATCHES) if is_current else 0
+    yield from _draw_settings(host, choices)
+    if started.is_outdated:
+        yield "earlier", started.way_back("Your last run")
+    until = min(choices["until"], _MOST_BATCHES) if started.is_current else 0
     # The buttons answer at once, whatever is still missing below.
-    yield "buttons", _buttons(host, choices, 0, until)
-    run, setup = Adaptation(), None
+    yield from _draw_buttons(choices, until > 0)
+    condition, after = _condition(choices), None
     try:
-        setup = Setup(subject, methods, _source(host, choices, jobs))
-        if until > 0:
-            run = jobs.result(adapting.adapt, setup, until, photo=_photo_if_any(choices)).value
+        subject, source, contents = pickers.subject(host, choices), *_source(host, choices, jobs)
+        if contents.folders:
+            condition = source.condition
+            yield from pickers.draw_corruption(choices, False)
+            # The first folder has one spelling, whether it was chosen or not, so that a run on it stays current.
+            choices["folder"] = "" if condition == contents.folders[0] else str(condition)
+            folders = titled({str(one): one.in_words for one in contents.folders})
+            yield "folder", {"visible": True, "choices": folders, "value": str(condition)}
+        yield "omissions", omissions(contents)
+        problems = class_problems(host, jobs, subject, contents)
+        stream = f"{_origin(choices)}, {condition.in_words}"
+        if problems or until <= 0:
+            choices["until"] = 0 if started.is_current else choices["until"]
+            yield from _draw_buttons(choices, False)
+            yield "status", problems or part("notice", f"Press Start to adapt on {stream}.", "calm")
         else:
-            jobs.forget(adapting.adapt)
-        updates = run.updates[:until]
-        yield "buttons", _buttons(host, choices, len(updates), until)
-        stream = f"{_origin(host, choices)}, {_condition(host, choices).in_words}"
-        if updates:
-            where = f"{host.title(subject.name)} on {stream}"
-            yield from adapt_results.draw(setup, updates, until, where, _omission(setup, jobs))
-        else:
-            yield "status", _ready(choices, stream) + _omission(setup, jobs)
+            setup = Setup(subject, _methods(host, choices), source)
+            known = jobs.result(adapting.adapt, setup, until, _photo_if_any(choices))
+            title = (
+                setup.methods[0][0] if choices["run"] == "start" else adapt_results.leader(setup, known.value.updates)
+            )
+            yield from _draw_buttons(choices, not known.is_final and known.problem is None)
+            yield from adapt_results.draw(setup, known, until, f"{host.title(subject.name)} on {stream}", title)
+            after = partial(_after, jobs, setup, known, title)
     except (Pending, StablettaError) as reason:
         yield "status", explained(reason)
-        yield "buttons", _buttons(host, choices, 0, until if isinstance(reason, Pending) else 0)
-    yield from guarded("answers", _draw_photo(host, choices, jobs, setup, run, until))
+        yield from _draw_buttons(choices, until > 0 and isinstance(reason, Pending))
+    yield from guarded("answers", _draw_photo(host, choices, jobs, condition, after))
+
+
+def _follow(press: str, host: Host, choices: Choices, jobs: Jobs) -> Started:
+    """Make the choices that a press stands for, and stop a run whose choices have changed."""
+    if press == "compare-modes" and host.pairs:
+        choices["model"] = choices["model"] if choices["model"] in host.pairs else list(host.pairs)[-1]
+        choices["method"] = (
+            choices["method"] if "mode" in setting_names(_kinds()[choices["method"]]) else TentMethod.name
+        )
+    started, latest = _started(host, choices), jobs.latest(adapting.adapt)
+    done = latest.amount if latest else 0
+    if press in _STARTS:
+        if not started.is_current or choices["run"] != press:
+            jobs.forget(adapting.adapt)
+            choices["run"], choices["until"] = press, choices["batches"]
+        elif done >= choices["until"]:
+            choices["until"] += choices["batches"]
+        jobs.retry(adapting.adapt)
+        started.record()
+    elif press == "stop" or started.is_outdated:
+        choices["until"] = min(choices["until"], done)
+    if press == "reset" or choices["until"] <= 0:
+        started.clear()
+        jobs.forget(adapting.adapt)
+    return started
+
+
+def _started(host: Host, choices: Choices) -> Started:
+    upload, names = choices.upload("files"), choices["names"] * host.takes_names(choices["model"])
+    stream = (upload.key, choices["folder"]) if upload else _origin(choices)
+    inputs = choices["model"], names, _built(host, choices, _kinds()[choices["method"]]), stream
+    return Started(choices, "started", (inputs, _condition(choices)), _DEPENDS_ON)
+
+
+def _draw_settings(host: Host, choices: Choices) -> Drawing:
+    yield from pickers.draw_settings(host, choices)
+    if _is_demo(choices):
+        yield from pickers.draw_corruption(choices, instead_of_none=f"The demo's {_STAND_IN.in_words}")
+    kind, is_pair = _kinds()[choices["method"]], choices["model"] in host.pairs
+    for name in _SETTINGS:
+        yield name, {"visible": name in setting_names(kind) and (name != "mode" or is_pair)}
+    yield "folder", {"visible": False}
+    yield "stream", {"visible": host.stream is not None and not choices["files"]}
+    yield "summary", part("note", f"{kind.summary}.{_WHY_STAND_IN * _needs_stand_in(choices)}")
+    yield "files", _FILES.draw(choices, hint="" if choices["files"] else f"Until then: {_origin(choices)}")
+
+
+def _draw_buttons(choices: Choices, is_running: bool) -> Drawing:
+    for name in _STARTS:
+        yield name, {"interactive": not (is_running and choices["run"] == name)}
+    yield "stop", {"interactive": is_running}
 
 
 def _kinds() -> dict[str, type[ModelMethod]]:
@@ -108,89 +181,56 @@ def _kinds() -> dict[str, type[ModelMethod]]:
     return {_DEFAULT.name: _DEFAULT} | {name: kind for name, kind in table().items() if issubclass(kind, ModelMethod)}
 
 
-def _methods(choices: Choices, pair: bool, comparing: str) -> tuple[tuple[str, Method], ...]:
-    def built(kind: type[ModelMethod], **own: Any) -> ModelMethod:
-        # A control that is hidden has no say.
-        shown = {*setting_names(kind)} & {*setting_names(chosen)} & {*_SETTINGS}
-        method = kind(**{name: choices[name] for name in shown} | own)
-        return kind(**settings_in_effect(method, pair))
+def _built(host: Host, choices: Choices, kind: type[ModelMethod], **own: Any) -> ModelMethod:
+    # A control that is hidden has no say.
+    shown = {*setting_names(kind)} & {*setting_names(_kinds()[choices["method"]])} & {*_SETTINGS}
+    return kind(**settings_in_effect(kind(**choices.of(shown) | own), choices["model"] in host.pairs))
 
-    chosen = _kinds()[choices["method"]]
-    if comparing == "modes" and _has_modes(chosen, pair):
-        return tuple((mode, built(chosen, mode=mode)) for mode in dict.fromkeys([choices["mode"], *MODES]))
-    others = map(built, _kinds().values()) if comparing == "methods" else built(chosen).controls()
+
+def _methods(host: Host, choices: Choices) -> tuple[tuple[str, Method], ...]:
+    built, chosen = partial(_built, host, choices), _kinds()[choices["method"]]
+    if choices["run"] == "compare-modes" and choices["model"] in host.pairs and "mode" in setting_names(chosen):
+        return tuple((mode, built(chosen, mode=mode)) for mode in MODES)
+    others = map(built, _kinds().values()) if choices["run"] == "compare-methods" else built(chosen).controls()
     return tuple({method.name: method for method in [built(chosen), *others]}.items())
 
 
-def _has_modes(kind: type[ModelMethod], pair: bool) -> bool:
-    return pair and "mode" in setting_names(kind)
+def _streams(host: Host) -> dict[str, str]:
+    return ({"host": "The host's folder"} if host.stream else {}) | {"demo": "Demo"}
 
 
-def _stamp(host: Host, choices: Choices, comparing: str) -> str:
-    methods = _methods(choices, choices["model"] in host.pairs, comparing)
-    stream = choices["files"] or _origin(host, choices)
-    return stamp(pickers.subject(host, choices), methods, stream, _condition(host, choices))
+def _is_demo(choices: Choices) -> bool:
+    return not choices["files"] and choices["stream"] == "demo"
 
 
-def _buttons(host: Host, choices: Choices, done: int, until: int) -> str:
-    def start(comparing: str) -> dict[str, Any] | None:
-        so_far = done if comparing == choices["comparing"] else 0
-        if so_far >= _MOST_BATCHES or (done < until and comparing == choices["comparing"]):
-            return None
-        started = _stamp(host, choices, comparing)
-        return {"started": started, "comparing": comparing, "until": so_far + choices["batches"]}
-
-    buttons = {
-        "start": Button("Start", start(""), "primary"),
-        "stop": Button("Stop", {"until": done} if done < until else None),
-        "reset": Button("Reset", {"started": "", "comparing": "", "until": 0}),
-        "compare-methods": Button("Compare methods", start("methods")),
-    }
-    if _has_modes(_kinds()[choices["method"]], choices["model"] in host.pairs):
-        buttons["compare-modes"] = Button("Compare modes", start("modes"))
-    return part("actions", buttons)
-
-
-def _is_demo(host: Host, choices: Choices) -> bool:
-    return not choices["files"] and (host.stream is None or choices["stream"] == "demo")
-
-
-def _origin(host: Host, choices: Choices) -> str:
+def _origin(choices: Choices) -> str:
     if choices["files"]:
         return "your images"
-    return "crops of the examples" if _is_demo(host, choices) else "the host's labelled folder"
+    return "crops of the examples" if _is_demo(choices) else "the host's labelled folder"
 
 
-def _needs_stand_in(host: Host, choices: Choices) -> bool:
-    return pickers.condition(choices) == CLEAN and _is_demo(host, choices)
+def _needs_stand_in(choices: Choices) -> bool:
+    return pickers.condition(choices) == CLEAN and _is_demo(choices)
 
 
-def _condition(host: Host, choices: Choices) -> Condition:
-    return _STAND_IN if _needs_stand_in(host, choices) else pickers.condition(choices)
+def _condition(choices: Choices) -> Condition:
+    return _STAND_IN if _needs_stand_in(choices) else pickers.condition(choices)
 
 
-def _source(host: Host, choices: Choices, jobs: Jobs) -> StreamSource:
-    files, source = _FILES.files(choices), StreamSource(condition=_condition(host, choices))
+def _source(host: Host, choices: Choices, jobs: Jobs) -> tuple[StreamSource, Contents]:
+    files, condition = choices.files("files"), _condition(choices)
     if not files:
-        return source if _is_demo(host, choices) else replace(source, data=host.stream)
+        return StreamSource(None if _is_demo(choices) else host.stream, condition=condition), Contents(0)
     if all(path.suffix.lower() != ".zip" for path in files):
-        return replace(source, photos=tuple(sorted(files, key=lambda path: path.name)))
+        photos = tuple(sorted(files, key=lambda path: path.name))
+        contents = contents_of(jobs, photos)
+        return StreamSource(None, photos, condition, frozenset(contents.unreadable)), contents
     if len(files) > 1:
         raise StablettaError("Choose one zip, or photos without a zip.")
-    jobs.result(archives.look_inside, files[0])
-    return replace(source, data=files[0])
-
-
-def _omission(setup: Setup, jobs: Jobs) -> str:
-    data = setup.source.data
-    omission = jobs.result(archives.look_inside, data).value.omission if data and data.is_file() else ""
-    return part("notice", omission, "alert") if omission else ""
-
-
-def _ready(choices: Choices, stream: str) -> str:
-    is_outdated = choices["started"] and choices["until"] > 0
-    news = "The choices have changed, so the last run no longer applies. " if is_outdated else ""
-    return part("notice", f"{news}Press Start to adapt on {stream}.", "alert" if news else "calm")
+    contents = contents_of(jobs, files[0])
+    if contents.folders:
+        condition = next((one for one in contents.folders if str(one) == choices["folder"]), contents.folders[0])
+    return StreamSource(files[0], (), condition, frozenset(contents.unreadable)), contents
 
 
 def _photo_if_any(choices: Choices) -> Path | None:
@@ -200,19 +240,29 @@ def _photo_if_any(choices: Choices) -> Path | None:
         return None
 
 
-def _draw_photo(host: Host, choices: Choices, jobs: Jobs, setup: Setup | None, run: Adaptation, until: int) -> Drawing:
-    scene = Scene(pickers.photo(choices), _condition(host, choices))
+def _draw_photo(
+    host: Host, choices: Choices, jobs: Jobs, condition: Condition, after: Callable[[Path], Answer] | None
+) -> Drawing:
+    scene = Scene(pickers.photo(choices), condition)
     seen, before = jobs.result(adapting.answer_before, adapting.Before(pickers.subject(host, choices), scene)).value
-    after, done = Answer("After", choices["method"], Ranking(), "once it has adapted"), min(run.amount, until)
-    if setup is not None and done:
-        last, title = run.updates[done - 1], setup.methods[0][0]
-        alarm = ", with an alarm" if last.readings[title].alarm else ""
-        after = replace(after, note=f"{title} after batch {done}{alarm}")
+    empty = Answer("After", colour_of(choices["method"]), Ranking(), "once it has adapted")
+    answers = [
+        Answer("Before", colour_of(Plain.name), before, adapting.UNADAPTED),
+        after(scene.photo) if after else empty,
+    ]
+    yield "answers", part("heading", f"Your photo, {condition.in_words}") + part("columns", answers, seen, before)
+
+
+def _after(jobs: Jobs, setup: Setup, known: Known[Adaptation], title: str, photo: Path) -> Answer:
+    """Return the card of one of a run's methods."""
+    run, last = known.value, known.value.updates[-1]
+    note = f"{title} after batch {run.amount}" + ", with an alarm" * bool(last.readings[title].alarm)
+    card = partial(Answer, "After", adapt_results.colour(title), note=note)
+    if last.photo == photo:
+        return card(last.answers[title])
+    # While the run goes on, its next batch brings the answer.
+    if known.is_final or known.problem:
         with suppress(Pending):
-            if last.answer is not None and last.photo == scene.photo:
-                after = replace(after, ranking=last.answer)
-            elif done == until:
-                asked, state = adapting.After(setup, done, scene.photo), run.states[0] if run.amount == done else None
-                after = replace(after, ranking=jobs.result(adapting.answer_after, asked, state=state).value)
-    answers = [Answer("Before", Plain.name, before, adapting.UNADAPTED), after]
-    yield "answers", part("heading", f"Your photo, {scene.condition.in_words}") + part("columns", answers, seen, before)
+            asked = adapting.After(setup, title, run.amount, photo, run.states[title])
+            return card(jobs.result(adapting.answer_after, asked).value)
+    return card(Ranking(), waiting=adapting.answer_after.doing)

@@ -9,7 +9,7 @@ import numpy as np
 from stabletta.core.choices import MODES
 from stabletta.evaluation.changes import Changes
 from stabletta.evaluation.summary import Gain
-from stabletta.evaluation.winner import Contender, standings
+from stabletta.evaluation.winner import Contender, Standings, standings
 from stabletta.imaging.conditions import CLEAN
 from stabletta.reporting.charts import Chart
 from stabletta.reporting.figures.adapting import learning_curves
@@ -17,48 +17,73 @@ from stabletta.reporting.figures.style import category, colour_of
 from stabletta.reporting.tables import TextTable, change
 from stabletta.ui.answers import joined
 from stabletta.ui.markup import counted, part
-from stabletta.ui.refusals import in_app_terms
-from stabletta.ui.screen.drawing import Drawing
-from stabletta.ui.work.adapting import UNADAPTED, Setup, Update
+from stabletta.ui.screen.drawing import Drawing, explained, left_out
+from stabletta.ui.screen.jobs import Known, Pending
+from stabletta.ui.work.adapting import UNADAPTED, Adaptation, Setup, Update
 
-_ABOUT_MODES = (
-    "Joint and indep-duo adapt both models; the other modes adapt the one that they name. Joint and the anchors learn "
-    "from the duo's answer, and the indep modes from each model's own."
-)
+_MODES = {
+    "joint": "both models learn from the duo's answer",
+    "large-anchor": "the large model learns from the duo's answer, and the small one stays as it is",
+    "small-anchor": "the small model learns from the duo's answer, and the large one stays as it is",
+    "indep-large": "the large model alone learns, from its own answer",
+    "indep-small": "the small model alone learns, from its own answer",
+    "indep-duo": "both models learn, each from its own answer",
+}
 _NO_YARDSTICK = (
     "These images have no labels, so there is no telling what wins.",
     "Upload a zip with one folder for each class, or choose a corruption.",
 )
 
 
-def draw(setup: Setup, updates: Sequence[Update], until: int, where: str, omission: str) -> Drawing:
-    measure = "Accuracy" if setup.source.data else "Agreement" if setup.source.condition != CLEAN else ""
-    if len(updates) < until:
-        status = part("pending", f"Batch {len(updates)} of {until} · {where}…", len(updates) / until)
-    else:
-        so_far = f"{counted(until, 'batch', 'es')} · {where}. The same button goes on from here."
+def draw(setup: Setup, known: Known[Adaptation], until: int, where: str, shown: str) -> Drawing:
+    """Draw a run so far. The notices are those of the method whose title is `shown`."""
+    updates, measure = known.value.updates, _measure(setup)
+    if known.is_final:
+        seen = f"{len(_images(updates)):,} of the {counted(known.value.images, 'image')}"
+        so_far = f"{counted(len(updates), 'batch', 'es')}, with {seen} · {where}. The same button goes on from here."
         headline, figures = conclusion(updates, measure) if measure else _NO_YARDSTICK
         status = part("conclusion", headline, [figures, so_far])
-    yield "status", status + _decisions(updates) + omission + _skipped(updates)
-    colours = {
-        title: category(MODES.index(title)) if title in MODES else colour_of(title) for title, _ in setup.methods
-    }
+    else:
+        status = explained(
+            known.problem or Pending(f"Batch {len(updates)} of {until} · {where}…", len(updates) / until)
+        )
+    skipped = list(dict.fromkeys(cause for update in updates for cause in update.skipped))
+    status += left_out(f"Left out: {counted(len(skipped), 'file')} that cannot be read", skipped)
+    yield "status", status + _decisions(updates, shown)
+    colours = {title: colour(title) for title, _ in setup.methods}
     series = {
         title: [(fmean(one.correct or [0]), one.entropy, one.variety) for one in (at.readings[title] for at in updates)]
         for title in updates[0].readings
     }
-    curves = learning_curves(series, colours, until, measure)
+    curves = learning_curves(series, colours, max(until, len(updates)), measure)
     yield "curves", Chart("Batch by batch", curves, "Each batch is scored before the model learns from it.")
-    modes = part("note", _ABOUT_MODES) if colours.keys() & MODES else ""
-    yield "means", part("table", _means(updates, series, measure)) + modes
+    meanings = {title: _MODES.get(title, method.summary) for title, method in setup.methods}
+    yield "means", part("table", _means(updates, series, measure)) + part("definitions", meanings)
+
+
+def leader(setup: Setup, updates: Sequence[Update]) -> str:
+    """Return the title of the method that wins or leads, or of the first if the stream gives no score."""
+    return _standings(updates)[1].name if _measure(setup) else setup.methods[0][0]
+
+
+def colour(title: str) -> str:
+    return category(MODES.index(title)) if title in MODES else colour_of(title)
+
+
+def _measure(setup: Setup) -> str:
+    return "Accuracy" if setup.source.data else "Agreement" if setup.source.condition != CLEAN else ""
+
+
+def _standings(updates: Sequence[Update]) -> tuple[Standings, Contender]:
+    found = standings([_contender(updates, title) for title in updates[0].readings if title != UNADAPTED])
+    assert found.best is not None
+    return found, found.best
 
 
 def conclusion(updates: Sequence[Update], measure: str) -> tuple[str, str]:
     """Say who wins, and give the figures."""
     scores = {title: _correct(updates, title).mean() for title in updates[0].readings}
-    found = standings([_contender(updates, title) for title in scores if title != UNADAPTED])
-    best = found.best
-    assert best is not None
+    found, best = _standings(updates)
     gain, ends = 100 * best.changes.difference, best.changes.interval(best.in_batches)
     interval = " (95% interval {:+.0f} to {:+.0f})".format(*100 * np.array(ends)) if ends else ""
     figures = f"{measure}: {scores[best.name]:.0%} for {best.name} against {scores[UNADAPTED]:.0%} unadapted, "
@@ -69,7 +94,7 @@ def conclusion(updates: Sequence[Update], measure: str) -> tuple[str, str]:
     if gain <= 0:
         return "There is no winner: nothing beats the unadapted model here.", figures
     if not found.better:
-        too_few = counted(len({image for update in updates for image in update.images}), "image")
+        too_few = counted(len(_images(updates)), "image")
         return f"There is no clear winner: {best.name} leads by {points}, but {too_few} cannot prove it.", figures
     if level:
         close = f"{joined(level)} {'is' if len(level) == 1 else 'are'} too close to call"
@@ -78,14 +103,19 @@ def conclusion(updates: Sequence[Update], measure: str) -> tuple[str, str]:
 
 
 def _contender(updates: Sequence[Update], title: str) -> Contender:
-    """An image that comes again is not new evidence, so all its turns count as one batch."""
-    images = np.array([image for update in updates for image in update.images])
-    change = _correct(updates, title).astype(np.int64) - _correct(updates, UNADAPTED)
-    return Contender(title, Changes.of(change, None, images), in_batches=True)
+    changes = Changes.of(_correct(updates, title) - _correct(updates, UNADAPTED), None, None)
+    return Contender(title, changes, in_batches=True)
+
+
+def _images(updates: Sequence[Update]) -> np.ndarray:
+    return np.unique([image for update in updates for image in update.images])
 
 
 def _correct(updates: Sequence[Update], title: str) -> np.ndarray:
-    return np.array([one for update in updates for one in update.readings[title].correct or ()], dtype=bool)
+    """Return how often each image was right. One that comes again is no new evidence, and counts no more for it."""
+    places = _images(updates).searchsorted([image for update in updates for image in update.images])
+    is_right = [one for update in updates for one in update.readings[title].correct or ()]
+    return np.bincount(places, is_right) / np.bincount(places)
 
 
 def _gain(updates: Sequence[Update], title: str) -> Gain:
@@ -93,10 +123,9 @@ def _gain(updates: Sequence[Update], title: str) -> Gain:
     return {"difference": changes.difference, "interval": changes.interval(in_batches=True)}
 
 
-def _decisions(updates: Sequence[Update]) -> str:
-    """Word the first method's decisions and alarms. The table counts the others' alarms."""
-    page, title = "", list(updates[0].readings)[1]
-    readings = [update.readings[title] for update in updates]
+def _decisions(updates: Sequence[Update], title: str) -> str:
+    """Word one method's decisions and alarms. The table counts the others' alarms."""
+    page, readings = "", [update.readings[title] for update in updates]
     decisions = [one.decision for one in readings if one.decision]
     if decisions:
         kinds = Counter(one.kind for one in decisions)
@@ -109,13 +138,6 @@ def _decisions(updates: Sequence[Update]) -> str:
     return page
 
 
-def _skipped(updates: Sequence[Update]) -> str:
-    causes = list(dict.fromkeys(cause for update in updates for cause in update.skipped))
-    if not causes:
-        return ""
-    return part("notice", f"{counted(len(causes), 'file')} left out. {in_app_terms(causes[0])}", "alert")
-
-
 def _means(updates: Sequence[Update], series: Mapping[str, Sequence[tuple[float, ...]]], measure: str) -> TextTable:
     rows, alarms = [], Counter(title for update in updates for title, one in update.readings.items() if one.alarm)
     for title, readings in series.items():
@@ -124,7 +146,7 @@ def _means(updates: Sequence[Update], series: Mapping[str, Sequence[tuple[float,
         scored = [f"{_correct(updates, title).mean():.0%}", gain] if measure else []
         rows.append([title, *scored, f"{entropy:.2f}", f"{variety:.0%}", *[str(alarms[title])] * bool(alarms)])
     notes = {
-        "Accuracy": "answers that match the images' labels",
+        "Accuracy": "answers that match the images' labels, with each image counted once",
         "Agreement": "answers that match the unadapted model's on the clean image, since the stream has no labels",
         "Change": "in points against the unadapted model, with its 95% interval",
         "Entropy": "how unsure the answers are",

@@ -13,7 +13,7 @@ from stabletta.ui.answers import verdict, vote_answer
 from stabletta.ui.host import Host
 from stabletta.ui.markup import part
 from stabletta.ui.screen.choices import Choices
-from stabletta.ui.screen.drawing import Button, Drawing
+from stabletta.ui.screen.drawing import Drawing, Shortcut
 from stabletta.ui.screen.form import Form, html
 from stabletta.ui.screen.jobs import Jobs
 
@@ -42,7 +42,7 @@ def build(form: Form, host: Host) -> None:
                     form.slider(key, f"Expert {expert}: {name}", -10, 10, _OPENING[key], 0.5)
     form.region("status")
     form.slider("k", "Logits that NSS keeps (K)", 1, len(CLASSES), 1)
-    form.region("conflict", chart=True)
+    form.chart("conflict")
     with gr.Row(elem_classes="sliders"):
         form.slider("mean", "Mean logit of the second class", 0, 1, 0.95, 0.01)
         form.slider("n", "Experts (N)", 1, 128, 32)
@@ -50,11 +50,11 @@ def build(form: Form, host: Host) -> None:
 
 def draw(host: Host, choices: Choices, jobs: Jobs) -> Drawing:
     logits = {name: choices[name] for name in _LOGITS}
-    cases = [Button(title, case, "active" * (case == logits)) for title, case in _CASES.items()]
+    cases = [Shortcut(title, case, "active" * (case == logits)) for title, case in _CASES.items()]
     yield "cases", part("options", "", cases)
     experts = torch.tensor(list(logits.values()), dtype=torch.float64).view(-1, len(CLASSES))
     answers = [vote_answer(rule, vote(experts, rule, choices["k"]), experts, CLASSES) for rule in VOTES]
-    yield "status", part("notice", *verdict(answers)) + part("columns", answers)
+    yield "status", part("notice", *verdict(answers, "The four votes")) + part("columns", answers)
     title = "The noisier the logits, the more often the logit and hard votes conflict"
     about = (
         "Two classes with normal logits; the first has mean 1. Dots are 10,000 simulated votes. "

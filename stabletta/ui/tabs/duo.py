@@ -4,21 +4,23 @@ import gradio as gr
 
 from stabletta.imaging.corruptions.catalogue import in_words
 from stabletta.methods.view_stage.duo import BothModels
-from stabletta.models.temperatures import Temperatures, duo_logits
+from stabletta.models.temperatures import HIGHEST, LOWEST, Temperatures, duo_logits
 from stabletta.reporting.charts import Chart
 from stabletta.reporting.figures.duo import PLANE, confidence_by_severity, temperature_plane
+from stabletta.reporting.figures.style import colour_of
 from stabletta.ui import pickers
 from stabletta.ui.answers import Answer, Ranking, verdict
 from stabletta.ui.host import Host
 from stabletta.ui.markup import part
 from stabletta.ui.screen.choices import Choices
-from stabletta.ui.screen.drawing import Button, Drawing
+from stabletta.ui.screen.drawing import Drawing, Shortcut
 from stabletta.ui.screen.form import Form, html
 from stabletta.ui.screen.jobs import Jobs
 from stabletta.ui.work.pairing import Pairing, SeverityLogits, run_severities
 
 _PRESETS = {"clean": "Clean", "mixed": "Mixed", "oracle": "Oracle", "network": "JointTempNet"}
 _OWN = "own"
+_ROLES = ("large", "small")
 _STAND_IN = "fog"
 _ABOUT_PRESETS = (
     "Clean was fitted on clean photos, and mixed also on four held-out corruptions. The oracle was fitted on the "
@@ -45,19 +47,18 @@ def build(form: Form, host: Host) -> None:
         form.region("status")
         form.stored("preset")
         with gr.Row(elem_classes="sliders"):
-            # Moving one leaves the preset, and the other stays where the preset had it.
-            for role, other in (("large", "small"), ("small", "large")):
+            for role in _ROLES:
                 label = f"{role.capitalize()} model's temperature"
-                form.slider(role, label, *PLANE, 1, 0.01, also={"preset": _OWN, other: "?"})
+                form.slider(role, label, *PLANE, 1, 0.01, limits=(LOWEST, HIGHEST), also={"preset": _OWN})
         form.region("presets")
         with gr.Row(elem_classes="charts"):
-            form.region("plane", chart=True)
-            form.region("severities", chart=True)
+            form.chart("plane")
+            form.chart("severities")
 
 
 def draw(host: Host, choices: Choices, jobs: Jobs) -> Drawing:
     if not host.pairs:
-        how = "To pair it with another of the same classes, start the app with --model LARGE,SMALL."
+        how = "Its host can offer a second one with the same classes."
         yield "status", part("notice", f"A duo needs two models, and this app has one. {how}", "calm")
         return
     yield from pickers.draw_photo(choices, jobs)
@@ -65,6 +66,7 @@ def draw(host: Host, choices: Choices, jobs: Jobs) -> Drawing:
     yield from pickers.draw_comparison(choices, jobs)
     preset, condition = choices["preset"], pickers.condition(choices)
     yield "presets", _preset_buttons(preset, set())
+    yield from _draw_ends(choices)
     corruption = choices["corruption"] if choices["corruption"] != pickers.CLEAN.corruption else _STAND_IN
     subject = pickers.subject(host, choices)
     logits = jobs.result(run_severities, Pairing(pickers.photo(choices), subject, corruption)).value
@@ -72,35 +74,45 @@ def draw(host: Host, choices: Choices, jobs: Jobs) -> Drawing:
     if preset not in (*presets, _OWN):
         notes += part("notice", _lacking(preset, logits, condition.severity), "alert") if preset in _PRESETS else ""
         preset = logits.default
-    if preset == _OWN:
-        chosen = Temperatures(choices["large"], choices["small"])
-    else:
-        chosen = presets[preset]
-        for role, value in chosen.stored.items():
-            yield role, {"value": round(min(max(value, PLANE[0]), PLANE[1]), 2)}
+    if preset != _OWN:
+        for role, value in presets[preset].stored.items():
+            choices[role] = round(value, 2)
+        yield from _draw_ends(choices)
     if presets.keys() & _PRESETS:
         yield "presets", _preset_buttons(preset, _PRESETS.keys() - presets) + notes + part("note", _ABOUT_PRESETS)
     else:
         yield "presets", part("note", "No temperatures are fitted for this pair, so it starts at 1 and 1.")
     titles = [host.title(name) for name in host.member_names(subject.name)]
-    yield from _draw_answers(logits, titles, condition.severity, chosen)
+    yield from _draw_answers(logits, titles, condition.severity, Temperatures(choices["large"], choices["small"]))
+
+
+def _draw_ends(choices: Choices) -> Drawing:
+    """Lengthen a slider while its temperature lies beyond the usual ends."""
+    for role in _ROLES:
+        ends = LOWEST if choices[role] < PLANE[0] else PLANE[0], HIGHEST if choices[role] > PLANE[1] else PLANE[1]
+        yield role, {"minimum": ends[0], "maximum": ends[1]}
 
 
 def _draw_answers(logits: SeverityLogits, titles: list[str], severity: int, chosen: Temperatures) -> Drawing:
     together = duo_logits(logits.large, logits.small, chosen)
     lines = {BothModels.name: together, "large": logits.large, "small": logits.small}
     share = chosen.small / (chosen.large + chosen.small)
-    notes = [f"weights {share:.0%} large, {1 - share:.0%} small", *(f"{title}, plain" for title in titles)]
+    notes = [
+        f"weights {100 * share:.1f}% large, {100 - 100 * share:.1f}% small",
+        *(f"{title}, plain" for title in titles),
+    ]
     answers = [
-        Answer(role.capitalize(), role, Ranking.of(values[severity], logits.names), note)
+        Answer(role.capitalize(), colour_of(role), Ranking.of(values[severity], logits.names), note)
         for (role, values), note in zip(lines.items(), notes, strict=True)
     ]
     source = part("source", f"{' + '.join(titles)} on {logits.engine}.")
     cards = part("columns", answers, compared_with=answers[0].ranking)
-    yield "status", part("notice", *verdict(answers)) + cards + source
+    yield "status", part("notice", *verdict(answers, "The duo and its two models")) + cards + source
     marks = {title: logits.presets(severity).get(name) for name, title in _PRESETS.items()}
     plane = temperature_plane(logits.large[severity], logits.small[severity], chosen, marks, logits.names)
-    yield "plane", Chart("Which class wins where", plane, "A stronger colour is a surer duo. The ring is your pair.")
+    is_beyond = not all(PLANE[0] <= value <= PLANE[1] for value in chosen.stored.values())
+    about = "A stronger colour is a surer duo. The ring is your pair" + ", which lies beyond the edge" * is_beyond
+    yield "plane", Chart("Which class wins where", plane, f"{about}.")
     curves = confidence_by_severity(lines, logits.corruption, logits.names)
     about = "✖ marks an answer other than the clean photo's."
     yield "severities", Chart("How confidence changes with severity", curves, about)
@@ -108,7 +120,7 @@ def _draw_answers(logits: SeverityLogits, titles: list[str], severity: int, chos
 
 def _preset_buttons(active: str, lacking: set[str]) -> str:
     styles = dict.fromkeys(lacking, "lacking") | {active: "active"}
-    buttons = [Button(title, {"preset": name}, styles.get(name, "")) for name, title in _PRESETS.items()]
+    buttons = [Shortcut(title, {"preset": name}, styles.get(name, "")) for name, title in _PRESETS.items()]
     return part("options", "Fitted", buttons)
 
 

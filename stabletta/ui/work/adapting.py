@@ -1,7 +1,7 @@
 """Model-stage methods on a short stream, reported batch by batch beside the unadapted model."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
@@ -17,8 +17,9 @@ from stabletta.methods.base import Alarm, Decision, Method
 from stabletta.methods.chain import Chain
 from stabletta.models.model import Model
 from stabletta.ui.answers import Ranking
-from stabletta.ui.host import Host, Subject
-from stabletta.ui.work.running import Updates, model_work
+from stabletta.ui.host import Subject
+from stabletta.ui.work.computation import LONG, SHORT, Turn, Updates
+from stabletta.ui.work.running import model_work
 from stabletta.ui.work.scene import Scene
 from stabletta.ui.work.streams import Drawn, EndlessStream, StreamSource
 
@@ -31,7 +32,7 @@ class Setup:
 
     subject: Subject
     methods: tuple[tuple[str, Method], ...]
-    """Each comes with the title under which it is shown. The photo is put to the first."""
+    """Each comes with the title under which it is shown."""
     source: StreamSource
 
 
@@ -62,9 +63,9 @@ class Update:
     images: list[int]
     readings: Mapping[str, Reading]
     photo: Path | None
-    answer: Ranking | None
-    """The answer for `photo`, from the model as this batch has left it."""
-    skipped: tuple[str, ...]
+    answers: Mapping[str, Ranking]
+    """Each method's answer for `photo`, from the model as this batch has left it."""
+    skipped: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -72,33 +73,35 @@ class Adaptation:
     """A run so far."""
 
     updates: tuple[Update, ...] = ()
-    states: tuple[AdaptationState | None, ...] = ()
+    states: Mapping[str, AdaptationState | None] = field(default_factory=dict)
     """What each method has learned, after the last update."""
+    images: int = 0
+    """How many different images the stream has."""
 
     @property
     def amount(self) -> int:
         return len(self.updates)
 
 
-@model_work(60, "Preparing the first batch…")
-def adapt(host: Host, setup: Setup, amount: int, known: Adaptation | None, photo: Path | None) -> Updates[Adaptation]:
-    model, known = host.model(setup.subject), known or Adaptation()
-    states = known.states or [None] * len(setup.methods)
-    methods = [Pipeline(model, Chain((one,)), state) for (_, one), state in zip(setup.methods, states, strict=True)]
-    unadapted = _unadapted(model)
-    titles, pipelines = [UNADAPTED, *dict(setup.methods)], [unadapted, *methods]
-    stream = EndlessStream(setup.source, unadapted, framings_of(pipelines))
+@model_work(LONG, "Preparing the next batch…")
+def adapt(model: Model, setup: Setup, turn: Turn) -> Updates[Adaptation]:
+    """Yield the run after each batch. The turn's hint is the photo to put to each method along the way."""
+    known, photo, unadapted = turn.known or Adaptation(), turn.hint, _unadapted(model)
+    methods = {title: Pipeline(model, Chain((one,)), known.states.get(title)) for title, one in setup.methods}
+    pipelines = {UNADAPTED: unadapted, **methods}
+    framings = framings_of(pipelines.values())
+    stream = EndlessStream(setup.source, unadapted, framings)
     try:
-        picture = Scene(photo, setup.source.condition).batch(framings_of(pipelines)) if photo else None
+        picture = Scene(photo, setup.source.condition).batch(framings) if photo else None
     except StablettaError:  # The tab says so where the photo's answer would stand.
         picture = photo = None
-    for number in range(known.amount, amount):
+    for number in turn.steps(range(known.amount, turn.amount)):
         drawn = stream[number]
-        results = run_batch(pipelines, drawn.batch)
-        readings = {title: Reading.of(one, drawn.targets) for title, one in zip(titles, results, strict=True)}
-        answer = _answer(methods[0], picture, drawn) if picture else None
-        update = Update(drawn.images, readings, photo, answer, tuple(stream.skipped))
-        known = Adaptation((*known.updates, update), tuple(one.state for one in methods))
+        results = run_batch(list(pipelines.values()), drawn.batch)
+        readings = {title: Reading.of(one, drawn.targets) for title, one in zip(pipelines, results, strict=True)}
+        answers = {title: _answer(method, picture, drawn) for title, method in methods.items() if picture}
+        updates = (*known.updates, Update(drawn.images, readings, photo, answers, drawn.skipped))
+        known = Adaptation(updates, {title: method.state for title, method in methods.items()}, stream.images)
         yield known
 
 
@@ -110,10 +113,9 @@ class Before:
     scene: Scene
 
 
-@model_work(20, "Classifying your photo…")
-def answer_before(host: Host, asked: Before) -> Updates[tuple[str, Ranking]]:
+@model_work(SHORT, "Classifying your photo…")
+def answer_before(model: Model, asked: Before, _: Turn) -> Updates[tuple[str, Ranking]]:
     """Yield what the model sees, as a data URI, and what it says."""
-    model = host.model(asked.subject)
     unadapted = _unadapted(model)
     batch = asked.scene.batch(unadapted.framings)
     (result,) = run_batch([unadapted], batch)
@@ -122,27 +124,28 @@ def answer_before(host: Host, asked: Before) -> Updates[tuple[str, Ranking]]:
 
 @dataclass(frozen=True)
 class After:
-    """A photo to put to the model after so many batches."""
+    """A photo to put to one of a run's methods after so many batches."""
 
     setup: Setup
+    title: str
     batches: int
     photo: Path
+    state: AdaptationState | None = field(compare=False)
+    """What the method has learned by then, which follows from the rest."""
 
     @property
     def subject(self) -> Subject:
         return self.setup.subject
 
 
-@model_work(30, "Classifying your photo…")
-def answer_after(host: Host, asked: After, state: AdaptationState | None) -> Updates[Ranking]:
-    """Yield the adapted model's answer. Without the `state` after these batches, the stream is run again."""
-    model, source = host.model(asked.subject), asked.setup.source
-    method = Pipeline(model, Chain((asked.setup.methods[0][1],)), state)
-    stream = EndlessStream(source, _unadapted(model), method.framings)
-    for number in range(asked.batches if state is None and method.chain.learns else 0):
-        run_batch([method], stream[number].batch)
-    picture = Scene(asked.photo, source.condition).batch(method.framings)
-    yield _answer(method, picture, None if method.chain.learns else stream[asked.batches - 1])
+@model_work(SHORT, "Classifying your photo…")
+def answer_after(model: Model, asked: After, _: Turn) -> Updates[Ranking]:
+    """Yield the adapted model's answer for a photo that was chosen after the last batch."""
+    source, last = asked.setup.source, None
+    method = Pipeline(model, Chain((dict(asked.setup.methods)[asked.title],)), asked.state)
+    if not method.chain.learns:
+        last = EndlessStream(source, _unadapted(model), method.framings)[asked.batches - 1]
+    yield _answer(method, Scene(asked.photo, source.condition).batch(method.framings), last)
 
 
 def _unadapted(model: Model) -> Pipeline:

@@ -1,41 +1,97 @@
-"""A visitor's zip of labelled images, within limits."""
+"""What a visitor's zip or heap of photos holds, found out as soon as it arrives."""
 
-from collections.abc import Generator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from stabletta.core.errors import StablettaError
-from stabletta.core.text import listing
+from stabletta.core.labels import Labels
 from stabletta.data.conditions import Data
 from stabletta.data.containers import member_name, zip_members
-from stabletta.imaging.images import is_clutter
-from stabletta.ui.host import Host
-from stabletta.ui.screen.jobs import Computation
+from stabletta.data.dataset import Dataset, in_pieces
+from stabletta.imaging.conditions import Condition
+from stabletta.imaging.images import is_clutter, is_image_name, load_image
+from stabletta.ui.host import Host, Subject
+from stabletta.ui.work.computation import PICTURES, SHORT, Turn, Updates, computation
+from stabletta.ui.work.running import download
 
 MOST_IMAGES = 500
 _MOST_UNPACKED_MB = 300
 # Some exports have a text file beside each image.
 _MOST_ENTRIES = 3 * MOST_IMAGES
+_CHECKED_AT_ONCE = 25
+_WHAT_TO_DO = "Zip fewer, or run stabletta on your own machine, where there is no limit."
 
 
 @dataclass(frozen=True)
 class Contents:
-    """What a visitor's zip holds."""
+    """The images of an upload. Each is decoded once, so that those which cannot be are named before any work."""
 
     images: int
-    classes: tuple[str, ...]
-    unlabelled: tuple[str, ...]
+    """How many have a label, or need none, whether they can be read or not."""
+    classes: tuple[str, ...] = ()
+    folders: tuple[Condition, ...] = ()
+    """The conditions of a zip that is laid out by corruption, like ImageNet-C."""
+    unlabelled: tuple[str, ...] = ()
+    unreadable: Mapping[int, str] = field(default_factory=dict)
+    """Why an image cannot be read, by its place in the upload."""
+    checked: int = 0
 
     @property
-    def omission(self) -> str:
-        count = len(self.unlabelled)
-        if not count:
-            return ""
-        told = "1 image has no label and is" if count == 1 else f"{count} images have no label and are"
-        return f"{told} left out: {listing(self.unlabelled, 5)}. Put each image in its class's folder."
+    def usable(self) -> int:
+        return self.images - len(self.unreadable)
 
 
-def contents_of(archive: Path) -> Contents:
+@computation(PICTURES, "Looking inside…")
+def look_inside(_: Host, upload: Path | tuple[Path, ...], turn: Turn) -> Updates[Contents]:
+    """Yield what a zip or some photos hold, as more and more of the images have been checked."""
+    images, contents = _open_zip(upload) if isinstance(upload, Path) else _open_photos(upload)
+    contents = turn.known or contents
+    for piece in turn.steps(in_pieces(range(contents.checked, len(images)), _CHECKED_AT_ONCE)):
+        unreadable = {**contents.unreadable, **dict(_unreadable(images.subset(piece)))}
+        contents = replace(contents, unreadable=unreadable, checked=piece[-1] + 1)
+        yield contents
+
+
+@dataclass(frozen=True)
+class Naming:
+    """A zip's classes, to be found among a model's."""
+
+    subject: Subject
+    classes: tuple[str, ...]
+
+
+@computation(SHORT, "Checking the class names…")
+def unknown_classes(host: Host, naming: Naming, _: Turn) -> Updates[list[str]]:
+    """Yield one sentence for each class that the model cannot place."""
+    yield from download(host, naming.subject)
+    labels, sentences = host.model(naming.subject).labels, []
+    for name in naming.classes:
+        try:
+            labels.find(name)
+        except StablettaError:
+            sentences.append(_why_unknown(name, labels))
+    yield sentences
+
+
+def _open_photos(photos: Sequence[Path]) -> tuple[Dataset, Contents]:
+    images = replace(Dataset.of_files(list(map(str, photos))), names=[photo.name for photo in photos])
+    return images, Contents(len(images))
+
+
+def _open_zip(archive: Path) -> tuple[Dataset, Contents]:
+    _require_within_limits(archive)
+    data = Data(archive)
+    datasets = [data.dataset(condition) for condition in data.conditions()]
+    container = datasets[0].container
+    rows = sorted({row for dataset in datasets for row in dataset.rows})
+    images = Dataset(container, rows, [container.names[row] for row in rows], [""] * len(rows))
+    unlabelled = tuple(container.names[row] for row in sorted(set(range(len(container.names))) - set(rows)))
+    classes = tuple(dict.fromkeys(name for dataset in datasets for name in dataset.class_names))
+    return images, Contents(len(rows), classes, tuple(data.conditions()) if data.is_tree else (), unlabelled)
+
+
+def _require_within_limits(archive: Path) -> None:
     """Read a zip's directory. Nothing is ever unpacked, and no entry can yield more than it declares."""
     # The name decides how a file is read. One that is parquet too could name pictures anywhere on the host.
     if archive.suffix.lower() != ".zip":
@@ -47,20 +103,27 @@ def contents_of(archive: Path) -> Contents:
             f"{archive.name} unpacks to {size:,.0f} MB, and the limit here is {_MOST_UNPACKED_MB} MB. Save the images "
             "as JPEG, or zip fewer."
         )
-    data = None if len(members) > _MOST_ENTRIES else Data(archive)
-    datasets = [data.dataset(condition) for condition in data.conditions()] if data else []
-    if data is None or sum(map(len, datasets)) > MOST_IMAGES:
-        raise StablettaError(
-            f"{archive.name} holds {len(members):,} files, and the limit here is {MOST_IMAGES} images. Zip fewer, or "
-            "run stabletta on your own machine, where there is no limit."
-        )
-    labelled = {row for dataset in datasets for row in dataset.rows}
-    unlabelled = tuple(name for row, name in enumerate(datasets[0].container.names) if row not in labelled)
-    return Contents(len(labelled), tuple(datasets[0].class_names), unlabelled)
+    images = sum(is_image_name(member_name(member)) for member in members)
+    for count, most, things in ((images, MOST_IMAGES, "images"), (len(members), _MOST_ENTRIES, "files")):
+        if count > most:
+            raise StablettaError(
+                f"{archive.name} holds {count:,} {things}, and the limit here is {most:,} {things}. {_WHAT_TO_DO}"
+            )
 
 
-def _look_inside(_: Host, archive: Path) -> Generator[Contents, None, None]:
-    yield contents_of(archive)
+def _unreadable(images: Dataset) -> Iterator[tuple[int, str]]:
+    for row, name, content in zip(images.rows, images.names, images.contents(range(len(images))), strict=True):
+        try:
+            if isinstance(content, StablettaError):
+                raise content
+            load_image(content, name=name)
+        except StablettaError as error:
+            yield row, error.message
 
 
-look_inside: Computation[Contents] = Computation(_look_inside, "pictures")
+def _why_unknown(name: str, labels: Labels) -> str:
+    if labels.matches(name):
+        options = " or ".join(f"{at} (listed after “{labels[at - 1]}”)" for at in labels.matches(name))
+        return f"“{name}” fits several classes. Use the number: {options}."
+    alike = ", ".join(f"“{labels[at]}”" for at in labels.resembling(name))
+    return f"“{name}” is none of its classes." + f" It has {alike}." * bool(alike)

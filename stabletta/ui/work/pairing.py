@@ -11,10 +11,12 @@ from stabletta.imaging.corruptions.catalogue import SEVERITIES
 from stabletta.imaging.framing import Batch
 from stabletta.imaging.preparation import prepare
 from stabletta.inference.pipeline import PLAIN, Pipeline, run_batch
+from stabletta.models.duo import Duo
 from stabletta.models.passes import join_engines
 from stabletta.models.temperatures import Temperatures
-from stabletta.ui.host import Host, Subject
-from stabletta.ui.work.running import Updates, model_work
+from stabletta.ui.host import Subject
+from stabletta.ui.work.computation import SHORT, Turn, Updates
+from stabletta.ui.work.running import model_work
 from stabletta.ui.work.scene import open_upload
 
 
@@ -47,9 +49,9 @@ class SeverityLogits:
         return found
 
 
-@model_work(20, "Running both models…")
-def run_severities(host: Host, pairing: Pairing) -> Updates[SeverityLogits]:
-    picture, duo = open_upload(pairing.photo), host.duo(pairing.subject)
+@model_work(SHORT, "Running both models…")
+def run_severities(duo: Duo, pairing: Pairing, _: Turn) -> Updates[SeverityLogits]:
+    picture = open_upload(pairing.photo)
     members = [Pipeline(duo.large, PLAIN), Pipeline(duo.small, PLAIN)]
     conditions = [CLEAN, *(Condition(pairing.corruption, severity) for severity in SEVERITIES)]
     results = run_batch(members, Batch.join([prepare([picture], duo.framings(), one) for one in conditions]))

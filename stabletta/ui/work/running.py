@@ -1,14 +1,11 @@
-"""How model work runs: after its download, and on ZeroGPU in another process."""
+"""How model work runs: after its model has loaded, and on ZeroGPU in another process."""
 
 import ctypes
 import functools
-import logging
 import pickle
 import platform
-import queue
-import threading
-from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import Any, TypeVar
 
@@ -17,109 +14,60 @@ import gradio as gr
 from stabletta.core.devices import choose_device
 from stabletta.core.errors import StablettaError
 from stabletta.models.hub import fetch
-from stabletta.ui.host import ZERO_GPU, Host, HostError, is_local
-from stabletta.ui.screen.jobs import Computation, Failed, Progress
+from stabletta.ui.host import ZERO_GPU, Host, Subject, is_local
+from stabletta.ui.work.computation import LONG, Computation, Failed, Lane, Progress, Turn, TurnOver, Updates
+from stabletta.ui.work.reporting import reporting
 
 Value = TypeVar("Value")
-Updates = Generator[Value | Progress, None, None]
+OnModel = Callable[[Any, Any, Turn], Updates[Value]]
+"""A function of the loaded model, inputs that have a `subject`, and the turn."""
+OnHost = Callable[[Host, Any, Turn], Updates[Value]]
 
-_SHORT_SECONDS = 20
 _FETCHED: set[str] = set()
 # MPS allows one thread at a time, and recording a CUDA graph fails if another thread waits for the device.
 _ACCELERATOR = ThreadPoolExecutor(1, "accelerator")
 
 
-def model_work(seconds: int, doing: str) -> Callable[[Callable[..., Updates[Value]]], Computation[Value]]:
-    """Mark a function that may touch models. Its inputs have a `subject`, and it asks ZeroGPU for `seconds`."""
+def model_work(lane: Lane, doing: str) -> Callable[[OnModel[Value]], Computation[Value]]:
+    """Make a `Computation` of a function that runs a model from its start to its end."""
+    return lambda function: Computation(on_device(lane, doing)(function), lane, doing)
 
-    def decorate(function: Callable[..., Updates[Value]]) -> Computation[Value]:
-        on_gpu = _on_zero_gpu(function, seconds) if ZERO_GPU else function
 
-        def run(host: Host, inputs: Any, **more: Any) -> Updates[Value]:
-            for name in host.member_names(inputs.subject.name):
-                yield from _download(host, name)
-            yield Progress(doing)
+def on_device(lane: Lane, doing: str) -> Callable[[OnModel[Value]], OnHost[Value]]:
+    """Mark the part of a computation that runs passes. On ZeroGPU, that part alone is charged to the visitor."""
+
+    def decorate(function: OnModel[Value]) -> OnHost[Value]:
+        on_zero_gpu = _on_zero_gpu(function, lane.gpu_seconds) if ZERO_GPU else None
+
+        def run(host: Host, inputs: Any, turn: Turn) -> Updates[Value]:
+            yield from download(host, inputs.subject)
+            yield Progress(doing, turn.reached or None)
+            model = host.model(inputs.subject)
             try:
-                updates = on_gpu(host, inputs, **more)
-                yield from _in_turns(updates) if _takes_turns(host) else updates
-            except HostError as error:
-                logging.getLogger(__name__).error("%s", error)
-                raise Failed("The server could not load its model or its images, and its log has the cause.") from None
+                # An ONNX file runs on the CPU, wherever it is.
+                if on_zero_gpu and all("layers" in member.abilities for member in model.members):
+                    yield from on_zero_gpu(host, inputs, turn)
+                else:
+                    updates = function(model, inputs, turn)
+                    yield from updates if model.device.type == "cpu" else _on_accelerator(updates)
             finally:
-                if seconds > _SHORT_SECONDS:
+                if lane is LONG:
                     _release_freed_memory()
 
-        return Computation(run, "long" if seconds > _SHORT_SECONDS else "short")
+        return run
 
     return decorate
 
 
-def _takes_turns(host: Host) -> bool:
-    """Tell whether visitors share an accelerator. On ZeroGPU, each call has a process of its own."""
-    return not ZERO_GPU and choose_device(host.loading.get("device", "auto")).type != "cpu"
+def download(host: Host, subject: Subject) -> Iterator[Progress]:
+    """Fetch the subject's models ahead of the work, so that a visitor sees progress."""
+    for name in host.member_names(subject.name):
+        if name not in _FETCHED and not name.startswith("torchvision/") and not is_local(host.place(name)):
+            yield from _download(name, host.title(name))
+            _FETCHED.add(name)
 
 
-def _in_turns(updates: Updates[Value]) -> Updates[Value]:
-    """Run each step in one line with all visitors' steps, so that a photo never waits for a whole evaluation."""
-    try:
-        yield from iter(lambda: _ACCELERATOR.submit(next, updates, None).result(), None)
-    finally:
-        _ACCELERATOR.submit(updates.close).result()
-
-
-def reporting(call: Callable[[Callable[[Progress], None]], Value]) -> Generator[Progress, None, Value]:
-    """Yield what `call` reports to its argument, and return its result.
-
-    Like a generator's own code, `call` stands still from each report until the next is asked for, or until this is
-    closed, which stops it.
-    """
-    reports: queue.SimpleQueue[Progress | None] = queue.SimpleQueue()
-    may_go_on, is_wanted = threading.Semaphore(0), True
-
-    def report(progress: Progress) -> None:
-        reports.put(progress)
-        may_go_on.acquire()
-        if not is_wanted:
-            may_go_on.release()  # A download reports from several threads.
-            raise CancelledError
-
-    with ThreadPoolExecutor(1) as thread:
-        result = thread.submit(call, report)
-        result.add_done_callback(lambda _: reports.put(None))
-        try:
-            for progress in iter(reports.get, None):
-                yield progress
-                may_go_on.release()
-        finally:
-            is_wanted = False
-            may_go_on.release()
-        return result.result()
-
-
-def with_progress(
-    doing: str, call: Callable[..., Value], *arguments: Any, **named: Any
-) -> Generator[Progress, None, Value]:
-    """Yield the progress of a library call that tells `progress` each share done, and return its result."""
-
-    def summing(report: Callable[[Progress], None]) -> Value:
-        done = 0.0
-
-        def advance(share: float, _earlier: bool) -> None:
-            nonlocal done
-            done += share
-            report(Progress(doing, min(1.0, done)))
-
-        return call(*arguments, **named, progress=advance)
-
-    return reporting(summing)
-
-
-def _download(host: Host, name: str) -> Iterator[Progress]:
-    """Fetch a model ahead of the work, so that a visitor sees progress and no GPU time is spent on it."""
-    if name in _FETCHED or name.startswith("torchvision/") or is_local(host.place(name)):
-        return
-    title = host.title(name)
-
+def _download(name: str, title: str) -> Iterator[Progress]:
     def call(report: Callable[[Progress], None]) -> None:
         fetch(name, lambda done, total: report(Progress(f"Downloading {title} ({total / 1e6:.0f} MB)…", done / total)))
 
@@ -128,10 +76,17 @@ def _download(host: Host, name: str) -> Iterator[Progress]:
         yield from reporting(call)
     except StablettaError as error:
         raise Failed(f"The server could not download {title}. Try again, or choose another model.") from error
-    _FETCHED.add(name)
 
 
-def _on_zero_gpu(function: Callable[..., Updates[Value]], seconds: int) -> Callable[..., Updates[Value]]:
+def _on_accelerator(updates: Updates[Value]) -> Updates[Value]:
+    """Run each step in one thread with all visitors' steps, so that a photo never waits for a whole evaluation."""
+    try:
+        yield from iter(lambda: _ACCELERATOR.submit(next, updates, None).result(), None)
+    finally:
+        _ACCELERATOR.submit(updates.close).result()
+
+
+def _on_zero_gpu(function: OnModel[Value], seconds: int) -> OnHost[Value]:
     import spaces
 
     # Values cross as bytes, since `spaces` would hold a file open for each tensor, and drop an error's message.
@@ -139,17 +94,18 @@ def _on_zero_gpu(function: Callable[..., Updates[Value]], seconds: int) -> Calla
     @spaces.GPU(duration=seconds)
     @functools.wraps(function)
     def in_worker(sent: bytes) -> Iterator[bytes]:
-        arguments, named = pickle.loads(sent)
+        host, inputs, turn = pickle.loads(sent)
         try:
-            yield from map(pickle.dumps, function(*arguments, **named))
-        except StablettaError as error:
-            yield pickle.dumps(type(error)(str(error)))
+            model = host.model(inputs.subject).eager_on(choose_device())
+            yield from map(pickle.dumps, function(model, inputs, turn))
+        except (StablettaError, TurnOver) as error:
+            yield pickle.dumps(error)
 
-    def call(*arguments: Any, **named: Any) -> Updates[Value]:
+    def call(host: Host, inputs: Any, turn: Turn) -> Updates[Value]:
         try:
-            with closing(in_worker(pickle.dumps((arguments, named)))) as updates:
+            with closing(in_worker(pickle.dumps((host, inputs, turn)))) as updates:
                 for update in map(pickle.loads, updates):
-                    if isinstance(update, StablettaError):
+                    if isinstance(update, Exception):
                         raise update
                     yield update
         except gr.Error as error:  # The quota is used up, or the work took too long.

@@ -1,6 +1,6 @@
 """A visitor's photo under the chosen corruption, and its previews."""
 
-from collections.abc import Generator, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,9 +12,10 @@ from stabletta.imaging.images import load_image, to_tensor
 from stabletta.imaging.preparation import prepare
 from stabletta.imaging.thumbnails import data_uri
 from stabletta.ui.host import Host
-from stabletta.ui.screen.jobs import Computation
+from stabletta.ui.work.computation import PICTURES, Computation, Turn, Updates
 
 _PREVIEW_SIDE = 560
+_READING = "Reading the photo…"
 
 
 @dataclass(frozen=True)
@@ -31,18 +32,18 @@ def open_upload(path: Path) -> Image.Image:
     return load_image(path, name=path.name)
 
 
-def _whole(_: Host, photo: Path) -> Generator[str, None, None]:
+def _whole(_host: Host, photo: Path, _turn: Turn) -> Updates[str]:
     """Yield the photo as the server reads it, since a browser cannot show every format."""
     picture = open_upload(photo)
     picture.thumbnail((_PREVIEW_SIDE, _PREVIEW_SIDE))
     yield data_uri(to_tensor(picture), _PREVIEW_SIDE)
 
 
-def _before_and_after(_: Host, scene: Scene) -> Generator[list[str], None, None]:
+def _before_and_after(_host: Host, scene: Scene, _turn: Turn) -> Updates[list[str]]:
     picture, framing = open_upload(scene.photo), IMAGENET_C_FRAMING
     yield [data_uri(prepare([picture], [framing], one).crops[framing][0]) for one in (CLEAN, scene.condition)]
 
 
-preview: Computation[str] = Computation(_whole, "pictures")
-comparison: Computation[list[str]] = Computation(_before_and_after, "pictures")
-partner_preview: Computation[str] = Computation(_whole, "pictures")
+preview: Computation[str] = Computation(_whole, PICTURES, _READING)
+comparison: Computation[list[str]] = Computation(_before_and_after, PICTURES, _READING)
+partner_preview: Computation[str] = Computation(_whole, PICTURES, _READING)

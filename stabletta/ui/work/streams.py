@@ -14,7 +14,7 @@ from stabletta.data.conditions import Data
 from stabletta.data.dataset import Dataset
 from stabletta.data.loader import Loader, Request
 from stabletta.imaging.conditions import CLEAN, Condition
-from stabletta.imaging.framing import Batch, Framing, in_batches
+from stabletta.imaging.framing import Batch, Framing
 from stabletta.imaging.preparation import prepare
 from stabletta.inference.pipeline import Pipeline, run_batch
 from stabletta.ui.host import HostError
@@ -31,6 +31,9 @@ class StreamSource:
     data: Path | None = None
     photos: tuple[Path, ...] = ()
     condition: Condition = CLEAN
+    """The corruption to apply or, if the data is laid out by corruption, the folder to read."""
+    unreadable: frozenset[int] = frozenset()
+    """The places in the upload of the files to leave out."""
 
 
 @dataclass(frozen=True)
@@ -42,70 +45,59 @@ class Drawn:
     """Their places in the source. An image comes again in each round."""
     targets: torch.Tensor | None
     """The labels or, without any, the unadapted model's answers on the clean images if the batch is corrupted."""
-
-
-def _labelled_images(path: Path) -> Dataset:
-    """Open labelled data. A visitor's zip has been looked into already, so what fails here is the host's folder."""
-    try:
-        data = Data(path)
-        return data.dataset(data.conditions()[0])
-    except StablettaError as error:
-        raise HostError(str(error)) from error
+    skipped: tuple[str, ...] = ()
+    """Why files were left out. Only the host's folder is too large to be checked beforehand."""
 
 
 class EndlessStream:
     def __init__(self, source: StreamSource, unadapted: Pipeline, framings: Sequence[Framing]) -> None:
         self._source, self._unadapted, self._framings = source, unadapted, framings
-        self._photos = source.photos or example_photos()
+        self._photos = [one for at, one in enumerate(source.photos or example_photos()) if at not in source.unreadable]
         self._clean_answers: dict[int, int] = {}
-        self.skipped: dict[str, None] = {}
-        """Why each unreadable file was left out."""
-        self._loader, self._count = None, len(self._photos)
+        self._loader = None
         if source.data is not None:
-            dataset = _labelled_images(source.data)
+            dataset = _labelled_images(source.data, source)
             self._targets = torch.from_numpy(dataset.targets(unadapted.model.labels))
-            self._loader, self._count = Loader(dataset, framings), len(dataset)
+            self._loader = Loader(dataset, framings)
+        self.images = len(self._loader.dataset if self._loader else self._photos)
+        if not self.images:
+            raise StablettaError("None of these images can be read.")
 
     def __getitem__(self, number: int) -> Drawn:
-        """Draw a batch. Each round has a new order, and a batch of unreadable files gives way to the next."""
-        size = min(BATCH, self._count)
-        per_round = self._count // size
-        for later in range(number, number + 2 * per_round):
-            turn, place = divmod(later, per_round)
-            images = (
-                seeds.generator("stream", turn).permutation(self._count)[place * size : (place + 1) * size].tolist()
-            )
-            drawn = self._labelled(self._loader, images, number) if self._loader else self._loose(images, number)
-            if drawn:
-                return drawn
-        raise StablettaError(f"None of the stream's files can be read. {next(iter(self.skipped))}")
+        """Draw a batch. Every image comes once before any comes again, and each round has a new order."""
+        size = min(BATCH, self.images)
+        first_round, start = divmod(number * size, self.images)
+        rounds = (seeds.generator("stream", at).permutation(self.images) for at in (first_round, first_round + 1))
+        images = [int(image) for order in rounds for image in order][start : start + size]
+        return self._labelled(self._loader, images, number) if self._loader else self._loose(images, number)
 
-    def _labelled(self, loader: Loader, images: list[int], number: int) -> Drawn | None:
+    def _labelled(self, loader: Loader, images: list[int], number: int) -> Drawn:
         loaded = loader[Request(images, self._source.condition, number)]
-        self.skipped |= dict.fromkeys(f"{failure['file']}: {failure['cause']}" for failure in loaded.failures)
-        return Drawn(loaded.batch, loaded.indices, self._targets[loaded.indices]) if loaded.batch else None
+        skipped = tuple(f"{failure['file']}: {failure['cause']}" for failure in loaded.failures)
+        if loaded.batch is None:
+            raise HostError(f"A whole batch of the stream cannot be read. {skipped[0]}")
+        return Drawn(loaded.batch, loaded.indices, self._targets[loaded.indices], skipped)
 
-    def _loose(self, images: list[int], number: int) -> Drawn | None:
-        condition, read = self._source.condition, list[int]()
+    def _loose(self, images: list[int], number: int) -> Drawn:
+        condition, is_demo = self._source.condition, not self._source.photos
 
         def pictures() -> Iterator[Image.Image]:
             for at, image in enumerate(images):
-                try:
-                    picture = open_upload(self._photos[image])
-                except StablettaError as error:
-                    self.skipped[str(error)] = None
-                    continue
-                read.append(image)
+                picture = open_upload(self._photos[image])
                 if condition != CLEAN and image not in self._clean_answers:
                     (clean,) = run_batch([self._unadapted], prepare([picture], self._unadapted.framings))
                     self._clean_answers[image] = int(clean.outputs.logits.argmax())
-                is_demo = not self._source.photos
                 yield next(pan_and_zoom(picture, 1, seeds.address(number, at), 0.8)) if is_demo else picture
 
-        group = next(in_batches(pictures(), BATCH), None)
-        if group is None:
-            return None
-        batch = prepare(group, self._framings, condition, number)
-        return Drawn(
-            batch, read, None if condition == CLEAN else torch.tensor([self._clean_answers[at] for at in read])
-        )
+        batch = prepare(pictures(), self._framings, condition, number)
+        targets = None if condition == CLEAN else torch.tensor([self._clean_answers[image] for image in images])
+        return Drawn(batch, images, targets)
+
+
+def _labelled_images(path: Path, source: StreamSource) -> Dataset:
+    """Open labelled data. A visitor's zip has been looked into already, so what fails here is the host's folder."""
+    try:
+        dataset = Data(path).dataset(source.condition)
+    except StablettaError as error:
+        raise HostError(str(error)) from error
+    return dataset.subset([at for at, row in enumerate(dataset.rows) if row not in source.unreadable])

@@ -19,10 +19,12 @@ from stabletta.methods.chain import Chain
 from stabletta.methods.experts import Experts, Views
 from stabletta.methods.view_stage.auto import Auto
 from stabletta.models.classifier import Classifier
+from stabletta.models.model import Model
 from stabletta.models.outputs import Outputs
 from stabletta.models.passes import Passes
-from stabletta.ui.host import Host, Subject
-from stabletta.ui.work.running import Updates, model_work
+from stabletta.ui.host import Subject
+from stabletta.ui.work.computation import SHORT, Turn, Updates
+from stabletta.ui.work.running import model_work
 from stabletta.ui.work.scene import Scene, open_upload
 
 MOST_VIEWS = 64
@@ -75,9 +77,9 @@ class _EachView(ViewMethod):
         return each[:1].with_extras(logits=each.logits[None], pixels=pixels[None])
 
 
-@model_work(20, "Classifying…")
-def gather(host: Host, question: Question, amount: int, known: ViewLogits | None) -> Updates[ViewLogits]:
-    classifier = host.classifier(question.subject)
+@model_work(SHORT, "Classifying…")
+def gather(classifier: Classifier, question: Question, turn: Turn) -> Updates[ViewLogits]:
+    known, amount = turn.known, turn.amount
     plain, auto = Pipeline(classifier, PLAIN), Pipeline(classifier, Chain((Auto(),)))
     batch = question.scene.batch(auto.framings)
     partner = open_upload(question.partner or REFERENCE_PARTNER)
@@ -97,7 +99,7 @@ def gather(host: Host, question: Question, amount: int, known: ViewLogits | None
             experts=torch.empty(0, len(classifier.labels)),
         )
         yield known
-    for start in range(known.amount, amount, _VIEWS_AT_ONCE):
+    for start in turn.steps(range(known.amount, amount, _VIEWS_AT_ONCE)):
         views = Pipeline(classifier, Chain((_EachView(start, min(start + _VIEWS_AT_ONCE, amount)),)))
         made = run_batch([views], batch, partner)[0].outputs.extras
         thumbnails = (*known.thumbnails, *(data_uri(view, _VIEW_SIDE) for view in made["pixels"][0]))
@@ -117,8 +119,8 @@ class Call:
     recipe: Recipe | None = None
 
 
-@model_work(20, "Classifying…")
-def classify(host: Host, call: Call) -> Updates[dict[str, Any]]:
+@model_work(SHORT, "Classifying…")
+def classify(model: Model, call: Call, _: Turn) -> Updates[dict[str, Any]]:
     picture = load_image(call.photo, name=call.name)
-    prediction = predict(picture, host.model(call.subject), call.method, recipe=call.recipe, **call.settings)
+    prediction = predict(picture, model, call.method, recipe=call.recipe, **call.settings)
     yield photo_row(call.name, 0, prediction)

@@ -1,0 +1,36 @@
+"""What the tabs say of an uploaded set of images before any work on it."""
+
+from pathlib import Path
+
+from stabletta.ui.host import Host, Subject
+from stabletta.ui.markup import counted
+from stabletta.ui.screen.drawing import left_out
+from stabletta.ui.screen.jobs import Jobs, Pending
+from stabletta.ui.work.archives import Contents, Naming, look_inside, unknown_classes
+
+
+def contents_of(jobs: Jobs, upload: Path | tuple[Path, ...]) -> Contents:
+    """Return what a zip or some photos hold, or raise `Pending` until every image has been checked."""
+    known = jobs.result(look_inside, upload)
+    contents = known.value
+    if contents.checked < contents.images:
+        raise known.problem or Pending(look_inside.doing, contents.checked / contents.images)
+    return contents
+
+
+def omissions(contents: Contents) -> str:
+    """Return notices that name every image that is left out."""
+    unreadable, unlabelled = list(contents.unreadable.values()), contents.unlabelled
+    advice = "Put each image in its class's folder"
+    notices = left_out(f"Left out: {counted(len(unreadable), 'file')} that cannot be read", unreadable)
+    return notices + left_out(f"Left out: {counted(len(unlabelled), 'image')} without a label. {advice}", unlabelled)
+
+
+def class_problems(host: Host, jobs: Jobs, subject: Subject, contents: Contents) -> str:
+    """Return a notice that names the zip's classes that the model cannot place, or nothing if it knows them all."""
+    unknown = jobs.result(unknown_classes, Naming(subject, contents.classes)).value if contents.classes else []
+    count = f"{len(unknown)} of the zip's {counted(len(contents.classes), 'class', 'es')}"
+    others = [host.title(name) for name in host.models if name != subject.name and host.takes_names(name)]
+    way_out = f", or choose {others[0]}, which takes any categories" if others else ""
+    heading = f"{host.title(subject.name)} does not know {count}. Rename them in the zip{way_out}"
+    return left_out(heading, unknown, "problem")

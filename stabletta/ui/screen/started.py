@@ -1,0 +1,40 @@
+"""Long work that begins when a button is pressed, and belongs to the choices of that moment."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from stabletta.ui.markup import part
+from stabletta.ui.screen.choices import Choices, stamp
+from stabletta.ui.screen.drawing import Shortcut
+
+
+@dataclass(frozen=True)
+class Started:
+    """The record of a press, which the choice `name` keeps in the browser."""
+
+    choices: Choices
+    name: str
+    inputs: object
+    """What decides the result, as it is chosen now."""
+    depends_on: Sequence[str]
+    """The choices that those inputs come from."""
+
+    @property
+    def is_current(self) -> bool:
+        return self.choices[self.name].get("stamp") == stamp(self.inputs)
+
+    @property
+    def is_outdated(self) -> bool:
+        return bool(self.choices[self.name]) and not self.is_current
+
+    def record(self) -> None:
+        self.choices[self.name] = {"stamp": stamp(self.inputs), "choices": self.choices.of(self.depends_on)}
+
+    def clear(self) -> None:
+        self.choices[self.name] = {}
+
+    def way_back(self, result: str) -> str:
+        """Return a notice that says why the `result` is hidden, with a button that brings it back."""
+        earlier = self.choices[self.name].get("choices")
+        shortcut = Shortcut("Go back to those choices", earlier if isinstance(earlier, dict) else {})
+        return part("outdated", f"{result} belongs to other choices, so it is hidden. Start replaces it.", shortcut)
