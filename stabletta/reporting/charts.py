@@ -3,12 +3,11 @@
 import html
 from dataclasses import dataclass
 
-import plotly.graph_objects as go
 import plotly.io
 
-from stabletta.reporting.figures.style import GREY
+from stabletta.reporting.figures.style import GREY, Figure
 
-_DASHES = {"dash": "7 4", "dot": "2 3", "dashdot": "7 3 2 3", "longdash": "12 4"}
+_DASHES = {"dash": "7 4", "dot": "2 3", "dashdot": "7 3 2 3", "longdash": "12 4", "longdashdot": "12 3 2 3"}
 # In the order of Plotly's numbers for them.
 _SYMBOLS = "●■◆✚✖"
 
@@ -27,14 +26,14 @@ class Key:
 @dataclass(frozen=True)
 class Chart:
     title: str
-    figure: go.Figure | None
+    figure: Figure | None
     """It is None if there is nothing to draw."""
     note: str = ""
 
     @property
     def legend(self) -> list[Key]:
         keys = []
-        for trace in self.figure.to_dict()["data"] if self.figure is not None else ():
+        for trace in self.figure["data"] if self.figure is not None else ():
             if trace.get("name") and trace.get("showlegend", True):
                 line, marker = trace.get("line", {}), trace.get("marker", {})
                 colour, symbol = marker.get("color", line.get("color")), marker.get("symbol", 0)
@@ -51,7 +50,6 @@ class Chart:
     @property
     def html(self) -> str:
         assert self.figure is not None
-        content = self.figure.to_dict()
-        content["layout"]["showlegend"] = False
+        content = self.figure | {"layout": self.figure["layout"] | {"showlegend": False}}
         config = {"displayModeBar": False}
         return str(plotly.io.to_html(content, config, include_plotlyjs=False, full_html=False, validate=False))

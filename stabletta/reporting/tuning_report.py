@@ -4,13 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import plotly.graph_objects as go
-
 from stabletta.evaluation.summary import Bin
 from stabletta.methods.wording import as_step
 from stabletta.reporting.charts import Chart
 from stabletta.reporting.figures.results import pooled_bins
-from stabletta.reporting.figures.style import GREY, colour_of, figure, line, text
+from stabletta.reporting.figures.style import GREY, Figure, colour_of, figure, line, text
 from stabletta.reporting.report import page
 from stabletta.reporting.tables import TextTable, percent
 from stabletta.reporting.verdict import verdict
@@ -60,7 +58,7 @@ def render_tuning(findings: Findings, word: Callable[[str], str] = str) -> str:
     return page("tuning.html", "Tuning report", steps=steps, **values, **tables)
 
 
-def _accuracy_against_cost(tried: Sequence[Tried]) -> go.Figure:
+def _accuracy_against_cost(tried: Sequence[Tried]) -> Figure:
     by_stage: dict[str, list[Tried]] = defaultdict(list)
     for one in tried:
         by_stage[one.last.name].append(one)
@@ -87,7 +85,7 @@ def _accuracy_against_cost(tried: Sequence[Tried]) -> go.Figure:
     return figure(traces, cost, {"title": "Top-1 (dotted: plain)", "tickformat": ".1~%"}, 360)
 
 
-def _reliability(bins: Mapping[str, Sequence[Bin]]) -> go.Figure:
+def _reliability(bins: Mapping[str, Sequence[Bin]]) -> Figure:
     traces = [line("", [0, 1], [0, 1], GREY, "dot", showlegend=False, opacity=0.5)]
     for (name, own), colour in zip(bins.items(), (GREY, _CHOSEN), strict=True):
         points = pooled_bins(own)

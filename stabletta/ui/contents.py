@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from stabletta.ui.host import Host, Subject
-from stabletta.ui.markup import counted
+from stabletta.ui.markup import counted, part
 from stabletta.ui.screen.drawing import left_out
 from stabletta.ui.screen.jobs import Jobs, Pending
 from stabletta.ui.work.archives import Contents, Naming, look_inside, unknown_classes
@@ -33,4 +33,4 @@ def class_problems(host: Host, jobs: Jobs, subject: Subject, contents: Contents)
     others = [host.title(name) for name in host.models if name != subject.name and host.takes_names(name)]
     way_out = f", or choose {others[0]}, which takes any categories" if others else ""
     heading = f"{host.title(subject.name)} does not know {count}. Rename them in the zip{way_out}"
-    return left_out(heading, unknown, "problem")
+    return part("listed", heading, unknown, "problem") if unknown else ""

@@ -21,7 +21,7 @@ def _threads():
 @pytest.fixture(autouse=True)
 def _short_example_clip(monkeypatch):
     """The Sequence tab opens on this clip. The ZeroGPU test runs it at its full length."""
-    monkeypatch.setattr("stabletta.ui.work.sequences._EXAMPLE_FRAMES", 4)
+    monkeypatch.setattr("stabletta.ui.work.footage._EXAMPLE_FRAMES", 4)
 
 
 @pytest.fixture(scope="session")
@@ -56,9 +56,12 @@ def passes(monkeypatch):
     return counted
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="module", autouse=True)
 def upload_folder(tmp_path_factory):
-    return tmp_path_factory.mktemp("uploads")
+    folder = tmp_path_factory.mktemp("uploads")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GRADIO_TEMP_DIR", str(folder))
+        yield folder
 
 
 @pytest.fixture(scope="module")
@@ -70,12 +73,10 @@ def serve(upload_folder):
             apps.append(thread.submit(launch, host, "127.0.0.1", block=False).result())
         return apps[-1]
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("GRADIO_TEMP_DIR", str(upload_folder))
-        yield start
-        for app in apps:
-            app.screen.forget()
-            app.page.close(verbose=False)
+    yield start
+    for app in apps:
+        app.screen.forget()
+        app.page.close(verbose=False)
 
 
 @pytest.fixture(scope="module")
@@ -105,9 +106,9 @@ def visit(page, served):
     for event, listener in listeners.items():
         page.on(event, listener)
 
-    def load(app=served, width=1280, height=900):
+    def load(app=served, width=1280, height=900, address=None):
         page.set_viewport_size({"width": width, "height": height})
-        page.goto(app.page.local_url)
+        page.goto(address or app.page.local_url)
         return Browsing(page).settle()
 
     yield load

@@ -15,10 +15,10 @@ def client(served):
     return Client(served.page.local_url, verbose=False, analytics_enabled=False)
 
 
-def over_http(served, image, route="call/classify"):
+def over_http(served, image):
     with httpx.Client(base_url=f"{served.page.local_url}gradio_api", timeout=120) as http:
-        reply = http.post(route, json={"data": [image]})
-        return (http.get(f"{route}/{reply.json()['event_id']}") if "event_id" in reply.json() else reply).text
+        reply = http.post("call/classify", json={"data": [image]})
+        return (http.get(f"call/classify/{reply.json()['event_id']}") if "event_id" in reply.json() else reply).text
 
 
 def test_classify_gives_what_predict_prints(client, served, paint, tiny_cnn_folder, tmp_path, monkeypatch, capsys):
@@ -33,12 +33,11 @@ def test_classify_gives_what_predict_prints(client, served, paint, tiny_cnn_fold
     assert answer == expected | {"file": "the data URL"}
 
 
-@pytest.mark.parametrize("route", ["call/classify", "run/classify"])
 @pytest.mark.parametrize("marker", [{}, {"meta": {"_type": "gradio.FileData"}}])
-def test_a_file_of_the_hosts_is_not_read(served, photo, upload_folder, route, marker):
+def test_a_file_of_the_hosts_is_not_read(served, photo, upload_folder, marker):
     for path in (photo, upload_folder / ".." / photo.relative_to(upload_folder.parent)):
         assert path.is_file()
-        reply = over_http(served, {"path": str(path), **marker}, route)
+        reply = over_http(served, {"path": str(path), **marker})
         assert "error" in reply and "confidence" not in reply and str(photo.parent) not in reply
 
 
@@ -71,21 +70,17 @@ def test_a_method_can_be_asked_for(client, photo, tiny_cnn):
     assert (answer["passes"], answer["confidence"]) == (5, pytest.approx(expected.confidence, abs=1e-3))
 
 
-@pytest.mark.parametrize("route", ["call/classify", "run/classify"])
 @pytest.mark.parametrize("kind", ["upload", "data URL"])
-def test_a_broken_image_gets_its_cause_over_plain_http(served, route, kind):
+def test_a_broken_image_gets_its_cause_over_plain_http(served, kind):
     with httpx.Client(base_url=f"{served.page.local_url}gradio_api", timeout=120) as http:
         (path,) = http.post("upload", files={"files": ("broken.jpg", b"no picture")}).json()
     image = {"path": path} if kind == "upload" else {"url": "data:image/png;base64,AAAA"}
-    assert "not an image" in over_http(served, image | {"meta": {"_type": "gradio.FileData"}}, route)
+    assert "not an image" in over_http(served, image | {"meta": {"_type": "gradio.FileData"}})
 
 
-def test_the_server_starts_even_if_its_page_is_slow_to_answer(serve, host, monkeypatch):
-    def time_out(*_, **__):
-        raise httpx.ReadTimeout("A busy machine.")
-
-    monkeypatch.setattr(httpx, "head", time_out)
-    assert httpx.get(f"{serve(host).page.local_url}config", timeout=120).is_success
+def test_no_caller_goes_round_the_queue(served):
+    reply = httpx.post(f"{served.page.local_url}gradio_api/run/classify", json={"data": [None] * 6}, timeout=120)
+    assert reply.status_code == 404 and "queue" in reply.text
 
 
 def test_no_other_endpoint_is_offered(client):

@@ -3,6 +3,7 @@
 import re
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -15,7 +16,6 @@ from stabletta.reporting.figures.duo import temperature_plane
 from stabletta.reporting.figures.style import colour_of
 from stabletta.ui.app import build
 from stabletta.ui.host import Host
-from stabletta.ui.screen.jobs import Computation
 from stabletta.ui.tabs import disagreement
 from stabletta.ui.work import running
 from stabletta.ui.work.voting import gather
@@ -39,8 +39,8 @@ def test_sliders_compute_only_new_views(app, photo, passes):
     assert sum(passes) == 4 + 1 + 12, "auto, whose first pass is plain; the partner; the views"
     passes.clear()
     for n, k in ((12, 1), (4, 6), (12, 3)):
-        assert f"{n} views, K = {k}." in visitor.choose(n=n, k=k).draw().text("votes")
-    assert not passes and not visitor.reply["busy"]
+        assert f"on {n} mixed views" in visitor.choose(n=n, k=k).draw().text("votes")
+    assert not passes and not visitor.is_busy
     visitor.choose(n=17).settle()
     assert sum(passes) == 5
     fresh = Visitor(app, n=17, k=3).upload("photo", photo).settle()
@@ -57,15 +57,20 @@ def test_the_figures_grey_what_nss_suppresses_and_count_only_votes_cast(app, pho
     assert votes == pytest.approx([round(one) for one in votes], abs=0.01)
 
 
-@pytest.mark.parametrize(("plain", "voted", "is_told"), [(0, 2, True), (0, 1, False), (2, 2, False), (0, 0, False)])
-def test_an_answer_that_comes_from_the_partner_is_called_that(app, monkeypatch, plain, voted, is_told):
-    def run(*arguments, **named):
-        *_, views = gather.run(*arguments, **named)
+@pytest.mark.parametrize(
+    ("ours", "voted", "told"),
+    [(0, 2, "blue, comes from the partner"), (0, 1, "green, is for a mixture"), (2, 2, ""), (0, 0, "")],
+)
+def test_votes_and_views_are_set_against_our_answer(app, monkeypatch, ours, voted, told):
+    def run(*arguments):
+        *_, views = gather.run(*arguments)
         sure = 9 * torch.eye(6)
-        yield replace(views, plain=sure[plain], experts=sure[[voted]], partner_logits=sure[2])
+        yield replace(views, auto=sure[ours], experts=sure[[voted]], partner_logits=sure[2])
 
-    monkeypatch.setattr("stabletta.ui.tabs.classify.gather", Computation(run, "short"))
-    assert ("blue, comes from the partner" in Visitor(app, n=1).settle().text("votes")) == is_told
+    monkeypatch.setattr("stabletta.ui.tabs.classify.gather", replace(gather, run=run))
+    visitor = Visitor(app, n=1).settle()
+    assert told in visitor.text("votes") and ("Trust our answer above, red" in visitor.text("votes")) == bool(told)
+    assert ("view differs" in visitor.html("views").partition("<div")[2]) == bool(told)
 
 
 def test_a_bad_file_is_named_with_what_to_do_and_names_stay_text(app, tmp_path):
@@ -80,13 +85,23 @@ def test_a_bad_file_is_named_with_what_to_do_and_names_stay_text(app, tmp_path):
 
 def test_only_uploaded_files_can_be_named(app, photo, tmp_path):
     visitor = Visitor(app).upload("photo", photo)
-    visitor.uploads[visitor.choices["photo"]]["paths"] = [str(shutil.copy(photo, tmp_path))]
-    assert visitor.settle().text("status") == "Uploading…" and visitor.reply["lost"] == [visitor.choices["photo"]]
+    upload = visitor.choices["photo"]
+    outside = shutil.copy(photo, tmp_path)
+    for path in (outside, f"{Path(upload['paths'][0]).parent}/../../{tmp_path.name}/{photo.name}"):
+        upload["paths"] = [str(path)]
+        assert Path(path).is_file()
+        assert visitor.settle().text("status") == "Uploading…" and visitor.reply["missing"] == [upload["key"]]
+
+
+def test_a_control_is_given_the_value_that_is_used(app):
+    visitor = Visitor(app, n=2.5, k=5000, corruption="snow", severity=0).settle()
+    assert [visitor.control(name)["value"] for name in ("n", "k", "severity")] == [2, 6, 1]
+    assert visitor.text() == Visitor(app, n=2, k=6, corruption="snow", severity=1).settle().text()
 
 
 @pytest.mark.parametrize("tab", ["classify", "why", "duo", "adapt", "sequence", "evaluate"])
 def test_no_value_of_any_choice_breaks_a_drawing(app, tab):
-    for value in ("", 0, -1, 1e9, "a", [], {"a": 1}, True):
+    for value in ("", 0, -1, 1e9, "a", [], ["start"], {"a": 1}, {"names": [1], "paths": [1], "choices": 1}, True):
         visitor = Visitor(app, tab)
         visitor.choices |= dict.fromkeys(app.screen.form.readers, value)
         assert "went wrong" not in visitor.draw().text()
@@ -116,34 +131,40 @@ def toy(app, *logits):
 
 def test_each_case_of_the_toy_experts_does_what_it_says(app):
     verdicts = {name: toy(app, *logits) for name, logits in disagreement.PRESETS.items()}
-    assert "All agree: cat." in verdicts.pop("All agree")
-    assert all("They disagree" in verdict for verdict in verdicts.values())
+    assert "The four votes agree: cat." in verdicts.pop("All agree")
+    assert all("The four votes disagree" in verdict for verdict in verdicts.values())
     assert verdicts["Three different winners"].count(" against ") == 2
     assert "cat 2 of 3 fox 1 of 3 dog 0 of 3" in verdicts["A steady runner-up"]
 
 
 def test_a_tie_is_called_a_tie(app):
-    assert toy(app, 3, 1, 0, 1, 3, 0, 0, 0, 1).startswith("No winner: each ends in a tie of cat and dog.")
+    assert toy(app, 3, 1, 0, 1, 3, 0, 0, 0, 1).startswith(
+        "The four votes have no winner: each ends in a tie of cat and dog."
+    )
     assert "tie broken by the soft vote cat 1 of 3" in toy(app, 9, 1, 0, 1, 3, 0, 0, 0, 1)
+    shared = toy(app, 5, 5, 0, 5, 5, 0, 0, 5, 0)
+    assert shared.startswith("The four votes agree: dog.") and "shares the vote dog 2 of 3 cat 1 of 3" in shared
 
 
 def test_temperatures_weigh_the_members_with_no_pass(app, photo, passes, tiny_cnn, tiny_vit):
     visitor = Visitor(app, "duo").upload("photo", photo).settle()
-    assert "No temperatures are fitted" in visitor.text("presets") and visitor.control("large") == {"value": 1}
-    duos = {pair: stabletta.load_duo(tiny_cnn, tiny_vit, pair) for pair in ((2, 0.5), (10, 0.1))}
+    assert "No temperatures are fitted" in visitor.text("presets") and visitor.control("large")["value"] == 1
+    duos = {pair: stabletta.load_duo(tiny_cnn, tiny_vit, pair) for pair in ((2, 0.5), (50, 0.01), (1000, 1))}
     expected = {pair: shown(stabletta.predict(photo, duo)) for pair, duo in duos.items()}
     passes.clear()
-    for typed, pair in (((2, 0.5), (2, 0.5)), ((50, 0), (10, 0.1)), ((50, ""), (10, 0.1))):
+    for typed, pair in (((2, 0.5), (2, 0.5)), ((50, 0), (50, 0.01)), ((1e6, 1), (1000, 1))):
         visitor.choose(preset="own", large=typed[0], small=typed[1]).draw()
-        assert f"small {expected[pair]}" in visitor.text("status") and not visitor.control("large")
+        assert f"small {expected[pair]}" in visitor.text("status")
+        for control, value in zip(map(visitor.control, ("large", "small")), pair, strict=True):
+            assert control["minimum"] <= control["value"] == value <= control["maximum"]
         (ring,) = visitor.figure("plane").layout.shapes
-        assert (10**ring.xanchor, 10**ring.yanchor) == pytest.approx(pair)
+        assert (10**ring.xanchor, 10**ring.yanchor) == pytest.approx([min(max(one, 0.1), 10) for one in pair])
     assert not passes and [len(trace.y) for trace in visitor.figure("severities").data] == [6] * 3
 
 
 @pytest.mark.parametrize(("large", "small"), [(0, 2), (2, 0)])
 def test_the_temperature_map_has_each_members_answer_in_its_corner_and_colour(large, small):
-    figure = temperature_plane(5 * torch.eye(3)[large], 5 * torch.eye(3)[small], Temperatures(), {}, "abc").to_dict()
+    figure = temperature_plane(5 * torch.eye(3)[large], 5 * torch.eye(3)[small], Temperatures(), {}, "abc")
     maps = {trace["name"]: trace["z"] for trace in figure["data"] if trace["type"] == "heatmap"}
     keys = {trace["name"]: trace["marker"]["color"] for trace in figure["data"] if trace["type"] == "scatter"}
     assert maps["abc"[large]][-1][0] == maps["abc"[small]][0][-1] == 1
@@ -157,6 +178,6 @@ def test_the_oracle_follows_the_corruption(resnet18):
     assert "choose one first" in visitor.text("presets")
     fits = stabletta.load_duo(host.places[0], resnet18, **LOADING).calibration.fits
     for corruption in ("fog", "gaussian_noise"):
-        assert visitor.choose(corruption=corruption).settle().control("small") == {
-            "value": round(min(fits[corruption].small, 10), 2)
-        }
+        shown_value = visitor.choose(corruption=corruption).settle().control("small")["value"]
+        assert shown_value == round(fits[corruption].small, 2)
+    assert shown_value > 10, "a preset beyond the slider's usual end is shown as it is"

@@ -1,24 +1,28 @@
 """The Evaluate tab, as the server draws it."""
 
-import zipfile
+import re
+from typing import get_args
 
 import pytest
 from PIL import Image
 
 import stabletta
+from stabletta.core.errors import Situation
 from stabletta.inference.recipe import Recipe
 from stabletta.inference.store import Store
-from stabletta.ui.work import scoring
-from tests.ui.headless import Visitor, shown
+from stabletta.ui.wording import NEXT_STEPS
+from stabletta.ui.work import computation, scoring
+from tests.ui.headless import Visitor, shown, zipped
 
 pytestmark = pytest.mark.filterwarnings("ignore::stabletta.StablettaWarning")
 
 
-def zipped(path, files, method=zipfile.ZIP_DEFLATED):
-    with zipfile.ZipFile(path, "w", method, compresslevel=1) as archive:
-        for name, content in files.items():
-            archive.writestr(name, content)
-    return path
+def words_of(page):
+    return re.sub(r"<(script|style).*?</\1>|<[^>]*>", " ", page, flags=re.DOTALL)
+
+
+def flags_in(page):
+    return re.findall(r"--[a-z][a-z-]+", words_of(page))
 
 
 def names_without_a_path(text, folder):
@@ -36,9 +40,65 @@ def test_a_zip_gives_a_recipe_that_answers_as_the_tab_does(app, archive, photo, 
     expected = stabletta.predict(photo, recipe=recipe)
     assert recipe.measured["max_error"] == 0.3 and f"{recipe.measured['plain_top1']:.1%}" in visitor.text("status")
     assert f"{shown(expected)} {'sure' if expected.sure else 'not sure'}" in visitor.text("answer")
-    assert "<h1>" in visitor.report()
-    visitor.upload("zip", archive).settle()
+    assert "<h1>" in visitor.report() and not flags_in(visitor.report())
+    assert not visitor.control("stop")["interactive"]
+
+    before, turns = visitor.text(), len(visitor.turns)
+    visitor.choose(budget=3).settle()
     assert not visitor.html("report") and not visitor.html("recipe") and "Press Start" in visitor.text("status")
+    assert "Your recipe belongs to other choices" in visitor.text("earlier")
+    visitor.choose(task="compare").settle().choose(task="tune")
+    assert visitor.press("Go back to those choices").settle().text() == before and len(visitor.turns) == turns
+
+
+def test_a_search_and_a_comparison_in_short_turns_end_as_in_one(app, class_folders, tmp_path, monkeypatch):
+    files = {f"{path.parent.name}/{path.name}": path.read_bytes() for path in class_folders.glob("*/*[0-4].png")}
+    archive = zipped(tmp_path / "a.zip", files | {"red/cut.png": b"", "blue/notes.png": b"notes"})
+
+    def outcome():
+        visitor = Visitor(app, "evaluate", budget=2, methods=["mirror", "tent"]).upload("zip", archive)
+        verdict = visitor.press("Start").settle().text("status")
+        assert "2 could not be read: blue/notes.png, red/cut.png" in verdict
+        assert "red/cut.png: the file is empty" in visitor.text("omissions")
+        report = visitor.choose(task="compare").press("Start").settle().report()
+        assert "2 unreadable (" in report and not flags_in(report)
+        scores = re.findall(r"\d+\.\d%", words_of(report))
+        return verdict, scores, visitor.turns.count(computation.LONG)
+
+    *whole, turns = outcome()
+    monkeypatch.setattr(computation, "TURN_SECONDS", 0)
+    *in_turns, more_turns = outcome()
+    assert in_turns == whole and whole[1] and turns == 2 and more_turns > 8
+
+
+def test_an_abandoned_search_does_not_start_again(app, archive):
+    visitor = Visitor(app, "evaluate").upload("zip", archive).press("Start")
+    visitor.until(lambda one: "Searching" in one.text("status")).choose(budget=1).draw()
+    assert "Press Start" in visitor.choose(budget=4).settle().text("status") and not visitor.html("earlier")
+
+
+def test_a_zip_laid_out_by_corruption_has_every_folder_scored(app, photo, tmp_path):
+    files = {
+        f"{folder}/{name}/a.png": photo.read_bytes() for folder in ("fog/3", "snow/5") for name in ("red", "purple")
+    }
+    visitor = Visitor(app, "evaluate", methods=["mirror"]).upload("zip", zipped(tmp_path / "tree.zip", files))
+    assert "Zip one severity's folder" in visitor.settle().text("status")
+    assert "each scored: snow 5, fog 3" in visitor.choose(task="compare", corruption="frost").settle().text("status")
+    report = words_of(visitor.press("Start").settle().report())
+    assert "fog 3" in report and "snow 5" in report and "frost" not in report
+
+
+def test_unknown_classes_are_told_before_the_start(app, photo, tmp_path):
+    archive = zipped(tmp_path / "a.zip", {f"{name}/a.png": photo.read_bytes() for name in ("cats", "reds", "blue")})
+    visitor = Visitor(app, "evaluate").upload("zip", archive).settle()
+    status = visitor.text("status")
+    assert "does not know 2 of the zip's 3 classes. Rename them in the zip" in status and "wnid" not in status
+    assert "“cats” is none of its classes. “reds” is none of its classes. It has “red”." in status
+    assert visitor.press("Start").settle().text("status") == status and not visitor.control("stop")["interactive"]
+
+
+def test_every_situation_has_a_next_step_without_flags():
+    assert set(NEXT_STEPS) == set(get_args(Situation)) and not flags_in(" ".join(NEXT_STEPS.values()))
 
 
 def test_a_comparison_reads_photos_upright_and_tells_of_masks_and_loose_images(app, paint, tmp_path, monkeypatch):
@@ -51,7 +111,7 @@ def test_a_comparison_reads_photos_upright_and_tells_of_masks_and_loose_images(a
         files |= dict.fromkeys([f"{name}/{other}.jpg", "loose.jpg"], (tmp_path / "one.jpg").read_bytes())
     visitor = Visitor(app, "evaluate", task="compare", mask=True, n=2).upload("zip", zipped(tmp_path / "a.zip", files))
     report = visitor.press("Start").settle().report()
-    assert "1 image has no label and is left out: loose.jpg" in visitor.text("status")
+    assert "1 image without a label. Put each image in its class's folder: loose.jpg" in visitor.text("omissions")
     settings = evaluations[0].summary["settings"]
     assert settings["upright"] and settings["mask_classes"] and "mask" in report.rpartition("<body>")[2].lower()
     assert "auto" in [run["method"] for run in evaluations[0].runs]
@@ -61,21 +121,22 @@ def test_a_comparison_reads_photos_upright_and_tells_of_masks_and_loose_images(a
 @pytest.mark.parametrize(
     ("files", "told"),
     [
-        ({f"red/{number}.png": b"1" for number in range(501)}, "limit here is 500 images. Zip fewer"),
+        (
+            {f"{mac}{number}.png": b"1" for number in range(560) for mac in ("red/", "__MACOSX/red/._")},
+            "holds 560 images, and the limit here is 500 images. Zip fewer",
+        ),
         ({f"red/{number}.png": 80_000_000 for number in range(4)}, "limit here is 300 MB. Save"),
         ({"a.png": b"1"}, "beside a labels.csv, and zip them again."),
         ({"train/red/a.png": b"1", "val/red/b.png": b"1"}, "a.zip holds several splits: train, val. Zip just one"),
         ({"notes.txt": b"1"}, "holds no images. Upload a zip"),
-        ({"cats/a.png": b"1", "red/a.png": b"1"}, "Rename them in the zip"),
     ],
-    ids=["many", "large", "unlabelled", "splits", "empty", "unknown class"],
+    ids=["many", "large", "unlabelled", "splits", "empty"],
 )
 def test_a_refusal_says_what_to_do_in_the_apps_terms(app, tmp_path, files, told):
-    folder = tmp_path / ("f" * 64)
-    folder.mkdir()
-    path = zipped(folder / "a.zip", {name: bytes(content) for name, content in files.items()})
-    status = Visitor(app, "evaluate").upload("zip", path).press("Start").settle().text("status")
-    assert told in status and "--" not in status and str(tmp_path) not in status
+    path = zipped(tmp_path / "a.zip", {name: bytes(content) for name, content in files.items()})
+    visitor = Visitor(app, "evaluate").upload("zip", path).press("Start").settle()
+    status = visitor.text("status")
+    assert told in status and "--" not in status and "/" not in status and not visitor.control("stop")["interactive"]
 
 
 def test_a_deflate64_zip_is_named_as_that(app, tmp_path):

@@ -54,7 +54,7 @@ def test_an_onnx_file_works_wherever_no_layers_are_needed(tmp_path, tiny_cnn, ar
     export(Recipe.of(Chain.parse("plain"), tiny_cnn, {}), tmp_path / "model.onnx")
     told = each_tab(build(Host.configured([str(tmp_path / "model.onnx")], loading={"device": "cpu"})), archive)
     assert "model.onnx on" in told["classify"]
-    assert "this model lacks" in told["adapt"] and str(tmp_path) not in told["adapt"]
+    assert "does not offer. Choose another" in told["adapt"] and str(tmp_path) not in told["adapt"]
 
 
 def test_an_image_text_model_takes_the_visitors_names(folder, photo, tiny_cnn_folder):  # noqa: F811
@@ -62,11 +62,11 @@ def test_an_image_text_model_takes_the_visitors_names(folder, photo, tiny_cnn_fo
     visitor = Visitor(app, n=1, names="Teal,\n a <b> ; teal,plum,").upload("photo", photo).settle()
     expected = stabletta.predict(photo, stabletta.load(folder, labels=["teal", "a <b>", "plum"], **LOADING))
     assert shown(expected) in visitor.text("status") and "a <b>" not in visitor.html()
-    assert visitor.control("names") == {"visible": True}
+    assert visitor.control("names")["visible"]
     assert "second category" in visitor.choose(names="teal").settle().text("status")
     assert "limit here is 50" in visitor.choose(names=",".join(map(str, range(51)))).settle().text("status")
     visitor.choose(model=tiny_cnn_folder.name).settle()
-    assert visitor.control("names") == {"visible": False} and "red, green" in visitor.text("status")
+    assert not visitor.control("names")["visible"] and "red, green" in visitor.text("status")
     assert "Duo" in visitor.choose(tab="duo").settle().text("status")
 
 

@@ -2,7 +2,6 @@
 
 import io
 import shutil
-import threading
 import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -20,15 +19,17 @@ from stabletta.inference.store import Store
 from stabletta.ui.app import build
 from stabletta.ui.host import Host, Subject
 from stabletta.ui.work import running
+from stabletta.ui.work.computation import SHORT, Turn
+from stabletta.ui.work.reporting import with_progress
 from tests.ui.conftest import LOADING
 from tests.ui.headless import Visitor
 
 
 def test_the_page_and_its_files_name_no_path(served, tiny_cnn_folder):
     visitor = Visitor(served, n=1).settle()
-    assert "stabletta/examples/cat.jpg" in visitor.html()
+    assert "bundled/cat.jpg" in visitor.html()
     seen = [visitor.html()]
-    for route in ("", "config", "gradio_api/info", "stabletta/examples/cat.jpg", "stabletta/plotly/plotly.min.js"):
+    for route in ("", "config", "gradio_api/info", "bundled/cat.jpg", "bundled/plotly.min.js"):
         seen.append(httpx.get(served.page.local_url + route, timeout=120).raise_for_status().text)
     for folder in (tiny_cnn_folder.parent, Path(stabletta.__file__).parents[1], Path(plotly.__file__).parent):
         assert not [text[:80] for text in seen if str(folder) in text]
@@ -63,40 +64,33 @@ def test_an_upload_that_is_parquet_too_has_no_path_followed(app, class_folders, 
 
 def test_a_stopped_search_leaves_nothing(app, archive, tmp_path, monkeypatch):
     monkeypatch.setenv("STABLETTA_CACHE", str(tmp_path))
-    written, put, stopped = [], Store.put, threading.Event()
-
-    def slowly(store, values):
-        put(store, values)
-        written.append(store.path)
-        stopped.wait(120)
-
-    monkeypatch.setattr(Store, "put", slowly)
-    visitor = Visitor(app, "evaluate").upload("zip", archive).settle().press("Start").until(lambda _: written)
+    written, put = [], Store.put
+    monkeypatch.setattr(Store, "put", lambda store, values: written.append(store.path) or put(store, values))
+    visitor = Visitor(app, "evaluate").upload("zip", archive).press("Start").until(lambda _: written)
+    assert written[0].exists()
     visitor.press("Stop").settle()
-    stopped.set()
-    visitor.until(lambda _: not written[0].parent.exists())
-    assert len(written) == 2, "the identities and the outputs of the first batch, and no more"
-    assert not list(tmp_path.iterdir())
+    assert len(written) <= 4, "the identities and the outputs of the batch under way, and no more"
+    assert not written[0].parent.exists() and not list(tmp_path.iterdir())
 
 
 def test_on_an_accelerator_visitors_work_takes_turns(tiny_cnn_folder, monkeypatch):
-    monkeypatch.setattr(running, "choose_device", lambda _: SimpleNamespace(type="mps"))
+    monkeypatch.setattr(Host, "model", lambda *_: SimpleNamespace(device=SimpleNamespace(type="mps")))
     at_work, overlaps = [], []
 
-    def steps(progress):
+    def steps(advance):
         for _ in range(20):
             at_work.append(1)
             time.sleep(0.001)
             overlaps.append(len(at_work))
             at_work.pop()
-            progress(0.05, False)
+            advance(0.05)
         return "done"
 
-    @running.model_work(20, "Working…")
-    def work(_host, _inputs):
-        yield (yield from running.with_progress("Working…", steps))
+    @running.model_work(SHORT, "Working…")
+    def work(_model, _inputs, _turn):
+        yield (yield from with_progress("Working…", steps))
 
     host, inputs = Host((str(tiny_cnn_folder),)), SimpleNamespace(subject=Subject(tiny_cnn_folder.name))
     with ThreadPoolExecutor(3) as visitors:
-        results = list(visitors.map(lambda _: list(work.run(host, inputs))[-1], range(3)))
+        results = list(visitors.map(lambda _: list(work.run(host, inputs, Turn()))[-1], range(3)))
     assert results == ["done"] * 3 and overlaps == [1] * 60

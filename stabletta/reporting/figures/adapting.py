@@ -3,20 +3,18 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import plotly.graph_objects as go
-
-from stabletta.reporting.figures.style import DASHES, GREY, axis, figure, line
+from stabletta.reporting.figures.style import GREY, Figure, axis, figure, line
 
 _PANEL = 150
 _ENTROPY = 1
-_DASHES = [dash for dash in DASHES if dash != "dot"]
+_DASHES = ("solid", "longdash", "longdashdot", "dash", "dashdot", "dot")
 _ASIDE = 0.008
 _PERCENTAGES = {"range": [0, 1.08], "tickformat": ".0%", "dtick": 0.5}
 
 
 def learning_curves(
     series: Mapping[str, Sequence[tuple[float, float, float]]], colours: Mapping[str, str], batches: int, score: str
-) -> go.Figure:
+) -> Figure:
     """Plot the `score` (if it has a name), entropy and variety in panels. A series with no colour is the baseline."""
     every = (score and f"{score}: higher is better", "Entropy: lower is surer", "Variety: a fall means collapse")
     titles = {measure: title for measure, title in enumerate(every) if title}
@@ -28,7 +26,7 @@ def learning_curves(
         for panel, measure in enumerate(titles):
             values = [round(reading[measure], 3) for reading in readings]
             places = [round(batch + 1 + aside, 3) for batch in range(len(values))]
-            trace = line(name, places, values, *style, mode="lines+markers", hovertemplate="%{y}")
+            trace = line(name, places, values, *style, mode="lines+markers", hovertemplate="%{y}", cliponaxis=False)
             trace["marker"]["size"] = 6
             traces.append(trace | {"yaxis": f"y{panel + 1}", "legendgroup": name, "showlegend": panel == 0})
     share = 1 / len(titles)

@@ -5,12 +5,11 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from itertools import cycle
 
-import plotly.graph_objects as go
 import torch
 
 from stabletta.imaging.corruptions.catalogue import in_words
 from stabletta.models.temperatures import Temperatures, duo_logits
-from stabletta.reporting.figures.style import CATEGORIES, GREY, Trace, colour_of, line, live_figure, text
+from stabletta.reporting.figures.style import CATEGORIES, GREY, Figure, Trace, colour_of, line, live_figure, text
 
 PLANE = (0.1, 10.0)
 """The range of temperatures that is drawn."""
@@ -29,7 +28,7 @@ def temperature_plane(
     chosen: Temperatures,
     presets: Mapping[str, Temperatures | None],
     names: Sequence[str],
-) -> go.Figure:
+) -> Figure:
     """Map the duo's answer over both temperatures. A preset that is None is not drawn, but keeps its symbol."""
     shares, winners = _winners(tuple(large.tolist()), tuple(small.tolist()))
     # A member's own answer has that member's colour, as on its card.
@@ -60,7 +59,7 @@ def temperature_plane(
     return live_figure(traces, x_axis, y_axis, left=52, top=8, height=340, shapes=[ring])
 
 
-def confidence_by_severity(lines: Mapping[str, torch.Tensor], corruption: str, names: Sequence[str]) -> go.Figure:
+def confidence_by_severity(lines: Mapping[str, torch.Tensor], corruption: str, names: Sequence[str]) -> Figure:
     """Plot the confidence of `large`, `small` and `duo`, whose `[6, C]` logits are in `lines`."""
     traces = []
     for role, logits in lines.items():

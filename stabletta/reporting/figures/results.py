@@ -5,13 +5,11 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any, Literal
 
-import plotly.graph_objects as go
-
 from stabletta.evaluation.entries import condition_label, parts_of, run_label, variant_of
 from stabletta.evaluation.summary import Bin, RunEntry
 from stabletta.imaging.corruptions.catalogue import in_words
 from stabletta.reporting.charts import Chart
-from stabletta.reporting.figures.style import DASHES, GREY, Trace, colour_of, figure, line, text
+from stabletta.reporting.figures.style import DASHES, GREY, Figure, Trace, colour_of, figure, line, text
 
 _TOP1 = {"title": "Top-1", "tickformat": ".1~%"}
 _MOST_LINES = 8
@@ -55,7 +53,7 @@ def corruption_chart(runs: Sequence[RunEntry], where: str) -> Chart:
     return Chart(f"Where {runs[0]['subject']} suffers, and what helps", accuracy_by_corruption(runs), note)
 
 
-def accuracy_against(runs: Sequence[RunEntry], setting: Literal["n", "k"]) -> go.Figure | None:
+def accuracy_against(runs: Sequence[RunEntry], setting: Literal["n", "k"]) -> Figure | None:
     """Draw top-1 against `n` or `k` for one stream's runs, if that setting varies."""
     series = defaultdict(list)
     for run in runs:
@@ -73,7 +71,7 @@ def accuracy_against(runs: Sequence[RunEntry], setting: Literal["n", "k"]) -> go
     return figure(traces, {"title": title, "type": "log", "tickvals": values}, _TOP1, 320)
 
 
-def reliability(runs: Sequence[RunEntry]) -> go.Figure:
+def reliability(runs: Sequence[RunEntry]) -> Figure:
     """Draw accuracy against confidence, for plain and the most accurate of the others."""
     traces = [line("perfect", [0, 1], [0, 1], GREY, "dot", showlegend=False, opacity=0.5)]
     for run in [runs[0], *sorted(runs[1:], key=lambda run: -run["top1"])[:3]]:
@@ -86,7 +84,7 @@ def reliability(runs: Sequence[RunEntry]) -> go.Figure:
     return figure(traces, {"title": "Confidence", **unit}, {"title": "Accuracy", **unit}, 400)
 
 
-def accuracy_against_cost(runs: Sequence[RunEntry], cost: str) -> go.Figure | None:
+def accuracy_against_cost(runs: Sequence[RunEntry], cost: str) -> Figure | None:
     """Draw a point for each model and method, unless all cost the same. `cost` is `parameters` or `gflops`."""
     series = defaultdict(list)
     for run in runs:
@@ -119,7 +117,7 @@ def accuracy_against_cost(runs: Sequence[RunEntry], cost: str) -> go.Figure | No
     )
 
 
-def accuracy_by_corruption(runs: Sequence[RunEntry]) -> go.Figure | None:
+def accuracy_by_corruption(runs: Sequence[RunEntry]) -> Figure | None:
     """Draw top-1 under each condition, if there are several, for one model, order and batch size."""
     top1: dict[Any, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for part in (part for run in runs for part in parts_of(run)):
@@ -139,7 +137,7 @@ def accuracy_by_corruption(runs: Sequence[RunEntry]) -> go.Figure | None:
     return figure(traces, _TOP1, rows, 70 + 24 * len(conditions))
 
 
-def audit_bars(runs: Sequence[RunEntry]) -> go.Figure:
+def audit_bars(runs: Sequence[RunEntry]) -> Figure:
     """Draw each method's change against plain, in each order, with its 95% interval."""
     traces = []
     for name in dict.fromkeys(run_label(run, ["n", "k"]) for run in runs if run["leakage"]):

@@ -2,9 +2,7 @@
 
 import html
 from collections.abc import Mapping, Sequence
-from typing import Any
-
-import plotly.graph_objects as go
+from typing import Any, TypedDict
 
 from stabletta.core import seeds
 from stabletta.evaluation.entries import bare_name
@@ -48,10 +46,17 @@ _GRID = "rgba(128,136,150,0.2)"
 Trace = dict[str, Any]
 
 
+class Figure(TypedDict):
+    """A figure as plotly.js takes it. Plotly's Python objects would take as long to copy as the rest of a redraw."""
+
+    data: list[Trace]
+    layout: dict[str, Any]
+
+
 def figure(
     traces: Sequence[Trace], x: Mapping[str, Any], y: Mapping[str, Any], height: int = 320, **layout: Any
-) -> go.Figure:
-    """Return a figure in our style. It is not validated, which would take longer than all the rest of a redraw."""
+) -> Figure:
+    """Return a figure in our style."""
     defaults = {
         "template": {},
         "height": height,
@@ -64,12 +69,12 @@ def figure(
         "xaxis": axis(**x),
         "yaxis": axis(**y),
     }
-    return go.Figure({"data": list(traces), "layout": defaults | layout}, _validate=False)
+    return {"data": list(traces), "layout": defaults | layout}
 
 
 def live_figure(
     traces: Sequence[Trace], x: Mapping[str, Any], y: Mapping[str, Any], left: int, top: int, **layout: Any
-) -> go.Figure:
+) -> Figure:
     """Return a figure that follows a slider. Its margins are fixed, or the browser lays it out several times."""
     margin = {"l": left, "r": 4, "t": top, "b": 44, "autoexpand": False}
     return figure(traces, {**x, "automargin": False}, {**y, "automargin": False}, margin=margin, **layout)

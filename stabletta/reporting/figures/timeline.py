@@ -4,9 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
-import plotly.graph_objects as go
-
-from stabletta.reporting.figures.style import CATEGORIES, GREY, figure, text
+from stabletta.reporting.figures.style import CATEGORIES, GREY, Figure, figure, text
 
 _OTHER = "#a9afba"
 _TICKS = 4
@@ -26,7 +24,7 @@ def timeline(
     cuts: Sequence[int],
     colours: Mapping[int, str],
     names: Sequence[str],
-) -> go.Figure:
+) -> Figure:
     """Plot each frame's class and confidence in `rows`, over its time or name in `captions`. `cuts` start shots."""
     bars: dict[tuple[str, str], list[tuple[int, int, float, str]]] = defaultdict(list)
     for row, answers in enumerate(reversed(list(rows.values()))):

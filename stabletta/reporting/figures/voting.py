@@ -4,11 +4,10 @@ import textwrap
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-import plotly.graph_objects as go
 import torch
 
 from stabletta.methods.votes import kept_by_nss
-from stabletta.reporting.figures.style import GREY, colour_of, figure, line, live_figure, text
+from stabletta.reporting.figures.style import GREY, Figure, colour_of, figure, line, live_figure, text
 from stabletta.studies.conflict import closed_form, simulated
 
 _CLASSES_SHOWN = 10
@@ -18,7 +17,7 @@ _PAPER_MEANS = {0.9: "dash", 0.7: "dot", 0.5: "dashdot"}
 _SHADES = [[0, "rgba(128,136,150,0.12)"], [0.5, "rgba(139,99,255,0.25)"], [1, "rgba(139,99,255,1)"]]
 
 
-def logit_map(experts: torch.Tensor, k: int, names: Sequence[str]) -> go.Figure:
+def logit_map(experts: torch.Tensor, k: int, names: Sequence[str]) -> Figure:
     """Map the leading classes' logits in each of the `[N, C]` experts, grey where NSS suppresses them."""
     leading = experts.softmax(-1).mean(0).topk(min(_CLASSES_SHOWN, experts.shape[1])).indices
     values, kept = experts[:, leading].T.double(), kept_by_nss(experts, k)[:, leading].T
@@ -35,7 +34,7 @@ def logit_map(experts: torch.Tensor, k: int, names: Sequence[str]) -> go.Figure:
 
 def settling(
     votes: Mapping[str, tuple[str, torch.Tensor, torch.Tensor]], plain: torch.Tensor, names: Sequence[str]
-) -> go.Figure:
+) -> Figure:
     """Plot each running vote's support for the class that the last vote elects in the end.
 
     `votes` maps titles to a rule, its `[N, C]` shares and its `[N]` winners.
@@ -55,7 +54,7 @@ def settling(
     return live_figure(traces, x_axis, y_axis, left=62, top=8, height=336)
 
 
-def conflict_curves(second_mean: float, n: int) -> go.Figure:
+def conflict_curves(second_mean: float, n: int) -> Figure:
     """Plot the chance that the logit and hard votes of `n` experts conflict, simulated and in closed form."""
     fine, coarse = np.linspace(0.05, 0.5, 46).tolist(), np.linspace(0.05, 0.5, 10).tolist()
     chances = {mean: [closed_form(1 - mean, sigma, n) for sigma in fine] for mean in (second_mean, *_PAPER_MEANS)}

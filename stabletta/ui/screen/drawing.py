@@ -1,5 +1,6 @@
 """What a tab's drawing consists of."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -39,6 +40,11 @@ def explained(reason: Pending | StablettaError) -> str:
     return part("problem", in_app_terms(reason.message), isinstance(reason, Failed))
 
 
-def left_out(heading: str, entries: Sequence[str], tone: str = "alert") -> str:
-    """Return a notice that names everything that was left out, or nothing if nothing was."""
-    return part("left_out", heading, list(map(in_app_terms, entries)), tone) if entries else ""
+def left_out(heading: str, entries: Sequence[str]) -> str:
+    """Return a notice that names every file that was left out, if any. An entry is a name, or `name: cause`."""
+    by_cause = defaultdict(list)
+    for entry in entries:
+        name, colon, cause = in_app_terms(entry).partition(": ")
+        by_cause[colon + cause].append(name)
+    lines = [", ".join(names) + cause for cause, names in by_cause.items()]
+    return part("listed", heading, lines, "alert") if entries else ""

@@ -1,12 +1,13 @@
 """The server's half of the screen, which turns all of a visitor's choices into what has changed on it."""
 
-import json
 import logging
 import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Any
+
+from plotly.io.json import to_json_plotly
 
 from stabletta.reporting.charts import Chart
 from stabletta.ui.host import Host
@@ -99,5 +100,4 @@ def _stray(sent: Mapping[str, Any]) -> str:
 
 
 def _as_json(chart: Chart) -> str:
-    figure = chart.figure.to_json() if chart.figure is not None else "null"
-    return f'{{"html": {json.dumps(part("above_chart", chart))}, "figure": {figure}}}'
+    return str(to_json_plotly({"html": part("above_chart", chart), "figure": chart.figure}))

@@ -1,11 +1,11 @@
 // The browser's half of ui/screen: it holds the choices, and hands the server's drawing of them to Gradio.
 // <html data-screen> is "changed" until the choices are drawn, and then "working" or "settled".
 window.stabletta = (() => {
-  const TYPING_MS = 600, UNFINISHED_MS = 1200;
+  const TYPING_MS = 600, UNFINISHED_MS = 1200, LATE_MS = 350;
   const root = document.documentElement.dataset, storageKey = `stabletta ${location.pathname}`;
   const {visitor, choices} = kept() ?? {visitor: crypto.getRandomValues(new Uint32Array(4)).join("-"), choices: {tab: "classify"}};
   const shown = {}, settings = {}, inQueue = {};
-  let layout, trigger = () => {}, edits = 0, typed, typingTimer;
+  let layout, trigger = () => {}, edits = 0, typed, typingTimer, lateTimer;
 
   // Gradio reloads the page after a network cut, so the choices outlast a reload. A browser may refuse to store them.
   function kept() {
@@ -18,10 +18,19 @@ window.stabletta = (() => {
 
   const fullName = name => layout?.shared.includes(name) ?? true ? name : `${choices.tab}-${name}`;
 
+  // Results fade only if their drawing is late, since restyling the page at every move would slow a slider.
+  function become(state) {
+    if (state === root.screen) return;
+    root.screen = state;
+    clearTimeout(lateTimer);
+    if (state === "changed") lateTimer = setTimeout(() => { root.late = ""; }, LATE_MS);
+    else delete root.late;
+  }
+
   function change(values = {}) {
     Object.assign(choices, values);
     edits++;
-    root.screen = "changed";
+    become("changed");
     trigger("draw");
   }
 
@@ -40,7 +49,7 @@ window.stabletta = (() => {
     // An empty number box chooses nothing, so it is given the last value again.
     typed = {id, values: value === null ? {} : {stray: null, ...also, [choice]: value}};
     if (!box.matches(`#${id} :is([type=number], textarea)`)) return finishTyping();
-    root.screen = "changed";
+    become("changed");
     clearTimeout(typingTimer);
     typingTimer = setTimeout(finishTyping, value !== null && box.validity.valid ? TYPING_MS : UNFINISHED_MS);
   }
@@ -62,7 +71,7 @@ window.stabletta = (() => {
     }
     if (isCurrent) settle(reply, updates);
     else if (reply.edits === edits && !typed) trigger("draw");
-    root.waiting = reply.waiting.join(" ");
+    if (root.waiting !== reply.waiting.join(" ")) root.waiting = reply.waiting.join(" ");
     for (const lane of reply.waiting) {
       for (inQueue[lane] ??= 0; inQueue[lane] < reply.due[lane]; inQueue[lane]++) trigger(lane);
     }
@@ -79,7 +88,7 @@ window.stabletta = (() => {
     }
     reply.missing.forEach(stabletta.send);
     const isBusy = Object.values(reply.due).some(Boolean) || stabletta.isUploading();
-    root.screen = isBusy ? "working" : "settled";
+    become(isBusy ? "working" : "settled");
     if (choices[`${choices.tab}-pressed`]?.length) change();
   }
 

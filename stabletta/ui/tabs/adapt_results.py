@@ -56,7 +56,8 @@ def draw(setup: Setup, known: Known[Adaptation], until: int, where: str, shown: 
         for title in updates[0].readings
     }
     curves = learning_curves(series, colours, max(until, len(updates)), measure)
-    yield "curves", Chart("Batch by batch", curves, "Each batch is scored before the model learns from it.")
+    about = "Each batch is scored before the model learns from it. Its dots stand side by side, so equal scores show."
+    yield "curves", Chart("Batch by batch", curves, about)
     meanings = {title: _MODES.get(title, method.summary) for title, method in setup.methods}
     yield "means", part("table", _means(updates, series, measure)) + part("definitions", meanings)
 
