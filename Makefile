@@ -3,12 +3,12 @@ NEWEST_PYTHON ?= python3.13
 BIN := .venv/bin
 NEWEST := .venv-newest
 
-.PHONY: run test test-newest lint chromium
+.PHONY: run test test-newest lint chromium nginx
 
 run: .venv/installed
 	$(BIN)/stabletta serve --open $(ARGS)
 
-test: .venv/installed-dev chromium lint
+test: .venv/installed-dev chromium nginx lint
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # The quick tests against the latest release of every dependency. Some of those no longer support Python 3.11.
@@ -40,3 +40,9 @@ chromium: .venv/installed-dev
 	elif [ "$$(id -u)" = 0 ] && grep -qx ID=debian /etc/os-release; then \
 		apt-get update -qq && apt-get install -y -qq --no-install-recommends chromium; \
 	else $(BIN)/playwright install chromium; fi
+
+# One test puts the app behind a reverse proxy. Outside CI, it is skipped where there is none.
+nginx:
+	@if command -v nginx || [ -x /usr/sbin/nginx ]; then :; \
+	elif [ "$$(id -u)" = 0 ] && grep -qx ID=debian /etc/os-release; then \
+		apt-get update -qq && apt-get install -y -qq --no-install-recommends nginx-light; fi

@@ -37,6 +37,7 @@ SLIDERS = [
 def redraw() -> None:
     from stabletta.ui.app import build
     from stabletta.ui.host import Host
+    from stabletta.ui.work.computation import SHORT
 
     screen = build(Host()).screen
 
@@ -44,8 +45,8 @@ def redraw() -> None:
         return screen.reply({"visitor": "benchmark", "choices": {"classify-n": n, "classify-k": k}})
 
     started = time.perf_counter()
-    while draw(64, 10)["busy"]:
-        time.sleep(0.5)
+    while draw(64, 10)["waiting"]:
+        list(screen.jobs_of("benchmark").take_turn(SHORT))
     print(f"Loading the model and computing 64 views: {time.perf_counter() - started:.1f} s")
     for n in (32, 64):
         times = []

@@ -7,7 +7,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -27,25 +26,40 @@ def chromium() -> Iterator[Browser]:
         yield playwright.chromium.launch(executable_path=path, args=_QUIET)
 
 
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def listening(server: subprocess.Popen, port: int) -> Iterator[None]:
+    """Wait until a server that was just started answers, and end it afterwards."""
+    try:
+        while True:
+            assert server.poll() is None, f"{server.args} has ended"
+            with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+                break
+            time.sleep(0.1)
+        yield
+    finally:
+        children = psutil.Process(server.pid).children(recursive=True) if server.poll() is None else []
+        for process in (*children, server):
+            with suppress(psutil.NoSuchProcess):
+                process.terminate()
+        server.wait()
+
+
 @contextmanager
 def serving(*options: str, **environment: str) -> Iterator[tuple[str, psutil.Process, Path]]:
     """The address, the process, and the folder of its uploads."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    port = free_port()
     with tempfile.TemporaryDirectory() as uploads:
         command = [sys.executable, "-m", "stabletta", "serve", "--port", str(port), *options]
         environment |= {"GRADIO_TEMP_DIR": uploads}
         server = subprocess.Popen(command, env=os.environ | environment, stdout=subprocess.DEVNULL)
-        try:
-            while server.poll() is None:
-                with suppress(OSError), urllib.request.urlopen(address := f"http://127.0.0.1:{port}"):
-                    break
-                time.sleep(0.5)
-            yield address, psutil.Process(server.pid), Path(uploads)
-        finally:
-            server.terminate()
-            server.wait()
+        with listening(server, port):
+            yield f"http://127.0.0.1:{port}", psutil.Process(server.pid), Path(uploads)
 
 
 def report(what: str, milliseconds: list[float]) -> None:

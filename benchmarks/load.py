@@ -6,7 +6,6 @@ python benchmarks/load.py [--seconds 300]
 import argparse
 import json
 import random
-import re
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -22,7 +21,6 @@ from stabletta.core.paths import EXAMPLES
 ANSWERS = {"cat": "Egyptian cat", "espresso": "espresso", "spaniels": "cocker spaniel", "wine": "wine bottle"}
 # Uploads are kept for a short time, so that five minutes show whether they level off.
 UPLOAD_SECONDS = "90"
-POLL_SECONDS = 0.2
 
 
 class Visitor:
@@ -30,13 +28,11 @@ class Visitor:
 
     def __init__(self, address: str, number: int) -> None:
         self._client = httpx.Client(base_url=f"{address}/gradio_api", timeout=300)
-        self._session, self._random = f"visitor{number}", random.Random(number)
-        config = self._client.get(f"{address}/config").json()
-        (self._component,) = (one["id"] for one in config["components"] if one["props"].get("elem_id") == "connection")
+        self._name, self._random = f"visitor{number}", random.Random(number)
+        listeners = self._client.get(f"{address}/config").json()["dependencies"]
+        self._events = {event: one["id"] for one in listeners for _, event in one["targets"]}
         self._choices: dict[str, Any] = {"classify-n": 8, "adapt-batches": 2}
-        self._uploads: dict[str, Any] = {}
         self._regions: dict[str, dict[str, str]] = {}
-        self._last: dict[str, Any] = {}
         self.counts: Counter[str] = Counter()
         self.redraws: list[float] = []
 
@@ -46,46 +42,46 @@ class Visitor:
             # A few more bytes make each upload a new file.
             content = (EXAMPLES / f"{name}.jpg").read_bytes() + self._random.randbytes(8)
             paths = self._client.post("/upload", files={"files": (f"{name}.jpg", content)}).json()
-            self._uploads = {"upload": {"names": [f"{name}.jpg"], "paths": paths}}
-            self._settle({"tab": "classify", "photo": "upload"})
+            self._settle({"tab": "classify", "photo": {"key": paths[0], "names": [f"{name}.jpg"], "paths": paths}})
             self.counts["uploads"] += 1
             for _ in range(5):
                 k, started = self._random.randint(1, 1000), time.perf_counter()
-                self._draw({"classify-k": k})
+                used = self._draw({"classify-k": k})["controls"]["classify-k"]["value"]
                 self.redraws.append(1000 * (time.perf_counter() - started))
-                is_right = ANSWERS[name] in self._html("classify-status") and f"K = {k}." in self._html(
-                    "classify-votes"
-                )
-                self.counts["mixed up"] += not is_right
+                self.counts["mixed up"] += used != k or ANSWERS[name] not in self._html("classify-status")
                 time.sleep(0.5)
             if self._random.random() < 0.3:
-                self._draw({"tab": "adapt", "adapt-until": 0})
-                start = re.findall(r"data-choose='([^']*)'>Start", self._html("adapt-buttons"))[0]
-                self._settle({f"adapt-{key}": value for key, value in json.loads(start).items()})
+                self._draw({"tab": "adapt", "adapt-pressed": ["reset"]})
+                self._settle({"adapt-pressed": ["start"]})
                 self.counts["adaptations"] += "2 batches" in self._html("adapt-status")
 
-    def _draw(self, changes: dict[str, Any]) -> None:
+    def _call(self, route: str, event: str, value: str) -> httpx.Response:
+        body = {"data": [value], "fn_index": self._events[event], "session_hash": self._name}
+        return self._client.post(route, json=body).raise_for_status()
+
+    def _draw(self, changes: dict[str, Any]) -> dict[str, Any]:
         self._choices |= changes
-        request = {"visitor": self._session, "choices": self._choices, "uploads": self._uploads}
-        request |= {
-            "shown": {key: one["digest"] for key, one in self._regions.items()},
-            "version": self._last.get("version"),
-        }
-        body = {"component_id": self._component, "fn_name": "draw", "data": request, "session_hash": self._session}
-        reply = self._client.post("/component_server/", json=body).raise_for_status().json()
-        if "regions" in reply:
-            self._regions = {key: self._regions.get(key, {}) | one for key, one in reply["regions"].items()}
-            self._last = reply
+        shown = {key: one["digest"] for key, one in self._regions.items()}
+        request = json.dumps({"visitor": self._name, "choices": self._choices, "shown": shown})
+        reply = json.loads(self._call("/run/predict", "draw", request).json()["data"][0])
+        self._regions = {key: self._regions.get(key, {}) | one for key, one in reply["regions"].items()}
+        self._choices |= reply["choices"]
+        return reply
 
     def _settle(self, changes: dict[str, Any]) -> None:
-        self._draw(changes)
-        while self._last["busy"]:
-            time.sleep(POLL_SECONDS)
-            self._draw({})
-        self.counts["errors"] += any("notice problem" in one["html"] for one in self._regions.values())
+        """Join the queue until nothing waits, and draw after each step of a turn."""
+        lanes = self._draw(changes)["waiting"]
+        while lanes:
+            self._call("/queue/join", lanes[0], self._name)
+            with self._client.stream("GET", "/queue/data", params={"session_hash": self._name}) as messages:
+                for message in messages.iter_lines():
+                    if "process_generating" in message:
+                        self._draw({})
+            lanes = self._draw({})["waiting"]
+        self.counts["errors"] += any("notice problem" in one["value"] for one in self._regions.values())
 
     def _html(self, region: str) -> str:
-        return self._regions.get(region, {}).get("html", "")
+        return self._regions.get(region, {}).get("value", "")
 
 
 def load(seconds: int, visitors: int) -> None:

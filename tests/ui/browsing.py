@@ -1,5 +1,7 @@
 """What a visitor does in Chromium. Names of controls and regions are those of the open tab."""
 
+import mimetypes
+
 from playwright.sync_api import expect
 
 TABS = {"why": "Why votes disagree"}
@@ -32,6 +34,28 @@ class Browsing:
         self[name].locator("input[type=range]").fill(str(value))
         return self
 
+    def type(self, name, text, then="Tab"):
+        self.number(name).fill(text)
+        if then:
+            self.number(name).press(then)
+        return self
+
+    def number(self, name):
+        return self[name].locator("input[type=number]")
+
+    def give(self, how, *files, onto=None):
+        """Drop or paste files, onto a region or else beside all of them."""
+        (self[onto].locator(".picker") if onto else self.page.locator(".masthead")).evaluate(
+            """(target, [how, files]) => {
+              const data = new DataTransfer();
+              for (const [name, type, bytes] of files) data.items.add(new File([new Uint8Array(bytes)], name, {type}));
+              const settings = {bubbles: true, cancelable: true, dataTransfer: data, clipboardData: data};
+              target.dispatchEvent(new (how === "drop" ? DragEvent : ClipboardEvent)(how, settings));
+            }""",
+            [how, [[file.name, mimetypes.guess_type(file)[0] or "", list(file.read_bytes())] for file in files]],
+        )
+        return self
+
     def select(self, name, option):
         self[name].locator("input").click()
         self[name].get_by_role("option", name=option, exact=True).click()
@@ -45,7 +69,7 @@ class Browsing:
         return self.settle().slide("batches", count).settle()
 
     def press(self, title):
-        """Press a button even if it looks disabled, as a hasty visitor would."""
+        """Press a button at once, as a hasty visitor would. A disabled one does nothing."""
         self.page.locator(f"#{self.tab}").get_by_role("button", name=title, exact=True).dispatch_event("click")
         return self
 
@@ -70,6 +94,6 @@ class Browsing:
             pictures: all("img, .view div").map(one => one.src ?? getComputedStyle(one).backgroundImage),
             figures: all(".chart").map(one => one.data.map(({name, x, y, z}) => JSON.stringify([name, x, y, z]))),
             controls: all("input:not([type=file])").map(one => one.type === "checkbox" ? one.checked : one.value),
-            pressed: all("[aria-pressed=true], [aria-disabled]").map(one => one.textContent + one.title),
+            pressed: all("[aria-pressed=true], button:disabled").map(one => one.textContent + one.title),
           };
         }""")

@@ -87,28 +87,31 @@ def served(serve, host):
 @pytest.fixture(scope="module")
 def page():
     """Share one page among the tests, since a page that has compiled Gradio's scripts loads four times as fast."""
-    expect.set_options(timeout=90_000)
+    expect.set_options(timeout=25_000)
     with chromium() as browser:
         # Painting the animated progress bar without a GPU would keep a core busy.
         page = browser.new_page(reduced_motion="reduce")
-        page.set_default_timeout(120_000)
+        page.set_default_timeout(30_000)
         yield page
 
 
 @pytest.fixture
 def visit(page, served):
-    """Load the app as a new visitor, in place of the last. Any script error or HTTP error fails the test."""
+    """Load the app as a new visitor, in place of the last. Any script error or server error fails the test.
+
+    Gradio says 503 when its queue is full, which is no error.
+    """
     errors = []
     listeners = {
         "pageerror": lambda error: errors.append(error),
-        "response": lambda response: response.status >= 500 and errors.append(response.url),
+        "response": lambda response: response.status >= 500 and response.status != 503 and errors.append(response.url),
     }
     for event, listener in listeners.items():
         page.on(event, listener)
 
-    def load(app=served, width=1280, height=900, address=None):
+    def load(app=served, width=1280, height=900):
         page.set_viewport_size({"width": width, "height": height})
-        page.goto(address or app.page.local_url)
+        page.goto(app.page.local_url)
         return Browsing(page).settle()
 
     yield load

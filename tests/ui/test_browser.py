@@ -6,6 +6,8 @@ import threading
 from pathlib import Path
 
 import pytest
+from gradio_client import Client, handle_file
+from gradio_client.utils import Status
 from playwright.sync_api import expect
 
 import stabletta
@@ -14,6 +16,8 @@ from stabletta.core.paths import EXAMPLES
 from stabletta.inference.recipe import Recipe
 from stabletta.methods.view_stage.stable import Stable
 from stabletta.ui.host import Host
+from stabletta.ui.work import voting
+from stabletta.ui.work.computation import SHORT
 from stabletta.ui.work.streams import EndlessStream
 from tests.models.test_image_text import folder  # noqa: F401
 from tests.ui.conftest import LOADING
@@ -42,7 +46,7 @@ def downloaded(visitor, title):
 
 def test_a_late_upload_a_bad_file_and_a_small_k(visit, photo, tiny_cnn, tmp_path):
     visitor, held = visit(), []
-    visitor.page.route("**/upload", lambda route: held.append(route), times=1)
+    visitor.page.route("**/upload*", lambda route: held.append(route), times=1)
     expect(visitor.upload("photo", photo)["status"]).to_have_text("Uploading…")
     visitor.open("duo").example("wine").open("classify")
     held[0].continue_()
@@ -50,7 +54,7 @@ def test_a_late_upload_a_bad_file_and_a_small_k(visit, photo, tiny_cnn, tmp_path
         shown(stabletta.predict(EXAMPLES / "wine.jpg", tiny_cnn))
     )
     expect(visitor.press("2")["k"].locator("input[type=number]")).to_have_value("2")
-    expect(visitor["votes"]).to_contain_text("K = 2")
+    expect(visitor["small-k"].get_by_role("button", pressed=True)).to_have_text("2")
     (tmp_path / "notes.pdf").write_text("%PDF")
     expect(visitor.upload("photo", tmp_path / "notes.pdf")["status"]).to_contain_text("notes.pdf: not an image")
     expect(visitor["votes"]).to_be_hidden()
@@ -81,27 +85,79 @@ def test_expiry_and_a_network_cut_lose_nothing(visit, served, photo, upload_fold
     served.screen.forget()
     for file in upload_folder.rglob(photo.name):
         file.unlink()
-    visitor.page.context.set_offline(True)
-    visitor.open("classify").slide("n", 7)
-    expect(visitor.page.get_by_text("No connection to the server")).to_be_visible()
-    visitor.page.context.set_offline(False)
-    expect(visitor["votes"]).to_contain_text("7 views")
-    expect(visitor.page.get_by_text("No connection to the server")).to_be_hidden()
+    expect(visitor.open("classify").slide("n", 7)["votes"]).to_contain_text("7 mixed views")
     assert visitor.open("adapt").settle().screen() == before
 
+    visitor.page.context.set_offline(True)
+    with visitor.page.expect_event("requestfailed"):
+        visitor.press("Start")
+    with visitor.page.expect_event("load"):  # Gradio reloads the page once the server answers again.
+        visitor.page.context.set_offline(False)
+    expect(visitor["status"]).to_contain_text("4 batches")
+    expect(visitor["photo"]).to_contain_text(photo.name)
+    expect(visitor.open("classify")["votes"]).to_contain_text("7 mixed views")
 
-def test_typed_temperatures_come_into_range_and_outlast_the_photo(visit):
-    visitor = visit().open("duo").settle()
-    for typed, weights in (
-        ("50", "9% large"),
-        ("0", "91% large"),
-        ("3", "25% large"),
-        ("", "91% large"),
-        ("4", "20% large"),
-    ):
-        visitor["large"].locator("input[type=number]").fill(typed)
-        expect(visitor["status"]).to_contain_text(f"weights {weights}")
-    assert visitor.example("drum").settle().screen()["controls"][-4:] == ["4", "4", "1", "1"]
+
+def test_a_box_ends_up_showing_the_value_that_is_used(visit):
+    visitor = visit()
+    for name, typed, used in (("n", "2.5", "2"), ("k", "5000", "6"), ("n", "", "2"), ("n", "-4", "1")):
+        expect(visitor.type(name, typed, then=None).number(name)).to_have_value(used)
+        expect(visitor.settle()["votes"]).to_contain_text(f"on {visitor.number('n').input_value()} mixed view")
+    visitor.open("duo").settle()
+    for typed, then in (("50", None), ("3", "Enter"), ("50", "Tab"), ("0", "Tab"), ("4", "Tab"), ("", "Tab")):
+        visitor.type("large", typed, then)
+        if not typed:
+            visitor.slide("small", 2)
+        large, small = (float(visitor.settle().number(name).input_value()) for name in ("large", "small"))
+        expect(visitor["status"]).to_contain_text(f"weights {small / (large + small):.1%} large")
+        assert then == "Tab" or large == float(typed)
+    boxes = visitor.screen()["controls"][-4:]
+    assert visitor.example("drum").screen()["controls"][-4:] == boxes == visitor.settle().screen()["controls"][-4:]
+
+
+def test_files_land_where_they_were_aimed_and_the_rest_are_named(visit, class_folders, archive):
+    red, blue, teal = (class_folders / name / f"{name}0.png" for name in ("red", "blue", "teal"))
+    visitor = visit().upload("partner", red)
+    visitor["partner"].locator("input").focus()
+    expect(visitor.give("paste", blue, onto="partner")["photo"]).to_contain_text("blue0.png")
+    expect(visitor.settle()["partner"]).to_contain_text("red0.png")
+    expect(visitor.give("drop", blue, onto="partner")["partner"]).to_contain_text("blue0.png")
+    expect(visitor.give("drop", teal, red, blue)["stray"]).to_contain_text("Left out (2): red0.png, blue0.png")
+    expect(visitor.give("drop", archive)["stray"]).to_contain_text("This tab takes no zip")
+    expect(visitor.press("Close")["stray"]).to_be_hidden()
+    expect(visitor.open("adapt").settle().give("drop", archive)["files"]).to_contain_text("colours.zip")
+    expect(visitor.give("drop", red, blue)["files"]).to_contain_text("2 files")
+    expect(visitor["photo"]).to_contain_text("teal0.png")
+    expect(visitor.open("evaluate").upload("zip", archive).give("paste", red)["stray"]).to_contain_text("red0.png")
+    expect(visitor["status"]).to_contain_text("72 images")
+
+
+def test_a_visitor_sees_their_place_in_line_and_a_full_line(visit, serve, host, photo, monkeypatch):
+    monkeypatch.setattr("stabletta.ui.app._MOST_WAITING", 2)
+    app, go_on, predict = serve(host), threading.Event(), voting.predict
+    monkeypatch.setattr(voting, "predict", lambda *a, **k: go_on.wait(300) and predict(*a, **k))
+    visitor, client = visit(app), Client(app.page.local_url, verbose=False, analytics_enabled=False)
+
+    def join_line(status):
+        job = client.submit(handle_file(photo), api_name="/classify")
+        while job.status().code != status:
+            visitor.page.wait_for_timeout(20)
+        return job
+
+    try:
+        others = [join_line(Status.PROCESSING) for _ in range(SHORT.at_once)]
+        others.append(join_line(Status.IN_QUEUE))
+        expect(visitor.example("wine")["status"]).to_have_text("Waiting for your turn…")
+        expect(visitor.page.locator("#line-short")).to_contain_text("queue: 2/2")
+        expect(visitor.page.get_by_text("Others are ahead of you").nth(1)).to_be_visible()
+        expect(visitor.open("why")["status"]).to_contain_text("The four votes")
+        expect(visitor.open("sequence")["status"]).to_contain_text("the line is full")
+    finally:
+        go_on.set()
+    assert all("label" in job.result() for job in others)
+    expect(visitor.press("Try again")["status"]).to_contain_text("The model sees")
+    expect(visitor.open("classify").settle()["status"]).to_contain_text("Plain")
+    expect(visitor.page.locator("#line-short")).to_be_hidden()
 
 
 def test_a_run_can_be_stopped_and_never_reaches_another_visitor(visit, served, monkeypatch):
@@ -118,17 +174,19 @@ def test_a_run_can_be_stopped_and_never_reaches_another_visitor(visit, served, m
     expect(learner.press("Reset")["curves"]).to_be_hidden()
 
 
-def test_new_frames_replace_the_old_and_download(visit, class_folders):
+def test_new_frames_replace_the_old_and_download(visit, class_folders, tmp_path):
+    (tmp_path / "Thumbs.db").write_text("A file manager's own.")
     visitor = visit().open("sequence")
     for name, count in (("red", 5), ("blue", 3)):
         photos = sorted((class_folders / name).iterdir())[:count]
-        visitor.upload("files", *photos)
+        visitor.upload("files", *photos, tmp_path / "Thumbs.db")
         expect(visitor["frames"].locator("img")).to_have_count(count)
+    expect(visitor["status"]).not_to_contain_text("Thumbs")
     with downloaded(visitor, "Download as CSV").open(encoding="utf-8-sig") as file:
         assert sorted(row["file"] for row in csv.DictReader(file)) == [photo.name for photo in photos]
 
 
-def test_the_keyboard_reaches_the_tabs_first_and_a_photo_can_be_chosen_by_key_dropped_or_taken(visit):
+def test_the_keyboard_reaches_the_tabs_first_and_a_photo_can_be_chosen_by_key_or_taken(visit):
     visitor = visit()
     page = visitor.page
     page.keyboard.press("Tab")
@@ -136,9 +194,6 @@ def test_the_keyboard_reaches_the_tabs_first_and_a_photo_can_be_chosen_by_key_dr
     page.get_by_role("button", name="Example: rocket").focus()
     page.keyboard.press("Enter")
     expect(page.get_by_role("button", name="Example: rocket", pressed=True)).to_be_focused()
-    dropped = "() => { const data = new DataTransfer(); data.items.add(new File(['%PDF'], 'a.pdf')); return data; }"
-    visitor["photo"].dispatch_event("drop", {"dataTransfer": visitor.page.evaluate_handle(dropped)})
-    expect(visitor["status"]).to_contain_text("a.pdf: not an image")
     visitor.page.evaluate("""() => { navigator.mediaDevices.getUserMedia = async () => {
       const canvas = document.createElement("canvas"), pen = canvas.getContext("2d");
       pen.fillStyle = "rgb(40, 200, 40)";
@@ -170,12 +225,15 @@ def test_a_phone_has_the_answer_in_sight_any_format_and_nothing_clipped(visit, p
 
 
 # These come last, because they leave the server whose scripts the page has compiled.
-def test_a_zip_gives_a_recipe_and_a_report_that_opens_from_disk(visit, archive, tmp_path):
+def test_a_zip_gives_a_recipe_that_lasts_and_a_report_that_opens_from_disk(visit, archive, photo, tmp_path):
     visitor = visit().open("evaluate").upload("zip", archive).press("Start")
     expect(visitor["answer"]).to_contain_text("sure")
+    expect(visitor.give("paste", photo)["answer"]).to_contain_text("purple")
+    expect(visitor.upload("zip", archive)["earlier"]).to_contain_text("Your recipe belongs to other choices")
+    expect(visitor.press("Go back to those choices")["recipe"]).to_be_visible()
     assert Recipe.load(downloaded(visitor, "Download the recipe")).measured["images"] == 72
     expect(visitor.press("Compare methods")["report"]).to_be_hidden()
-    expect(visitor.press("Start").page.frame_locator(".report").locator("body")).to_contain_text("coherent")
+    expect(visitor.settle().press("Start").page.frame_locator(".report").locator("body")).to_contain_text("coherent")
     visitor.page.frames[-1].wait_for_function("innerHeight >= document.body.offsetHeight")
     saved = Path(shutil.copy(downloaded(visitor, "Save this report"), tmp_path / "report.html"))
     visitor.page.context.set_offline(True)

@@ -3,22 +3,14 @@
 import random
 import shutil
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from stabletta.models.classifier import Classifier
-from stabletta.ui.screen import jobs
 
 pytestmark = [pytest.mark.browser, pytest.mark.filterwarnings("ignore::stabletta.StablettaWarning")]
 
 TABS = ("classify", "duo", "adapt", "sequence")
-
-
-@pytest.fixture(autouse=True)
-def _new_workers(monkeypatch):
-    """A worker keeps the number of torch threads that it started with, and another number changes the last bits."""
-    monkeypatch.setattr(jobs, "_LANES", {name: ThreadPoolExecutor(3) for name in jobs._LANES})
 
 
 @pytest.fixture
@@ -78,7 +70,7 @@ def settled_screens(visitor):
 def test_random_quick_changes_end_as_a_fresh_visit(visit, served, changes, slow_model, seed):
     dice, hasty, chosen, held = random.Random(seed), visit(), {}, []
     # Uploads arrive late, and not in the order in which they were chosen.
-    hasty.page.route("**/upload", lambda route: held.append(route))
+    hasty.page.route("**/upload*", lambda route: held.append(route))
     for name in dice.sample([*changes, "photo", "corruption"] * 2, 2 * len(changes) + 4):
         tabs, change, values = changes[name]
         chosen[name] = dice.choice(values)

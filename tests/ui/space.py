@@ -1,0 +1,22 @@
+"""app.py as ZeroGPU runs it, under the real `spaces` package, on a machine that has no GPU to attach."""
+
+import os
+import runpy
+
+from spaces.zero import wrappers
+
+from stabletta.ui import host
+from stabletta.ui.work import computation
+
+SERVER, load = os.getpid(), host.load
+
+
+def load_unless_charged(*arguments, **named):
+    assert os.getpid() == SERVER, "a model was loaded inside a GPU call"
+    return load(*arguments, **named)
+
+
+host.load = load_unless_charged
+wrappers.torch.init = wrappers.torch.move = lambda *_, **__: None
+computation.TURN_SECONDS = float(os.environ["TURN_SECONDS"])  # Tiny models would never need a second turn.
+runpy.run_path("app.py", run_name="__main__")
