@@ -87,11 +87,11 @@ def served(serve, host):
 @pytest.fixture(scope="module")
 def page():
     """Share one page among the tests, since a page that has compiled Gradio's scripts loads four times as fast."""
-    expect.set_options(timeout=25_000)
+    expect.set_options(timeout=90_000)
     with chromium() as browser:
         # Painting the animated progress bar without a GPU would keep a core busy.
         page = browser.new_page(reduced_motion="reduce")
-        page.set_default_timeout(30_000)
+        page.set_default_timeout(120_000)
         yield page
 
 

@@ -31,6 +31,12 @@ CLIPPED = """tab => [...tab.querySelectorAll(".region *, input[role=combobox]")]
   .filter(one => one.getBoundingClientRect().right > innerWidth || one.scrollWidth > (one.clientWidth || 1e9) + 1)
   .filter(one => !one.querySelector(".frames, .examples")).map(one => one.outerHTML.slice(0, 90))"""
 
+TEXT_WIDTH = """box => {
+  const text = new Range();
+  text.selectNodeContents(box);
+  return text.getBoundingClientRect().width;
+}"""
+
 HOLD_FRAMES = """() => {
   const held = [], onTime = requestAnimationFrame;
   window.requestAnimationFrame = call => held.push(call);
@@ -149,7 +155,7 @@ def test_a_visitor_sees_their_place_in_line_and_a_full_line(visit, serve, host, 
         others.append(join_line(Status.IN_QUEUE))
         expect(visitor.example("wine")["status"]).to_have_text("Waiting for your turn…")
         expect(visitor.page.locator("#line-short")).to_contain_text("queue: 2/2")
-        expect(visitor.page.get_by_text("Others are ahead of you").nth(1)).to_be_visible()
+        expect(visitor.page.locator("#line-short").get_by_text("queue: 2/2")).to_be_in_viewport(ratio=1)
         expect(visitor.open("why")["status"]).to_contain_text("The four votes")
         expect(visitor.open("sequence")["status"]).to_contain_text("the line is full")
     finally:
@@ -160,10 +166,10 @@ def test_a_visitor_sees_their_place_in_line_and_a_full_line(visit, serve, host, 
     expect(visitor.page.locator("#line-short")).to_be_hidden()
 
 
-def test_a_run_can_be_stopped_and_never_reaches_another_visitor(visit, served, monkeypatch):
+def test_a_run_can_be_stopped_outlasts_a_reload_and_never_reaches_another_visitor(visit, served, monkeypatch):
     # The run is held after its second batch, so that the checks happen while it is under way.
-    draw, go_on = EndlessStream.__getitem__, threading.Event()
-    monkeypatch.setattr(EndlessStream, "__getitem__", lambda self, at: (at < 2 or go_on.wait(300)) and draw(self, at))
+    draw, go_on, held_from = EndlessStream.__getitem__, threading.Event(), 2
+    monkeypatch.setattr(EndlessStream, "__getitem__", lambda self, at: (at < held_from or go_on.wait(300)) and draw(self, at))
     learner, untouched = visit(), Visitor(served, photo="drum", n=2).settle().html()
     expect(learner.open("adapt").select("method", "tent").press("Start")["status"]).to_contain_text("Batch 2 of 10")
     assert Visitor(served, photo="drum", n=2).settle().html() == untouched
@@ -171,6 +177,13 @@ def test_a_run_can_be_stopped_and_never_reaches_another_visitor(visit, served, m
     go_on.set()
     expect(learner.settle()["answers"]).to_contain_text("tent after batch 2")
     expect(learner.limit_batches(3).press("Start")["status"]).to_contain_text("5 batches")
+    go_on.clear()
+    held_from = 6
+    expect(learner.press("Start")["status"]).to_contain_text("Batch 6 of 8")
+    learner.page.reload()
+    expect(learner["status"]).to_contain_text("Batch 6 of 8")
+    go_on.set()
+    expect(learner["status"]).to_contain_text("8 batches")
     expect(learner.press("Reset")["curves"]).to_be_hidden()
 
 
@@ -207,8 +220,10 @@ def test_the_keyboard_reaches_the_tabs_first_and_a_photo_can_be_chosen_by_key_or
 
 def test_a_phone_has_the_answer_in_sight_any_format_and_nothing_clipped(visit, paint, tmp_path):
     visitor = visit(width=390, height=664)
-    assert len({tab.bounding_box()["y"] for tab in visitor.page.get_by_role("tab").all()}) == 1
     expect(visitor.page.get_by_role("tab")).to_have_count(6)
+    for tab in visitor.page.get_by_role("tab").all():
+        expect(tab).to_be_in_viewport(ratio=1)
+        assert tab.evaluate(TEXT_WIDTH) <= tab.bounding_box()["width"]
     for answer in visitor["status"].locator(".winner").all():
         expect(answer).to_be_in_viewport(ratio=1)
     paint("red", 0).save(tmp_path / "red.heic")

@@ -69,7 +69,7 @@ def test_votes_and_views_are_set_against_our_answer(app, monkeypatch, ours, vote
 
     monkeypatch.setattr("stabletta.ui.tabs.classify.gather", replace(gather, run=run))
     visitor = Visitor(app, n=1).settle()
-    assert told in visitor.text("votes") and ("Trust our answer above, red" in visitor.text("votes")) == bool(told)
+    assert told in visitor.text("votes") and ("Go by our answer above, red" in visitor.text("votes")) == bool(told)
     assert ("view differs" in visitor.html("views").partition("<div")[2]) == bool(told)
 
 

@@ -1,11 +1,11 @@
 // The browser's half of ui/screen: it holds the choices, and hands the server's drawing of them to Gradio.
 // <html data-screen> is "changed" until the choices are drawn, and then "working" or "settled".
 window.stabletta = (() => {
-  const TYPING_MS = 600, UNFINISHED_MS = 1200, LATE_MS = 350;
+  const TYPING_MS = 600, UNFINISHED_MS = 1200, LATE_MS = 350, ASK_AGAIN_MS = 1000;
   const root = document.documentElement.dataset, storageKey = `stabletta ${location.pathname}`;
   const {visitor, choices} = kept() ?? {visitor: crypto.getRandomValues(new Uint32Array(4)).join("-"), choices: {tab: "classify"}};
   const shown = {}, settings = {}, inQueue = {};
-  let layout, trigger = () => {}, edits = 0, typed, typingTimer, lateTimer;
+  let layout, trigger = () => {}, edits = 0, typed, typingTimer, lateTimer, askTimer;
 
   // Gradio reloads the page after a network cut, so the choices outlast a reload. A browser may refuse to store them.
   function kept() {
@@ -75,6 +75,9 @@ window.stabletta = (() => {
     for (const lane of reply.waiting) {
       for (inQueue[lane] ??= 0; inQueue[lane] < reply.due[lane]; inQueue[lane]++) trigger(lane);
     }
+    // A turn that began before a reload tells this page nothing, not even that it has ended.
+    clearTimeout(askTimer);
+    if (Object.entries(reply.due).some(([lane, due]) => due && !inQueue[lane])) askTimer = setTimeout(redraw, ASK_AGAIN_MS);
     return layout.components.map(id => updates[id] && {__type__: "update", ...updates[id]});
   }
 

@@ -104,6 +104,8 @@ def _our_answer(host: Host, jobs: Jobs, question: Question, views: ViewLogits) -
         trial = RecipeTrial(question.scene, host.recipes_subject, host.recipe, is_the_hosts=True)
         answer = jobs.result(try_recipe, trial).value[1]
         notes[:1] = host.recipe.steps
+    if answer.ranking.winners != Ranking.of(views.plain, views.names).winners:
+        notes.insert(0, "The two answers differ, which is a sign that the model finds this photo hard.")
     if len(views.names) < _MANY_CLASSES:
         notes.append(f"It chooses among only these {len(views.names)} classes: {listing(views.names, 8)}.")
     return answer, " ".join(notes)
@@ -120,7 +122,7 @@ def _draw_votes(known: Known[ViewLogits], ours: Ranking, partners: Ranking, n: i
         summary += _which_to_trust(stable, ours, partners)
     else:
         summary = explained(known.problem or Pending(f"{len(experts)} of {n} views…", len(experts) / n))
-    yield "votes", summary + part("columns", answers, compared_with=stable)
+    yield "votes", summary + part("columns", answers, compared_with=ours)
     shares, winners = (values.tolist() for values in experts.softmax(-1).max(-1))
     each = [(names[at], share, at not in ours.winners) for at, share in zip(winners, shares, strict=True)]
     about = (
@@ -144,5 +146,5 @@ def _which_to_trust(stable: Ranking, ours: Ranking, partners: Ranking) -> str:
         return ""
     borrowed = {index for index, _, share in partners.top if share >= _PARTNERS_SHARE} | {*partners.winners}
     cause = "comes from the partner photo" if stable.winners[0] in borrowed else "is for a mixture of two photos"
-    advice = f"Trust our answer above, {ours.in_words}, which is for your photo alone."
+    advice = f"Go by our answer above, {ours.in_words}, which is for your photo alone."
     return part("notice", f"{advice} StableTTA's answer, {stable.in_words}, {cause}.", "alert")
