@@ -1,3 +1,5 @@
+from fractions import Fraction
+
 import pytest
 import torch
 from hypothesis import given
@@ -42,6 +44,26 @@ def test_a_vote_is_a_distribution_whatever_the_order_or_offset_of_views(logits, 
     assert_close(vote(logits.flip(0) + torch.arange(len(logits))[:, None], rule, 3), result, atol=1e-4, rtol=0)
     assert_close(running_vote(logits, rule, 3)[0], vote(logits[:1], rule, 3))
     assert_close(vote(torch.stack([-logits, logits], 1), rule, 3)[1], result)
+
+
+@given(view_logits(), st.sampled_from(VOTES), st.integers(1, 4))
+def test_with_ties_no_class_gains_by_its_place(logits, rule, k):
+    tied = (logits.double() / 4).round()
+    assert_close(vote(tied.flip(-1), rule, k).flip(-1), vote(tied, rule, k))
+    assert_close(running_vote(tied, rule, k)[-1], vote(tied, rule, k))
+
+
+@given(view_logits())
+def test_tied_classes_share_a_views_hard_vote(logits):
+    rows = (logits / 4).round().tolist()
+    counts = [sum(Fraction(row[at] == max(row), row.count(max(row))) for row in rows) for at in range(len(rows[0]))]
+    result = vote(torch.tensor(rows).double(), "hard")
+    assert counts[int(result.argmax())] == max(counts) and float(result.exp().sum()) == pytest.approx(1)
+
+
+def test_a_class_that_nobody_prefers_is_not_elected():
+    experts = torch.tensor([[5.0, 5, 0], [5, 5, 0], [0, 5, 0]])
+    assert {int(vote(experts, rule, 1).argmax()) for rule in VOTES} == {1}
 
 
 def test_the_votes_can_disagree():
