@@ -82,7 +82,10 @@ def _accuracy_against_cost(tried: Sequence[Tried]) -> Figure:
     )
     traces.append(line("", [0.5, most + 0.5], [tried[0].top1] * 2, GREY, "dot", **quiet))
     cost = {"title": "Forward passes per image", "range": [0.5, most + 0.5], "dtick": 1 + most // 10}
-    return figure(traces, cost, {"title": "Top-1 (dotted: plain)", "tickformat": ".1~%"}, 360)
+    # Left to itself, Plotly would put equal scores on an axis that runs past 100%.
+    scores = [one.top1 for one in tried]
+    span = [max(0, min(scores) - 0.03), min(1.01, max(scores) + 0.03)]
+    return figure(traces, cost, {"title": "Top-1 (dotted: plain)", "tickformat": ".1~%", "range": span}, 360)
 
 
 def _reliability(bins: Mapping[str, Sequence[Bin]]) -> Figure:

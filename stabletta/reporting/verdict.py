@@ -75,7 +75,9 @@ def _unlabelled_classes(findings: Findings) -> Iterator[str]:
     scarce = [name for name, count in zip(names, pictures, strict=True) if 0 < count < FEWEST_PER_CLASS]
     if absent:
         verb = "has" if len(absent) == 1 else "have"
-        yield f"{len(absent):,} of the model's {len(names):,} classes {verb} no labels: {listing(absent, _MOST_NAMED)}."
+        # A list that could not be complete anyway only gives examples.
+        named = listing(absent, _MOST_NAMED if len(absent) <= _MOST_NAMED else 5)
+        yield f"{len(absent):,} of the model's {len(names):,} classes {verb} no labels: {named}."
     if scarce:
         yield f"These have only one or two different pictures, too few to learn from: {listing(scarce, _MOST_NAMED)}."
     if absent and findings.goal.only_labelled_classes:

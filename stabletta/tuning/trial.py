@@ -108,7 +108,7 @@ class Trial:
                 result = stream.run(pipeline, passes)
                 outputs, cost = result.outputs.map(torch.Tensor.cpu), result.cost
                 own.append(ChainOutputs(chain, outputs, cost.passes, cost.has_plain_pass(self._model.lead)))
-            advance(1 / len(parts))
+                advance(1 / len(parts) / len(chains))
         advance(not chains)
         return list(map(_joined, results))
 

@@ -12,6 +12,7 @@ from stabletta.reporting.figures.style import colour_of
 # Sums in another order differ by this much, which must not pick a winner.
 _TIE = 1e-5
 _SHOWN = 5
+_TIE_BROKEN = "tie broken by the soft vote"
 VOTE_TITLES = {"hard": "Hard vote", "soft": "Soft vote", "logit": "Logit average", "nss": "NSS"}
 _NOTES = {"hard": "one vote per view", "soft": "mean probability", "logit": "mean logit", "nss": "mean of top-K logits"}
 
@@ -71,7 +72,7 @@ def vote_answer(rule: str, result: torch.Tensor | None, experts: torch.Tensor, n
     ranking = replace(answer.ranking, top=[(at, name, float(cast[at])) for at, name, _ in answer.ranking.top])
     is_broken = int((cast >= cast.max() - _TIE).sum()) > ranking.tied == 1
     note = "a tie shares the vote" if each.amax(-1).min() < 1 else answer.note
-    note = "tie broken by the soft vote" if is_broken else note
+    note = _TIE_BROKEN if is_broken else note
     return replace(answer, ranking=ranking, votes=len(experts), note=note)
 
 
@@ -86,7 +87,8 @@ def verdict(answers: Sequence[Answer], who: str) -> tuple[str, str]:
     ranking = answers[0].ranking
     if ranking.tied > 1:
         return f"{who} have no winner: each ends in {ranking.in_words}.", "alert"
-    return f"{who} agree: {ranking.in_words}.", "calm"
+    narrowly = ", though the hard vote only by its tie-breaker" * any(one.note == _TIE_BROKEN for one in answers)
+    return f"{who} agree: {ranking.in_words}{narrowly}.", "calm"
 
 
 def joined(words: Sequence[str]) -> str:

@@ -107,17 +107,17 @@ def test_a_zip_laid_out_by_corruption_has_its_folder_chosen_and_named(app, class
         for path in class_folders.glob(pattern)
     }
     visitor = adapting_visitor(app, batches=1).upload("files", zipped(tmp_path / "tree.zip", files))
-    assert "6 of the 6 images" in visitor.press("Start").settle().text("status") and "snow 5" in visitor.text("status")
+    assert "with every image" in visitor.press("Start").settle().text("status") and "snow 5" in visitor.text("status")
     assert visitor.control("folder")["choices"] == [["snow 5", "snow 5"], ["fog 3", "fog 3"]]
     assert visitor.control("folder")["value"] == "snow 5" and not visitor.control("corruption")["visible"]
     status = visitor.choose(folder="fog 3").press("Start").settle().text("status")
-    assert "12 of the 12 images" in status and "fog 3" in status and "contrast" not in visitor.text()
+    assert "fog 3" in status and "Not used: snow 5" in visitor.text("omissions") and "contrast" not in visitor.text()
 
 
 def test_a_labelled_zip_gives_true_accuracy_however_often_an_image_comes(app, archive, class_folders, tiny_cnn):
     visitor = adapting_visitor(app, corruption="clean", batches=2).upload("files", archive).press("Start").settle()
     assert "with 28 of the 72 images" in visitor.text("status")
-    assert "7 batches, with 72 of the 72" in visitor.choose(batches=5).press("Start").settle().text("status")
+    assert "7 batches, with every image" in visitor.choose(batches=5).press("Start").settle().text("status")
     photos = sorted(class_folders.glob("*/*.png"))
     right = [
         one.label == path.parent.name
@@ -132,7 +132,7 @@ def test_unreadable_photos_are_named_before_the_start(app, class_folders, tmp_pa
         (tmp_path / name).write_text("no picture")
     visitor = adapting_visitor(app).upload("files", *sorted(tmp_path.iterdir())).settle()
     assert "2 files that cannot be read: a.jpg, broken.jpg: not an image" in visitor.text("omissions")
-    assert len(photos) == 12 and "3 batches, with 12 of the 12" in visitor.press("Start").settle().text("status")
+    assert len(photos) == 12 and "3 batches, with every image" in visitor.press("Start").settle().text("status")
 
 
 def test_every_method_and_every_mode_can_be_compared(app, host):
@@ -164,10 +164,14 @@ def test_after_a_comparison_the_card_and_the_notices_are_the_winners(app, monkey
     [
         ((20, 90, 40), 100, "a wins, by 70 points"),
         ((20, 90, 89), 100, "Adapting helps, with no single winner: a gains 70 points, and b is too close"),
-        ((20, 21, 10), 100, "There is no clear winner: a leads by 1 point,"),
+        (
+            (20, 21, 10),
+            100,
+            "There is no clear winner: a is 1 point ahead of the unadapted model, but 100",
+        ),
         ((50, 50, 10), 100, "There is no winner"),
         ((90, 20, 10), 100, "The unadapted model wins"),
-        ((50, 100, 0), 2, "There is no clear winner: a leads by 50 points, but 2 images"),
+        ((50, 100, 0), 2, "There is no clear winner: a is 50 points ahead of the unadapted model, but 2 images"),
     ],
 )
 def test_a_winner_is_named_only_on_evidence(right, images, sentence):

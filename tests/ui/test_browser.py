@@ -106,17 +106,28 @@ def test_expiry_and_a_network_cut_lose_nothing(visit, served, photo, upload_fold
 
 def test_a_box_ends_up_showing_the_value_that_is_used(visit):
     visitor = visit()
-    for name, typed, used in (("n", "2.5", "2"), ("k", "5000", "6"), ("n", "", "2"), ("n", "-4", "1")):
-        expect(visitor.type(name, typed, then=None).number(name)).to_have_value(used)
+    for name, typed, then, used in (
+        ("n", "2.5", None, "2"),
+        ("k", "5000", None, "6"),
+        ("n", "", "Tab", "2"),
+        ("n", "-4", "Enter", "1"),
+    ):
+        expect(visitor.type(name, typed, then).number(name)).to_have_value(used)
         expect(visitor.settle()["votes"]).to_contain_text(f"on {visitor.number('n').input_value()} mixed view")
     visitor.open("duo").settle()
-    for typed, then in (("50", None), ("3", "Enter"), ("50", "Tab"), ("0", "Tab"), ("4", "Tab"), ("", "Tab")):
-        visitor.type("large", typed, then)
-        if not typed:
-            visitor.slide("small", 2)
-        large, small = (float(visitor.settle().number(name).input_value()) for name in ("large", "small"))
-        expect(visitor["status"]).to_contain_text(f"weights {small / (large + small):.1%} large")
-        assert then == "Tab" or large == float(typed)
+    for typed, then, used in (
+        ("50", None, 50),
+        ("3", "Enter", 3),
+        ("5000", "Tab", 1000),
+        ("0", "Tab", 0.01),
+        ("4", "Tab", 4),
+    ):
+        expect(visitor.type("large", typed, then).settle().number("large")).to_have_value(str(used))
+        expect(visitor["status"]).to_contain_text(f"weights {1 / (used + 1):.1%} large")
+    expect(visitor.type("large", "").slide("small", 4).settle()["status"]).to_contain_text("weights 50.0% large")
+    visitor.type("large", "0", then=None).page.wait_for_timeout(1000)  # A slow typist is not corrected halfway.
+    visitor.page.keyboard.type(".5\t")
+    expect(visitor.settle().number("large")).to_have_value("0.5")
     boxes = visitor.screen()["controls"][-4:]
     assert visitor.example("drum").screen()["controls"][-4:] == boxes == visitor.settle().screen()["controls"][-4:]
 
@@ -169,7 +180,9 @@ def test_a_visitor_sees_their_place_in_line_and_a_full_line(visit, serve, host, 
 def test_a_run_can_be_stopped_outlasts_a_reload_and_never_reaches_another_visitor(visit, served, monkeypatch):
     # The run is held after its second batch, so that the checks happen while it is under way.
     draw, go_on, held_from = EndlessStream.__getitem__, threading.Event(), 2
-    monkeypatch.setattr(EndlessStream, "__getitem__", lambda self, at: (at < held_from or go_on.wait(300)) and draw(self, at))
+    monkeypatch.setattr(
+        EndlessStream, "__getitem__", lambda self, at: (at < held_from or go_on.wait(300)) and draw(self, at)
+    )
     learner, untouched = visit(), Visitor(served, photo="drum", n=2).settle().html()
     expect(learner.open("adapt").select("method", "tent").press("Start")["status"]).to_contain_text("Batch 2 of 10")
     assert Visitor(served, photo="drum", n=2).settle().html() == untouched

@@ -96,7 +96,11 @@ def test_only_uploaded_files_can_be_named(app, photo, tmp_path):
 def test_a_control_is_given_the_value_that_is_used(app):
     visitor = Visitor(app, n=2.5, k=5000, corruption="snow", severity=0).settle()
     assert [visitor.control(name)["value"] for name in ("n", "k", "severity")] == [2, 6, 1]
-    assert visitor.text() == Visitor(app, n=2, k=6, corruption="snow", severity=1).settle().text()
+    assert visitor.choose(photo="wine").draw().control("k")["value"] == 6, "also while another photo runs"
+    assert (
+        visitor.choose(photo="cat").settle().text()
+        == Visitor(app, n=2, k=6, corruption="snow", severity=1).settle().text()
+    )
 
 
 @pytest.mark.parametrize("tab", ["classify", "why", "duo", "adapt", "sequence", "evaluate"])
@@ -155,8 +159,7 @@ def test_temperatures_weigh_the_members_with_no_pass(app, photo, passes, tiny_cn
     for typed, pair in (((2, 0.5), (2, 0.5)), ((50, 0), (50, 0.01)), ((1e6, 1), (1000, 1))):
         visitor.choose(preset="own", large=typed[0], small=typed[1]).draw()
         assert f"small {expected[pair]}" in visitor.text("status")
-        for control, value in zip(map(visitor.control, ("large", "small")), pair, strict=True):
-            assert control["minimum"] <= control["value"] == value <= control["maximum"]
+        assert (visitor.control("large")["value"], visitor.control("small")["value"]) == pair
         (ring,) = visitor.figure("plane").layout.shapes
         assert (10**ring.xanchor, 10**ring.yanchor) == pytest.approx([min(max(one, 0.1), 10) for one in pair])
     assert not passes and [len(trace.y) for trace in visitor.figure("severities").data] == [6] * 3

@@ -74,7 +74,14 @@ def test_a_search_and_a_comparison_in_short_turns_end_as_in_one(app, class_folde
 def test_an_abandoned_search_does_not_start_again(app, archive):
     visitor = Visitor(app, "evaluate").upload("zip", archive).press("Start")
     visitor.until(lambda one: "Searching" in one.text("status")).choose(budget=1).draw()
-    assert "Press Start" in visitor.choose(budget=4).settle().text("status") and not visitor.html("earlier")
+    assert "Press Start" in visitor.choose(budget=4).settle().text("status")
+    assert "the last run was stopped" in visitor.text("earlier") and not visitor.press("Start").html("earlier")
+
+
+def test_a_corruption_that_is_tried_in_another_tab_leaves_a_comparison_alone(app, archive):
+    visitor = Visitor(app, "evaluate", task="compare", methods=["mirror"]).upload("zip", archive).press("Start")
+    visitor.until(lambda one: "Evaluating" in one.text("status")).choose(tab="why", corruption="fog").draw()
+    assert "mirror" in visitor.choose(tab="evaluate").settle().report()
 
 
 def test_a_zip_laid_out_by_corruption_has_every_folder_scored(app, photo, tmp_path):

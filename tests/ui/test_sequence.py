@@ -36,7 +36,7 @@ def test_photos_get_the_librarys_answers_under_their_names(app, class_folders, t
     assert [label for _, label in segments] == [label for label, _ in groupby(one.label for one in expected)]
     assert segments == list(dict.fromkeys((row["segment"], row["label"]) for row in table))
     assert {(row["model"], row["corruption"]) for row in table} == {(Path(tiny_cnn.name).name, "clean")}
-    assert f"8 files could not be used in full: {', '.join(broken)}: not an image" in visitor.text("status")
+    assert f"8 files could not be read, or not to the end: {', '.join(broken)}: not an image" in visitor.text("status")
     assert "24 photos without a capture time came last: =frame0.png, =frame1.png" in visitor.text("status")
     assert "=frame23.png" in visitor.text("tables")
     assert sum(len(trace.x) for trace in visitor.figure("timeline").data) == 3 * len(photos)

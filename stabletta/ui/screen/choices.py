@@ -10,15 +10,18 @@ from stabletta.core.errors import StablettaError
 from stabletta.ui.screen.jobs import Pending
 from stabletta.ui.uploads import Upload, renewed
 
-SHARED = ("tab", "attempt", "stray", "photo", "corruption", "severity", "names")
+_SHARED = ("tab", "attempt", "stray", "photo", "corruption", "severity", "names")
 """These choices are the same in every tab. Any other belongs to one."""
+# Trying a corruption on a photo must not stop an evaluation.
+_NOT_SHARED = ("evaluate-corruption", "evaluate-severity")
 
 Reader = Callable[[Any], Any]
 """A function that turns whatever a browser sent, or None, into a valid value."""
 
 
 def full_name(tab: str, name: str) -> str:
-    return name if name in SHARED else f"{tab}-{name}"
+    own = f"{tab}-{name}"
+    return name if name in _SHARED and own not in _NOT_SHARED else own
 
 
 def stamp(*values: object) -> str:

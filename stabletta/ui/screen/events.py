@@ -7,7 +7,6 @@ from collections.abc import Iterator
 import gradio as gr
 
 from stabletta.ui.markup import part
-from stabletta.ui.screen.choices import SHARED
 from stabletta.ui.screen.form import html, in_browser
 from stabletta.ui.screen.server import Screen
 from stabletta.ui.work.computation import LANES, Lane
@@ -18,7 +17,7 @@ _STEPS = itertools.count()
 
 def connect(page: gr.Blocks, tabs: gr.Tabs, screen: Screen) -> None:
     """Add the event that draws the screen, and one for each lane of the queue. The tabs must be laid out."""
-    layout = json.dumps({"shared": SHARED, "components": list(screen.form.components)})
+    layout = json.dumps({"choices": list(screen.form.readers), "components": list(screen.form.components)})
     # gr.HTML offers an event for each name that its script quotes.
     events = json.dumps(["draw", *(lane.name for lane in LANES)])
     hub = html(js_on_load=f"stabletta.start({layout}, {events}, trigger, upload);", elem_id="hub")

@@ -65,7 +65,7 @@ class Form:
         limits: tuple[float, float] | None = None,
         **settings: Any,
     ) -> None:
-        """Add a slider whose value is brought into range, or within `limits` if the drawing moves its ends."""
+        """Add a slider whose value is brought into range, or within `limits` if its box takes more."""
         least, most = limits or (low, high)
 
         def read(sent: Any) -> float:
@@ -127,7 +127,7 @@ class Form:
         self.controls.setdefault(self.tab, []).append(name)
         others = {full_name(self.tab, other): value for other, value in (also or {}).items()}
         described = json.dumps({"id": key, "choice": full_name(self.tab, name), "also": others})
-        # `input` would miss what is pasted, and what Gradio itself sets, such as a number that it brings into range.
+        # `input` would miss what is pasted.
         in_browser(control.change, f"value => {{ stabletta.enter({described}, value); }}", [control])
 
 

@@ -25,10 +25,18 @@ class Started:
 
     @property
     def is_outdated(self) -> bool:
-        return bool(self.choices[self.name]) and not self.is_current
+        return "stamp" in self.choices[self.name] and not self.is_current
+
+    @property
+    def is_abandoned(self) -> bool:
+        return "abandoned" in self.choices[self.name]
 
     def record(self) -> None:
         self.choices[self.name] = {"stamp": stamp(self.inputs), "choices": self.choices.of(self.depends_on)}
+
+    def abandon(self) -> None:
+        """Record that the choices changed before there was a result, so that going back starts nothing."""
+        self.choices[self.name] = {"abandoned": True}
 
     def clear(self) -> None:
         self.choices[self.name] = {}

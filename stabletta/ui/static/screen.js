@@ -1,7 +1,7 @@
 // The browser's half of ui/screen: it holds the choices, and hands the server's drawing of them to Gradio.
 // <html data-screen> is "changed" until the choices are drawn, and then "working" or "settled".
 window.stabletta = (() => {
-  const TYPING_MS = 600, UNFINISHED_MS = 1200, LATE_MS = 350, ASK_AGAIN_MS = 1000;
+  const TYPING_MS = 600, LATE_MS = 350, ASK_AGAIN_MS = 1000;
   const root = document.documentElement.dataset, storageKey = `stabletta ${location.pathname}`;
   const {visitor, choices} = kept() ?? {visitor: crypto.getRandomValues(new Uint32Array(4)).join("-"), choices: {tab: "classify"}};
   const shown = {}, settings = {}, inQueue = {};
@@ -16,7 +16,7 @@ window.stabletta = (() => {
     } catch {}
   }
 
-  const fullName = name => layout?.shared.includes(name) ?? true ? name : `${choices.tab}-${name}`;
+  const fullName = name => layout?.choices.includes(`${choices.tab}-${name}`) ? `${choices.tab}-${name}` : name;
 
   // Results fade only if their drawing is late, since restyling the page at every move would slow a slider.
   function become(state) {
@@ -51,7 +51,8 @@ window.stabletta = (() => {
     if (!box.matches(`#${id} :is([type=number], textarea)`)) return finishTyping();
     become("changed");
     clearTimeout(typingTimer);
-    typingTimer = setTimeout(finishTyping, value !== null && box.validity.valid ? TYPING_MS : UNFINISHED_MS);
+    // An empty box, or the 0 of 0.5, is on its way to a value. Correcting it would garble the next keys.
+    if (value !== null && !box.validity.rangeUnderflow) typingTimer = setTimeout(finishTyping, TYPING_MS);
   }
 
   function finishTyping() {
@@ -106,6 +107,12 @@ window.stabletta = (() => {
   }
 
   addEventListener("focusout", finishTyping);
+  // The server brings a number into range. On leaving its box, Gradio would turn 50 into the slider's end, and nothing into its start.
+  addEventListener("blur", event => event.target.type === "number" && event.stopPropagation(), true);
+  // A slider that gets a value along with new ends would keep its thumb within the old ones.
+  new MutationObserver(changes => changes.forEach(({target}) => {
+    if (target.type === "range") target.value = target.closest(".block").querySelector("[type=number]").value;
+  })).observe(document, {subtree: true, attributeFilter: ["max"]});
   addEventListener("keydown", ({key}) => key === "Enter" && finishTyping());
   addEventListener("click", ({target}) => {
     const shortcut = target.closest?.("button[data-choose]");

@@ -24,7 +24,7 @@ from stabletta.ui.contents import class_problems, contents_of, omissions
 from stabletta.ui.host import Host
 from stabletta.ui.markup import part
 from stabletta.ui.screen.choices import Choices
-from stabletta.ui.screen.drawing import Drawing, explained, guarded
+from stabletta.ui.screen.drawing import Drawing, explained, guarded, left_out
 from stabletta.ui.screen.form import Form, html, titled
 from stabletta.ui.screen.jobs import Jobs, Known, Pending
 from stabletta.ui.screen.started import Started
@@ -77,7 +77,7 @@ def build(form: Form, host: Host) -> None:
         form.region("means")
         with gr.Accordion("Learning settings", open=False):
             with gr.Row(elem_classes="sliders"):
-                form.slider("batches", f"Batches of {BATCH}", 1, 30, 10)
+                form.slider("batches", f"Batches to run ({BATCH} images each)", 1, 30, 10)
                 form.slider("rate_scale", "Factor on the learning rate", 0.1, 50, 1, 0.1)
             with gr.Row():
                 form.checkbox("guard", "Guard against collapse", True)
@@ -103,21 +103,25 @@ def draw(host: Host, choices: Choices, jobs: Jobs) -> Drawing:
             choices["folder"] = "" if condition == contents.folders[0] else str(condition)
             folders = titled({str(one): one.in_words for one in contents.folders})
             yield "folder", {"visible": True, "choices": folders, "value": str(condition)}
-        yield "omissions", omissions(contents)
+        others = [one.in_words for one in contents.folders if one != condition]
+        yield "omissions", omissions(contents) + left_out("The stream is one folder of the zip. Not used", others)
         problems = class_problems(host, jobs, subject, contents)
         stream = f"{_origin(choices)}, {condition.in_words}"
         if problems or until <= 0:
             choices["until"] = 0 if started.is_current else choices["until"]
             yield from _draw_buttons(choices, False)
-            yield "status", problems or part("notice", f"Press Start to adapt on {stream}.", "calm")
+            yield (
+                "status",
+                problems or part("notice", f"Press Start to adapt on {stream}. {_about_comparing(host)}", "calm"),
+            )
         else:
             setup = Setup(subject, _methods(host, choices), source)
             known = jobs.result(adapting.adapt, setup, until, _photo_if_any(choices))
-            title = (
-                setup.methods[0][0] if choices["run"] == "start" else adapt_results.leader(setup, known.value.updates)
-            )
+            is_comparing = choices["run"] != "start"
+            title = adapt_results.leader(setup, known.value.updates) if is_comparing else setup.methods[0][0]
+            where, button = f"{host.title(subject.name)} on {stream}", _STARTS.get(choices["run"], _STARTS["start"])
             yield from _draw_buttons(choices, not known.is_final and known.problem is None)
-            yield from adapt_results.draw(setup, known, until, f"{host.title(subject.name)} on {stream}", title)
+            yield from adapt_results.draw(setup, known, until, where, title, button)
             after = partial(_after, jobs, setup, known, title)
     except (Pending, StablettaError) as reason:
         yield "status", explained(reason)
@@ -128,10 +132,10 @@ def draw(host: Host, choices: Choices, jobs: Jobs) -> Drawing:
 def _follow(press: str, host: Host, choices: Choices, jobs: Jobs) -> Started:
     """Make the choices that a press stands for, and stop a run whose choices have changed."""
     if press == "compare-modes" and host.pairs:
-        choices["model"] = choices["model"] if choices["model"] in host.pairs else list(host.pairs)[-1]
-        choices["method"] = (
-            choices["method"] if "mode" in setting_names(_kinds()[choices["method"]]) else TentMethod.name
-        )
+        if choices["model"] not in host.pairs:
+            choices["model"] = list(host.pairs)[-1]
+        if "mode" not in setting_names(_kinds()[choices["method"]]):
+            choices["method"] = TentMethod.name
     started, latest = _started(host, choices), jobs.latest(adapting.adapt)
     done = latest.amount if latest else 0
     if press in _STARTS:
@@ -168,6 +172,13 @@ def _draw_settings(host: Host, choices: Choices) -> Drawing:
     yield "stream", {"visible": host.stream is not None and not choices["files"]}
     yield "summary", part("note", f"{kind.summary}.{_WHY_STAND_IN * _needs_stand_in(choices)}")
     yield "files", _FILES.draw(choices, hint="" if choices["files"] else f"Until then: {_origin(choices)}")
+
+
+def _about_comparing(host: Host) -> str:
+    modes = (
+        " “Compare modes” is the experiment of Dynamic Duos: it takes a pair of models, and lets it learn in six ways."
+    )
+    return "“Compare methods” runs every method on the same stream." + modes * bool(host.pairs)
 
 
 def _draw_buttons(choices: Choices, is_running: bool) -> Drawing:

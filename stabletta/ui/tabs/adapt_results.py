@@ -35,14 +35,16 @@ _NO_YARDSTICK = (
 )
 
 
-def draw(setup: Setup, known: Known[Adaptation], until: int, where: str, shown: str) -> Drawing:
-    """Draw a run so far. The notices are those of the method whose title is `shown`."""
+def draw(setup: Setup, known: Known[Adaptation], until: int, where: str, shown: str, button: str) -> Drawing:
+    """Draw a run so far. The notices are those of the method whose title is `shown`, and `button` began it."""
     updates, measure = known.value.updates, _measure(setup)
     if known.is_final:
-        seen = f"{len(_images(updates)):,} of the {counted(known.value.images, 'image')}"
-        so_far = f"{counted(len(updates), 'batch', 'es')}, with {seen} · {where}. The same button goes on from here."
+        count, images = len(_images(updates)), known.value.images
+        seen = f"{count:,} of the {images:,} images" if count < images else "every image"
+        so_far = f"{counted(len(updates), 'batch', 'es')}, with {seen} · {where}."
+        next_step = f"“{button}” goes on from here. Starting another run replaces this one."
         headline, figures = conclusion(updates, measure) if measure else _NO_YARDSTICK
-        status = part("conclusion", headline, [figures, so_far])
+        status = part("conclusion", headline, [figures, so_far, next_step])
     else:
         status = explained(
             known.problem or Pending(f"Batch {len(updates)} of {until} · {where}…", len(updates) / until)
@@ -95,8 +97,12 @@ def conclusion(updates: Sequence[Update], measure: str) -> tuple[str, str]:
     if gain <= 0:
         return "There is no winner: nothing beats the unadapted model here.", figures
     if not found.better:
+        leaders = [title for title, score in scores.items() if abs(score - scores[best.name]) < 1e-9]
+        ahead = f"{joined(leaders)} {'is' if len(leaders) == 1 else 'are'} {points} ahead of the unadapted model"
+        # The rule allows for luck in the best of several, so one method's own interval can lie above zero.
+        tried = f" when {len(scores) - 1} methods are tried" * (len(scores) > 2)
         too_few = counted(len(_images(updates)), "image")
-        return f"There is no clear winner: {best.name} leads by {points}, but {too_few} cannot prove it.", figures
+        return f"There is no clear winner: {ahead}, but {too_few} cannot prove it{tried}.", figures
     if level:
         close = f"{joined(level)} {'is' if len(level) == 1 else 'are'} too close to call"
         return f"Adapting helps, with no single winner: {best.name} gains {points}, and {close}.", figures
@@ -130,8 +136,8 @@ def _decisions(updates: Sequence[Update], title: str) -> str:
     decisions = [one.decision for one in readings if one.decision]
     if decisions:
         kinds = Counter(one.kind for one in decisions)
-        tally = ", ".join(f"{kind} on {count}" for kind, count in kinds.items())
-        earlier = f" Over the {len(decisions)} batches: {tally}." * (len(kinds) > 1)
+        tally = ", ".join(f"{kind} on {counted(count, 'batch', 'es')}" for kind, count in kinds.items())
+        earlier = f" Its answers were: {tally}." * (len(kinds) > 1)
         page += part("notice", f"What {title} decided: {decisions[-1].message}{earlier}", "calm")
     alarms = [one.alarm for one in readings if one.alarm]
     if alarms:

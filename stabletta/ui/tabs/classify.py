@@ -49,6 +49,7 @@ def build(form: Form, host: Host) -> None:
         html(part("section", "The paper's method: StableTTA and its four votes", about))
         with gr.Row(elem_classes="sliders"):
             form.slider("n", "Views (N)", 1, MOST_VIEWS, Stable.n)
+            form.stored("classes", _MANY_CLASSES)
             form.slider("k", "Logits kept in each view (K)", 1, 1000, Stable.k, limits=(1, _MOST_CLASSES))
         with gr.Row(elem_classes="between"):
             _PARTNER.build(form)
@@ -66,6 +67,7 @@ def draw(host: Host, choices: Choices, jobs: Jobs) -> Drawing:
     yield from pickers.draw_settings(host, choices)
     yield from pickers.draw_comparison(choices, jobs)
     yield "partner", _PARTNER.draw(choices)
+    yield from _draw_k(choices)
     scene, subject = Scene(pickers.photo(choices), pickers.condition(choices)), pickers.subject(host, choices)
     try:
         partner, problem = next(iter(choices.files("partner")), None), ""
@@ -77,20 +79,26 @@ def draw(host: Host, choices: Choices, jobs: Jobs) -> Drawing:
     is_opening = question == Question(Scene(pickers.EXAMPLES[pickers.OPENING_PHOTO]), Subject(host.models[0]))
     known = jobs.result(gather, question, choices["n"], common=is_opening)
     views, classes = known.value, len(known.value.names)
-    choices["k"] = min(choices["k"], classes)
-    yield "k", {"maximum": max(2, classes)}
+    choices["classes"], k = classes, min(choices["k"], classes)
+    yield from _draw_k(choices)
     ours, notes = _our_answer(host, jobs, question, views)
     yield "status", part("headline", views.seen, [ours, plain_answer(views.plain, views.names)]) + part("source", notes)
     if problem:
         yield "votes", problem
         return
     options = {str(one): one for one in _SMALL_KS if one < classes} | {"All": classes}
-    buttons = [Shortcut(title, {"k": one}, "active" * (one == choices["k"])) for title, one in options.items()]
+    buttons = [Shortcut(title, {"k": one}, "active" * (one == k)) for title, one in options.items()]
     yield "small-k", part("options", "K", buttons)
     partners = Ranking.of(views.partner_logits, views.names)
     yield "partner", _PARTNER.draw(choices, views.partner, f"The model calls it {partners.in_words}")
     yield "pictures", part("view_pictures", views.thumbnails)
-    yield from _draw_votes(known, ours.ranking, partners, choices["n"], choices["k"])
+    yield from _draw_votes(known, ours.ranking, partners, choices["n"], k)
+
+
+def _draw_k(choices: Choices) -> Drawing:
+    """Show K within the classes of the last answer. What was chosen comes back with a model that has more."""
+    classes = max(2, choices["classes"])
+    yield "k", {"maximum": classes, "value": min(choices["k"], classes)}
 
 
 def _our_answer(host: Host, jobs: Jobs, question: Question, views: ViewLogits) -> tuple[Answer, str]:

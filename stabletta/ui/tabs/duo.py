@@ -66,7 +66,6 @@ def draw(host: Host, choices: Choices, jobs: Jobs) -> Drawing:
     yield from pickers.draw_comparison(choices, jobs)
     preset, condition = choices["preset"], pickers.condition(choices)
     yield "presets", _preset_buttons(preset, set())
-    yield from _draw_ends(choices)
     corruption = choices["corruption"] if choices["corruption"] != pickers.CLEAN.corruption else _STAND_IN
     subject = pickers.subject(host, choices)
     logits = jobs.result(run_severities, Pairing(pickers.photo(choices), subject, corruption)).value
@@ -77,20 +76,12 @@ def draw(host: Host, choices: Choices, jobs: Jobs) -> Drawing:
     if preset != _OWN:
         for role, value in presets[preset].stored.items():
             choices[role] = round(value, 2)
-        yield from _draw_ends(choices)
     if presets.keys() & _PRESETS:
         yield "presets", _preset_buttons(preset, _PRESETS.keys() - presets) + notes + part("note", _ABOUT_PRESETS)
     else:
         yield "presets", part("note", "No temperatures are fitted for this pair, so it starts at 1 and 1.")
     titles = [host.title(name) for name in host.member_names(subject.name)]
     yield from _draw_answers(logits, titles, condition.severity, Temperatures(choices["large"], choices["small"]))
-
-
-def _draw_ends(choices: Choices) -> Drawing:
-    """Lengthen a slider while its temperature lies beyond the usual ends."""
-    for role in _ROLES:
-        ends = LOWEST if choices[role] < PLANE[0] else PLANE[0], HIGHEST if choices[role] > PLANE[1] else PLANE[1]
-        yield role, {"minimum": ends[0], "maximum": ends[1]}
 
 
 def _draw_answers(logits: SeverityLogits, titles: list[str], severity: int, chosen: Temperatures) -> Drawing:

@@ -106,8 +106,10 @@ def draw(host: Host, choices: Choices, jobs: Jobs) -> Drawing:
             jobs.forget(work)
         jobs.retry(work)
         started.record()
-    elif press == "stop" or (started.is_outdated and jobs.latest(work) is None):
+    elif press == "stop":
         started.clear()
+    elif started.is_outdated and jobs.latest(work) is None:
+        started.abandon()
     try:
         yield from _draw_buttons(can_start=not started.is_current, can_stop=started.is_current)
         yield from _draw_task(host, choices, jobs, task, started)
@@ -144,6 +146,8 @@ def _draw_buttons(can_start: bool, can_stop: bool) -> Drawing:
 def _draw_task(host: Host, choices: Choices, jobs: Jobs, task: str, started: Started) -> Drawing:
     if started.is_outdated:
         yield "earlier", started.way_back("Your recipe" if task == "tune" else "Your report")
+    elif started.is_abandoned:
+        yield "earlier", part("notice", "The choices have changed, so the last run was stopped.", "alert")
     files = choices.files("zip")
     if task == "compare" and not started.is_current:
         yield from _audit()

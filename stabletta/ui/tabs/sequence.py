@@ -44,8 +44,8 @@ def build(form: Form, host: Host) -> None:
             form.checkbox("by_time", "Order photos by capture time, not by name")
     with main:
         about = (
-            f"{Coherent.summary}. That is {Coherent.name}, in one pass a frame. For comparison, {Stable.name} "
-            f"(StableTTA) mixes each frame with its batch of {BATCH}."
+            f"{Coherent.summary}. That method is “{Coherent.name}”, and takes one pass a frame. For comparison, "
+            f"“{Stable.name}” (StableTTA) mixes each frame with its batch of {BATCH}."
         )
         html(part("heading", "Neighbouring frames help each other", about))
         for name in ("status", "frames"):
@@ -65,7 +65,7 @@ def draw(host: Host, choices: Choices, jobs: Jobs) -> Drawing:
     runs = groupby(range(len(places)), lambda at: (_clip(places[at]), answers.pooled.classes[at]))
     segments = [list(frames) for _, frames in runs]
     status = part("conclusion", _finding(answers, segments), _conditions(host, asked, reel, answers.engine))
-    status += left_out(f"{counted(len(reel.problems), 'file')} could not be used in full", reel.problems)
+    status += left_out(f"{counted(len(reel.problems), 'file')} could not be read, or not to the end", reel.problems)
     status += left_out(f"{counted(len(reel.undated), 'photo')} without a capture time came last", reel.undated)
     done = len(answers.stable.classes)
     if done == len(places):

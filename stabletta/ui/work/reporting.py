@@ -56,16 +56,16 @@ def with_progress(
     """
 
     def summing(report: Callable[[Progress], None]) -> Value:
-        done, reached, end = start, turn.reached if turn else 0, None
+        done, reached, began = start, turn.reached if turn else 0, time.monotonic()
 
         def advance(share: float) -> None:
-            nonlocal done, end
+            nonlocal done, began
             done += share
             report(Progress(doing, min(1.0, max(done, reached))))
-            if turn and reached + _ROUNDING < done < 1 - _ROUNDING:
-                end = end or time.monotonic() + computation.TURN_SECONDS
-                if time.monotonic() >= end:
-                    raise TurnOver(done)
+            if done <= reached + _ROUNDING:
+                began = time.monotonic()
+            elif turn and done < 1 - _ROUNDING and time.monotonic() - began >= computation.TURN_SECONDS:
+                raise TurnOver(done)
 
         return call(advance)
 
