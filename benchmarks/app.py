@@ -15,7 +15,10 @@ from playwright.sync_api import Page
 # Resolves once the frame that holds the new figures has been painted.
 MOVE_SLIDER = """async ([slider, value, figures]) => {
   const redrawn = figures.map(id => new Promise((done, fail) => {
-    document.querySelector(`#${id} .chart`).once("plotly_react", done);
+    const figure = document.querySelector(id);
+    if (figure.once) figure.once("plotly_react", done);
+    else new MutationObserver((_, observer) => done(observer.disconnect()))
+      .observe(figure, {subtree: true, childList: true, attributes: true});
     setTimeout(fail, 10000, `${id} was not redrawn`);
   }));
   const input = document.querySelector(`#${slider} input[type=range]`), started = performance.now();
@@ -25,12 +28,13 @@ MOVE_SLIDER = """async ([slider, value, figures]) => {
   await new Promise(done => requestAnimationFrame(() => setTimeout(done)));
   return performance.now() - started;
 }"""
+VOTE_FIGURES = ["#classify-heat .logit-map", "#classify-curve .chart"]
 # Every move changes all of its figures.
 SLIDERS = [
-    ("Classify", "classify-k", [1, 3, 5, 7, 9] * 8, ["classify-heat", "classify-curve"]),
-    ("Classify", "classify-n", [*range(31, 11, -1), *range(13, 33)], ["classify-heat", "classify-curve"]),
-    ("Why votes disagree", "why-n", range(33, 73), ["why-conflict"]),
-    ("Duo", "duo-large", [2 + step / 10 for step in range(40)], ["duo-plane", "duo-severities"]),
+    ("Classify", "classify-k", [1, 3, 5, 7, 9] * 8, VOTE_FIGURES),
+    ("Classify", "classify-n", [*range(31, 11, -1), *range(13, 33)], VOTE_FIGURES),
+    ("Why votes disagree", "why-n", range(33, 73), ["#why-conflict .chart"]),
+    ("Duo", "duo-large", [2 + step / 10 for step in range(40)], ["#duo-plane .ring", "#duo-severities .chart"]),
 ]
 
 
@@ -75,7 +79,7 @@ def slider() -> None:
     with visiting(1900) as page:
         for tab, name, values, figures in SLIDERS:
             page.get_by_role("tab", name=tab).click()
-            page.locator(f"#{figures[-1]} .xtick").first.wait_for()
+            page.locator(f"{figures[-1]} .xtick").first.wait_for()
             time.sleep(2)
             times = []
             for value in values:

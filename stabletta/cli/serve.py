@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -22,6 +23,8 @@ def serve(
     flags: ModelFlags,
 ) -> None:
     """Run the app."""
+    # PyTorch reads this when it is imported. Its idle threads would spin after each redraw, on the browser's cores.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     from stabletta.ui.app import launch
     from stabletta.ui.host import Host
 

@@ -289,4 +289,4 @@ def test_upload_move_both_sliders_and_read_the_result(serve, visit, resnet18, mo
     expect(visitor["votes"].locator(".first").last).to_have_text(expected.replace(" ", ""))
     picture = visitor.page.locator(".view div").last.evaluate("view => getComputedStyle(view).backgroundImage")
     assert "data:image" in picture
-    expect(visitor["heat"].locator(".heatmaplayer image")).to_be_visible()
+    expect(visitor["curve"].locator(".xtick").first).to_be_visible()

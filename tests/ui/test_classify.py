@@ -49,8 +49,12 @@ def test_sliders_compute_only_new_views(app, photo, passes):
 
 def test_the_figures_grey_what_nss_suppresses_and_count_only_votes_cast(app, photo):
     visitor = Visitor(app, n=5, k=2).upload("photo", photo).settle()
-    (cells,) = visitor.figure("heat").data
-    logits, is_kept = torch.tensor(cells.customdata).T, torch.tensor(cells.z).T >= 0
+    cells = re.findall(r'logit (\S+)"(?: style="[^"]*/(\S+)\)")?>', visitor.html("heat"))
+    logits, opacities = (
+        torch.tensor([[float(one or 0) for one in cell] for cell in cells]).view(6, 5, 2).permute(2, 1, 0)
+    )
+    is_kept = opacities > 0
+    assert opacities[is_kept][logits[is_kept].argsort()].diff().min() >= 0, "a larger logit is never fainter"
     assert logits[is_kept].view(5, 2).sort(descending=True).values.equal(logits.topk(2).values)
     hard = next(trace for trace in visitor.figure("curve").data if trace.name == "Hard vote")
     votes = [share * count for count, share in zip(hard.x, hard.y, strict=True)]
@@ -160,8 +164,7 @@ def test_temperatures_weigh_the_members_with_no_pass(app, photo, passes, tiny_cn
         visitor.choose(preset="own", large=typed[0], small=typed[1]).draw()
         assert f"small {expected[pair]}" in visitor.text("status")
         assert (visitor.control("large")["value"], visitor.control("small")["value"]) == pair
-        (ring,) = visitor.figure("plane").layout.shapes
-        assert (10**ring.xanchor, 10**ring.yanchor) == pytest.approx([min(max(one, 0.1), 10) for one in pair])
+        assert [10**at for at in visitor.figure("plane").layout.meta["ring"]] == pytest.approx([min(max(one, 0.1), 10) for one in pair])
     assert not passes and [len(trace.y) for trace in visitor.figure("severities").data] == [6] * 3
 
 

@@ -30,7 +30,7 @@ def test_every_tab_works_on_the_visitors_own_quota(hosted, page, archive, photo,
     page.goto(address)
     visitor = Browsing(page).settle().slide("n", 9).upload("photo", large).settle()
     expect(visitor["status"].locator(".winner").first).to_have_text(shown(stabletta.predict(photo, tiny_cnn)))
-    expect(visitor["heat"].locator(".heatmaplayer image")).to_be_visible()
+    expect(visitor["curve"].locator(".xtick").first).to_be_visible()
     calls = len(scheduler.calls)
     expect(visitor.slide("k", 2).slide("n", 5).settle()["votes"]).to_contain_text("5 mixed views")
     assert len(scheduler.calls) == calls, "a redraw needs no GPU"

@@ -29,7 +29,10 @@ def temperature_plane(
     presets: Mapping[str, Temperatures | None],
     names: Sequence[str],
 ) -> Figure:
-    """Map the duo's answer over both temperatures. A preset that is None is not drawn, but keeps its symbol."""
+    """Map the duo's answer over both temperatures. A preset that is None is not drawn, but keeps its symbol.
+
+    The app lays a ring over the map at `meta.ring`. Plotly would draw the whole map again to move a marker or a shape.
+    """
     shares, winners = _winners(tuple(large.tolist()), tuple(small.tolist()))
     # A member's own answer has that member's colour, as on its card.
     own = {int(small.argmax()): colour_of("small"), int(large.argmax()): colour_of("large")}
@@ -48,15 +51,11 @@ def temperature_plane(
             x, y = _place(pair)
             marker, hover = _PRESET_MARKER | {"symbol": symbol}, f"{pair.large:.2f} and {pair.small:.2f}"
             traces.append(line(name, [x], [y], "", mode="markers", marker=marker, line={}, hovertemplate=hover))
-    # A shape and not a trace, so that it moves without the map being drawn again.
-    ring = {"type": "circle", "xsizemode": "pixel", "ysizemode": "pixel", "x0": -11, "x1": 11, "y0": -11, "y1": 11}
-    ring["xanchor"], ring["yanchor"] = _place(chosen)
-    ring["line"] = {"color": "#e04b5a", "width": 3}
     values = (0.1, 0.3, 1, 3, 10)
     ticks = {"tickvals": list(map(math.log10, values)), "ticktext": list(map(str, values))}
     axis = ticks | {"showgrid": False, "range": [-1.03, 1.03]}
     x_axis, y_axis = (axis | {"title": f"{role} model's temperature"} for role in ("Large", "Small"))
-    return live_figure(traces, x_axis, y_axis, left=52, top=8, height=340, shapes=[ring])
+    return live_figure(traces, x_axis, y_axis, left=52, top=8, height=340, meta={"ring": _place(chosen)})
 
 
 def confidence_by_severity(lines: Mapping[str, torch.Tensor], corruption: str, names: Sequence[str]) -> Figure:

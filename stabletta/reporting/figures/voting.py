@@ -1,35 +1,14 @@
 """Figures of the votes among experts."""
 
-import textwrap
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
 
-from stabletta.methods.votes import kept_by_nss
 from stabletta.reporting.figures.style import GREY, Figure, colour_of, figure, line, live_figure, text
 from stabletta.studies.conflict import closed_form, simulated
 
-_CLASSES_SHOWN = 10
 _PAPER_MEANS = {0.9: "dash", 0.7: "dot", 0.5: "dashdot"}
-# From -1, which stands for a suppressed logit, to 1, the largest. One colour grows more opaque, so that the largest
-# logits stand out on a dark page as on a light one.
-_SHADES = [[0, "rgba(128,136,150,0.12)"], [0.5, "rgba(139,99,255,0.25)"], [1, "rgba(139,99,255,1)"]]
-
-
-def logit_map(experts: torch.Tensor, k: int, names: Sequence[str]) -> Figure:
-    """Map the leading classes' logits in each of the `[N, C]` experts, grey where NSS suppresses them."""
-    leading = experts.softmax(-1).mean(0).topk(min(_CLASSES_SHOWN, experts.shape[1])).indices
-    values, kept = experts[:, leading].T.double(), kept_by_nss(experts, k)[:, leading].T
-    shades = ((values - values.min()) / (values.max() - values.min()).clamp(min=1e-6)).where(kept, -1)
-    cells = {"type": "heatmap", "x0": 1, "dx": 1, "xgap": 1, "ygap": 1, "z": shades.round(decimals=2).tolist()}
-    cells |= {"zmin": -1, "zmax": 1, "colorscale": _SHADES, "showscale": False}
-    cells["customdata"] = values.round(decimals=2).tolist()
-    cells["hovertemplate"] = "view %{x}: logit %{customdata}<extra></extra>"
-    ticks = {"tickvals": list(range(len(leading))), "ticktext": [_wrapped(names[index]) for index in leading.tolist()]}
-    views = {"title": "View", "showgrid": False} | ({"dtick": 1} if len(experts) < 8 else {})
-    classes = ticks | {"autorange": "reversed", "showgrid": False}
-    return live_figure([cells], views, classes, left=124, top=8, height=360)
 
 
 def settling(
@@ -65,7 +44,3 @@ def conflict_curves(second_mean: float, n: int) -> Figure:
     ]
     y_axis = {"title": "Chance of a conflict", "tickformat": ".1~%", "rangemode": "tozero"}
     return figure(traces, {"title": "Standard deviation of the logits"}, y_axis, 380)
-
-
-def _wrapped(name: str) -> str:
-    return "<br>".join(map(text, textwrap.wrap(name, 17, max_lines=2, placeholder="…")))

@@ -1,5 +1,7 @@
 """The first tab: one photo's answer, and below it StableTTA's views, their logits and the four votes."""
 
+from collections.abc import Sequence
+
 import gradio as gr
 import torch
 
@@ -8,10 +10,10 @@ from stabletta.core.errors import StablettaError
 from stabletta.core.text import listing
 from stabletta.methods.view_stage.auto import Auto
 from stabletta.methods.view_stage.stable import Stable
-from stabletta.methods.votes import running_vote, wins
+from stabletta.methods.votes import kept_by_nss, running_vote, wins
 from stabletta.reporting.charts import Chart
 from stabletta.reporting.figures.style import colour_of
-from stabletta.reporting.figures.voting import logit_map, settling
+from stabletta.reporting.figures.voting import settling
 from stabletta.ui import pickers
 from stabletta.ui.answers import VOTE_TITLES, Answer, Ranking, plain_answer, verdict, vote_answer
 from stabletta.ui.host import Host, Subject
@@ -30,6 +32,7 @@ _SMALL_KS = (1, 2, 3, 5, 10, 20)
 _PARTNERS_SHARE = 0.1
 # With fewer, a photo may well show none of them.
 _MANY_CLASSES = 1000
+_CLASSES_MAPPED = 10
 _MOST_CLASSES = 10**6
 
 
@@ -56,7 +59,7 @@ def build(form: Form, host: Host) -> None:
             form.region("small-k")
         form.region("votes")  # Below the sliders, which must not move when a notice comes or goes.
         with gr.Row(elem_classes="charts"):
-            form.chart("heat")
+            form.region("heat")
             form.chart("curve")
         form.region("views")
         form.region("pictures")
@@ -140,12 +143,21 @@ def _draw_votes(known: Known[ViewLogits], ours: Ranking, partners: Ranking, n: i
     yield "views", part("heading", "Each view votes", about) + part("views", each, n)
     if running:
         about = "Stronger purple is larger; grey is outside that view's top K."
-        yield "heat", Chart("Which logits NSS keeps", logit_map(experts, k, names), about)
+        yield "heat", part("heading", "Which logits NSS keeps", about) + _logit_map(experts, k, names)
         support = {rule: one.exp() for rule, one in running.items()}
         support["hard"] = wins(experts).cumsum(0) / torch.arange(1, len(experts) + 1)[:, None]
         curves = {VOTE_TITLES[rule]: (rule, support[rule], running[rule].argmax(-1)) for rule in VOTES}
         about = "For the hard vote, its share of the views. ✖ is another winner."
         yield "curve", Chart("How each vote settles", settling(curves, views.plain, names), about)
+
+
+def _logit_map(experts: torch.Tensor, k: int, names: Sequence[str]) -> str:
+    """Map the leading classes' logits in each view. It is plain HTML, since Plotly's heat map is slow for a slider."""
+    leading = experts.softmax(-1).mean(0).topk(min(_CLASSES_MAPPED, len(names))).indices
+    logits, kept = experts[:, leading].T, kept_by_nss(experts, k)[:, leading].T
+    strengths = (logits - logits.min()) / (logits.max() - logits.min()).clamp(min=1e-6)
+    cells = torch.stack([logits, strengths, kept], -1).tolist()
+    return part("logit_map", list(zip((names[at] for at in leading.tolist()), cells, strict=True)), len(experts))
 
 
 def _which_to_trust(stable: Ranking, ours: Ranking, partners: Ranking) -> str:
