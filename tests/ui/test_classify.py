@@ -164,7 +164,9 @@ def test_temperatures_weigh_the_members_with_no_pass(app, photo, passes, tiny_cn
         visitor.choose(preset="own", large=typed[0], small=typed[1]).draw()
         assert f"small {expected[pair]}" in visitor.text("status")
         assert (visitor.control("large")["value"], visitor.control("small")["value"]) == pair
-        assert [10**at for at in visitor.figure("plane").layout.meta["ring"]] == pytest.approx([min(max(one, 0.1), 10) for one in pair])
+        assert [10**at for at in visitor.figure("plane").layout.meta["ring"]] == pytest.approx(
+            [min(max(one, 0.1), 10) for one in pair]
+        )
     assert not passes and [len(trace.y) for trace in visitor.figure("severities").data] == [6] * 3
 
 

@@ -1,5 +1,6 @@
 """The server's half of the screen, which turns all of a visitor's choices into what has changed on it."""
 
+import hashlib
 import logging
 import threading
 import time
@@ -57,7 +58,7 @@ class Screen:
                 reply["controls"][key] = {**reply["controls"].get(key, {}), **content}
             else:
                 value = _as_json(content) if isinstance(content, Chart) else content
-                digest = stamp(value)
+                digest = hashlib.sha256(value.encode(errors="replace")).hexdigest()[:16]
                 reply["regions"][key] = {"digest": digest} | ({} if shown.get(key) == digest else {"value": value})
         return reply
 

@@ -156,7 +156,8 @@ def _logit_map(experts: torch.Tensor, k: int, names: Sequence[str]) -> str:
     leading = experts.softmax(-1).mean(0).topk(min(_CLASSES_MAPPED, len(names))).indices
     logits, kept = experts[:, leading].T, kept_by_nss(experts, k)[:, leading].T
     strengths = (logits - logits.min()) / (logits.max() - logits.min()).clamp(min=1e-6)
-    cells = torch.stack([logits, strengths, kept], -1).tolist()
+    opacities = (0.25 + 0.75 * strengths) * kept
+    cells = torch.stack([logits, opacities], -1).double().round(decimals=2).tolist()
     return part("logit_map", list(zip((names[at] for at in leading.tolist()), cells, strict=True)), len(experts))
 
 
