@@ -32,7 +32,8 @@ from stabletta.tuning.trial import Dropped, Trial
 
 # Without a limit, a sample has this many images, or more if that leaves the classes too few each.
 USUAL_LIMIT, USUAL_PER_CLASS = 2000, 5
-TRIALS_SHARE = 0.85
+_SAMPLING, _SPLITTING, _VIEWING, _ADAPTING = 0.08, 0.04, 0.43, 0.3
+TRIALS_SHARE = _SAMPLING + _SPLITTING + _VIEWING + _ADAPTING
 """The share of a search's progress that `run_trials` reports."""
 
 
@@ -54,14 +55,14 @@ def run_trials(model: Model, dataset: Dataset, goal: Goal, driver: Driver, advan
     every_target = dataset.targets(model.labels)
     present = len(np.unique(every_target))
     limit = goal.limit or min(max(USUAL_LIMIT, USUAL_PER_CLASS * present), MOST_IMAGES)
-    sample = Sample(model, dataset, choose_images(every_target, limit, goal.seed), driver, _part(advance, 0.08))
+    sample = Sample(model, dataset, choose_images(every_target, limit, goal.seed), driver, _part(advance, _SAMPLING))
     bursts = dataset.groups and [dataset.groups[index] for index in sample.indices]
     groups = near_duplicates(sample.thumbnails, sample.sketches, sample.plain.outputs.features, bursts)
     split = Split.of(groups, sample.targets.numpy(), goal.seed)
-    advance(0.04)
+    advance(_SPLITTING)
     trial = Trial(model, driver, sample, np.flatnonzero(split.in_trial), goal.budget)
-    views = trial.views(_part(advance, 0.43))
-    adapted = trial.adaptation(views, _part(advance, TRIALS_SHARE - 0.55))
+    views = trial.views(_part(advance, _VIEWING))
+    adapted = trial.adaptation(views, _part(advance, _ADAPTING))
     return Trials(sample, split, present, views, adapted, trial.dropped, trial.skipped)
 
 

@@ -34,15 +34,17 @@ def upload_folder() -> Path:
     return Path(os.environ.get("GRADIO_TEMP_DIR") or Path(tempfile.gettempdir(), "gradio")).resolve()
 
 
-def renewed(path: str) -> bool:
-    """Tell whether `path` is an upload that still exists, and renew it, since Gradio deletes uploads by their age."""
+def renewed(*paths: str) -> bool:
+    """Tell whether these are all uploads that still exist, and renew them, since Gradio deletes uploads by age."""
+    folder = upload_folder()
     try:
-        file = Path(path).resolve()
-        if file.parent.parent != upload_folder() or not file.is_file():
-            return False
-        # Setting the same times changes the time of the last change alone, which Gradio goes by.
-        times = file.stat()
-        os.utime(file, ns=(times.st_atime_ns, times.st_mtime_ns))
+        for path in paths:
+            file = Path(path).resolve()
+            if file.parent.parent != folder or not file.is_file():
+                return False
+            # Setting the same times changes the time of the last change alone, which Gradio goes by.
+            times = file.stat()
+            os.utime(file, ns=(times.st_atime_ns, times.st_mtime_ns))
     except (OSError, ValueError):
         return False
     return True

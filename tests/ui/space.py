@@ -18,5 +18,5 @@ def load_unless_charged(*arguments, **named):
 
 host.load = load_unless_charged
 wrappers.torch.init = wrappers.torch.move = lambda *_, **__: None
-computation.TURN_SECONDS = float(os.environ["TURN_SECONDS"])  # Tiny models would never need a second turn.
+computation.TURN_SECONDS = 0  # Tiny models would never need a second turn.
 runpy.run_path("app.py", run_name="__main__")

@@ -24,9 +24,13 @@ def full_name(tab: str, name: str) -> str:
     return name if name in _SHARED and own not in _NOT_SHARED else own
 
 
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+
+
 def stamp(*values: object) -> str:
     """Return a short digest of the values, such as the choices under which a button was pressed."""
-    return hashlib.sha256(repr(values).encode(errors="replace")).hexdigest()[:16]
+    return digest(repr(values))
 
 
 @dataclass(frozen=True)
@@ -67,7 +71,7 @@ class Choices:
             return ()
         if upload.problem:
             raise StablettaError(upload.problem)
-        if upload.paths and all(map(renewed, upload.paths)):
+        if upload.paths and renewed(*upload.paths):
             return tuple(map(Path, upload.paths))
         self.missing.add(upload.key)
         raise Pending("Uploading…")

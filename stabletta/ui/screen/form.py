@@ -18,9 +18,9 @@ def html(value: str = "", js_on_load: str | None = None, **settings: Any) -> gr.
     return gr.HTML(value, apply_default_css=False, js_on_load=js_on_load, **settings)
 
 
-def in_browser(event: Any, script: str, inputs: Sequence[Any] = (), outputs: Sequence[Any] = ()) -> Any:
+def in_browser(event: Any, script: str, inputs: Sequence[Any] = (), outputs: Sequence[Any] = ()) -> None:
     """Add a listener that runs `script` in the browser and never reaches the server."""
-    return event(None, list(inputs), list(outputs), js=script, api_visibility="private", trigger_mode="multiple")
+    event(None, list(inputs), list(outputs), js=script, api_visibility="private", trigger_mode="multiple")
 
 
 @dataclass

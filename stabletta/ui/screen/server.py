@@ -1,6 +1,5 @@
 """The server's half of the screen, which turns all of a visitor's choices into what has changed on it."""
 
-import hashlib
 import logging
 import threading
 import time
@@ -13,7 +12,7 @@ from plotly.io.json import to_json_plotly
 from stabletta.reporting.charts import Chart
 from stabletta.ui.host import Host
 from stabletta.ui.markup import part
-from stabletta.ui.screen.choices import Choices, stamp
+from stabletta.ui.screen.choices import Choices, digest, stamp
 from stabletta.ui.screen.drawing import Drawing, guarded
 from stabletta.ui.screen.form import Form
 from stabletta.ui.screen.jobs import UNEXPECTED, Jobs
@@ -58,8 +57,8 @@ class Screen:
                 reply["controls"][key] = {**reply["controls"].get(key, {}), **content}
             else:
                 value = _as_json(content) if isinstance(content, Chart) else content
-                digest = hashlib.sha256(value.encode(errors="replace")).hexdigest()[:16]
-                reply["regions"][key] = {"digest": digest} | ({} if shown.get(key) == digest else {"value": value})
+                own = digest(value)
+                reply["regions"][key] = {"digest": own} | ({} if shown.get(key) == own else {"value": value})
         return reply
 
     def jobs_of(self, visitor: object) -> Jobs:

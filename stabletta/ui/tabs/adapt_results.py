@@ -16,8 +16,9 @@ from stabletta.reporting.figures.adapting import learning_curves
 from stabletta.reporting.figures.style import category, colour_of
 from stabletta.reporting.tables import TextTable, change
 from stabletta.ui.answers import joined
+from stabletta.ui.contents import unreadable_files
 from stabletta.ui.markup import counted, part
-from stabletta.ui.screen.drawing import Drawing, explained, left_out
+from stabletta.ui.screen.drawing import Drawing, explained
 from stabletta.ui.screen.jobs import Known, Pending
 from stabletta.ui.work.adapting import UNADAPTED, Adaptation, Setup, Update
 
@@ -50,8 +51,7 @@ def draw(setup: Setup, known: Known[Adaptation], until: int, where: str, shown: 
             known.problem or Pending(f"Batch {len(updates)} of {until} · {where}…", len(updates) / until)
         )
     skipped = list(dict.fromkeys(cause for update in updates for cause in update.skipped))
-    status += left_out(f"Left out: {counted(len(skipped), 'file')} that cannot be read", skipped)
-    yield "status", status + _decisions(updates, shown)
+    yield "status", status + unreadable_files(skipped) + _decisions(updates, shown)
     colours = {title: colour(title) for title, _ in setup.methods}
     series = {
         title: [(fmean(one.correct or [0]), one.entropy, one.variety) for one in (at.readings[title] for at in updates)]
@@ -120,7 +120,7 @@ def _images(updates: Sequence[Update]) -> np.ndarray:
 
 def _correct(updates: Sequence[Update], title: str) -> np.ndarray:
     """Return how often each image was right. One that comes again is no new evidence, and counts no more for it."""
-    places = _images(updates).searchsorted([image for update in updates for image in update.images])
+    _, places = np.unique([image for update in updates for image in update.images], return_inverse=True)
     is_right = [one for update in updates for one in update.readings[title].correct or ()]
     return np.bincount(places, is_right) / np.bincount(places)
 

@@ -20,7 +20,6 @@ from stabletta.ui.work.pairing import Pairing, SeverityLogits, run_severities
 
 _PRESETS = {"clean": "Clean", "mixed": "Mixed", "oracle": "Oracle", "network": "JointTempNet"}
 _OWN = "own"
-_ROLES = ("large", "small")
 _STAND_IN = "fog"
 _ABOUT_PRESETS = (
     "Clean was fitted on clean photos, and mixed also on four held-out corruptions. The oracle was fitted on the "
@@ -47,7 +46,7 @@ def build(form: Form, host: Host) -> None:
         form.region("status")
         form.stored("preset")
         with gr.Row(elem_classes="sliders"):
-            for role in _ROLES:
+            for role in ("large", "small"):
                 label = f"{role.capitalize()} model's temperature"
                 form.slider(role, label, *PLANE, 1, 0.01, limits=(LOWEST, HIGHEST), also={"preset": _OWN})
         form.region("presets")

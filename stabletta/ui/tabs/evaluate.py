@@ -96,7 +96,7 @@ def build(form: Form, host: Host) -> None:
 
 def draw(host: Host, choices: Choices, jobs: Jobs) -> Drawing:
     press, task = choices.next_press(), "compare" if choices["task"] == "compare" else "tune"
-    yield from _draw_settings(host, choices, task)
+    yield from _draw_settings(choices, task)
     work = _WORK[task]
     for other in {*_WORK.values()} - {work}:
         jobs.keep(other)
@@ -118,14 +118,12 @@ def draw(host: Host, choices: Choices, jobs: Jobs) -> Drawing:
         raise
 
 
-def _draw_settings(host: Host, choices: Choices, task: str) -> Drawing:
+def _draw_settings(choices: Choices, task: str) -> Drawing:
     tasks = [Shortcut(title, {"task": one}, "active" * (one == task)) for one, title in _TASKS.items()]
     yield "tasks", part("options", "", tasks)
     limits = f"Up to {archives.MOST_IMAGES} images and {_ZIP.megabytes} MB"
     yield "zip", _ZIP.draw(choices, hint="" if choices["zip"] else limits)
-    yield from pickers.draw_settings(host, choices)
     yield from ((name, {"visible": one == task}) for one, names in _SETTINGS.items() for name in names)
-    yield "names", {"visible": False}
     yield from pickers.draw_corruption(choices, task == "compare")
     yield "about", part("heading", *_ABOUT[task])
     if task == "compare":

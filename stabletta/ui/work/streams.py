@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import torch
 from PIL import Image
 
@@ -67,8 +68,8 @@ class EndlessStream:
         """Draw a batch. Every image comes once before any comes again, and each round has a new order."""
         size = min(BATCH, self.images)
         first_round, start = divmod(number * size, self.images)
-        rounds = (seeds.generator("stream", at).permutation(self.images) for at in (first_round, first_round + 1))
-        images = [int(image) for order in rounds for image in order][start : start + size]
+        rounds = [seeds.generator("stream", at).permutation(self.images) for at in (first_round, first_round + 1)]
+        images = np.concatenate(rounds)[start : start + size].tolist()
         return self._labelled(self._loader, images, number) if self._loader else self._loose(images, number)
 
     def _labelled(self, loader: Loader, images: list[int], number: int) -> Drawn:
