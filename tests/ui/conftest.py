@@ -95,16 +95,19 @@ def page():
         yield page
 
 
+def is_full_line(response):
+    return response.status == 503 and "/queue/join" in response.url
+
+
 @pytest.fixture
 def visit(page, served):
-    """Load the app as a new visitor, in place of the last. Any script error or server error fails the test.
-
-    Gradio says 503 when its queue is full, which is no error.
-    """
+    """Load the app as a new visitor, in place of the last. Any script error or server error fails the test."""
     errors = []
     listeners = {
         "pageerror": lambda error: errors.append(error),
-        "response": lambda response: response.status >= 500 and response.status != 503 and errors.append(response.url),
+        "response": lambda response: (
+            response.status >= 500 and not is_full_line(response) and errors.append(response.url)
+        ),
     }
     for event, listener in listeners.items():
         page.on(event, listener)

@@ -91,6 +91,14 @@ def test_a_change_ends_the_run_and_leaves_nothing_of_it(app, tmp_path):
         assert not visitor.html("curves") and not visitor.html("means") and "after batch" not in visitor.text()
 
 
+def test_a_run_ends_at_the_limit_and_says_so(app, monkeypatch):
+    monkeypatch.setattr("stabletta.ui.tabs.adapt_results.MOST_BATCHES", 2)
+    visitor = adapting_visitor(app, batches=1).press("Start").settle()
+    assert "“Start” goes on from here" in visitor.text("status")
+    status = visitor.press("Start").settle().press("Start").settle().text("status")
+    assert "2 batches" in status and "That is the limit" in status and "goes on" not in status
+
+
 def test_an_abandoned_run_stays_stopped_and_can_be_gone_back_to(app):
     visitor = adapting_visitor(app, batches=30).press("Start").until(lambda one: "Batch 2 of" in one.text("status"))
     assert not visitor.choose(corruption="snow").settle().html("curves")

@@ -69,7 +69,7 @@ def test_a_stopped_search_leaves_nothing(app, archive, tmp_path, monkeypatch):
     visitor = Visitor(app, "evaluate").upload("zip", archive).press("Start").until(lambda _: written)
     assert written[0].exists()
     visitor.press("Stop").settle()
-    assert len(written) <= 4, "the identities and the outputs of the batch under way, and no more"
+    assert len(written) == 2, "the identities and the outputs of the first batch, and no more"
     assert not written[0].parent.exists() and not list(tmp_path.iterdir())
 
 

@@ -207,6 +207,8 @@ class Jobs:
                         return
                 if is_news:
                     yield
+                    if not job.is_due:  # It was stopped meanwhile, and must not begin another step.
+                        return
         job.has_ended = True
 
 

@@ -39,7 +39,6 @@ _FILES = pickers.Picker("files", "Drop a labelled zip or many photos", ("photo",
 _DEFAULT = Adapt
 _STAND_IN = Condition("fog", 5)
 _WHY_STAND_IN = " Clean examples leave nothing to adapt to, so the demo has fog unless you choose another corruption."
-_MOST_BATCHES = 200
 _SETTINGS = ("mode", "rate_scale", "guard", "eta")
 """The settings that have a control. Each goes to the methods that take it."""
 _DEPENDS_ON = ("model", "names", "method", *_SETTINGS, "files", "stream", "folder", "corruption", "severity")
@@ -90,7 +89,7 @@ def draw(host: Host, choices: Choices, jobs: Jobs) -> Drawing:
     yield from _draw_settings(host, choices)
     if started.is_outdated:
         yield "earlier", started.way_back("Your last run")
-    until = min(choices["until"], _MOST_BATCHES) if started.is_current else 0
+    until = min(choices["until"], adapt_results.MOST_BATCHES) if started.is_current else 0
     # The buttons answer at once, whatever is still missing below.
     yield from _draw_buttons(choices, until > 0)
     condition, after = _condition(choices), None

@@ -22,6 +22,7 @@ from stabletta.ui.screen.drawing import Drawing, explained
 from stabletta.ui.screen.jobs import Known, Pending
 from stabletta.ui.work.adapting import UNADAPTED, Adaptation, Setup, Update
 
+MOST_BATCHES = 200
 _MODES = {
     "joint": "both models learn from the duo's answer",
     "large-anchor": "the large model learns from the duo's answer, and the small one stays as it is",
@@ -43,7 +44,8 @@ def draw(setup: Setup, known: Known[Adaptation], until: int, where: str, shown: 
         count, images = len(_images(updates)), known.value.images
         seen = f"{count:,} of the {images:,} images" if count < images else "every image"
         so_far = f"{counted(len(updates), 'batch', 'es')}, with {seen} · {where}."
-        next_step = f"“{button}” goes on from here. Starting another run replaces this one."
+        further = f"“{button}” goes on from here." if until < MOST_BATCHES else "That is the limit for one run."
+        next_step = f"{further} Starting another run replaces this one."
         headline, figures = conclusion(updates, measure) if measure else _NO_YARDSTICK
         status = part("conclusion", headline, [figures, so_far, next_step])
     else:
