@@ -7,6 +7,8 @@ import sys
 import threading
 import warnings
 from collections import defaultdict
+from collections.abc import Collection
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,11 +23,13 @@ sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
 
 import openvino as ov  # noqa: E402
 
-RECIPE = 7
+RECIPE = 8
 """A part of the cache's key. Raise it when the same network would be converted or quantised differently."""
 
 # How much of an activation's outliers SmoothQuant moves into the weights. NNCF's 0.95 tripled ViT-B/16's error.
 _SMOOTHING = 0.5
+# One of SigLIP's layers has an error of 0.2 in int8, where most have 0.03.
+_MOST_ROUNDING_ERROR = 0.1
 # Tracing and quantising change process-wide state.
 _BUILD_LOCK = threading.Lock()
 
@@ -34,8 +38,11 @@ def convert(network: Network, example: torch.Tensor, samples: torch.Tensor | Non
     """Return the network as an OpenVINO model. With uint8 `samples` to calibrate on, it is quantised to int8."""
     copy = twin(network)
     is_transformer = any(isinstance(layer, nn.LayerNorm) for layer in network.modules())
+    # A tower's output is an embedding, whose fine detail counts. A class survives more rounding.
+    is_tower = is_transformer and not network.has_features
     if is_transformer:
-        rewrite_linear_layers(copy, example, as_convolutions=samples is not None)
+        exact = _hurt_by_rounding(network, samples[:4] / 255) if is_tower and samples is not None else ()
+        rewrite_linear_layers(copy, example, as_convolutions=samples is not None, but=exact)
     with _BUILD_LOCK, warnings.catch_warnings(action="ignore"), torch.no_grad():
         # PyTorch 2.16 has no TorchScript tracer. Where there is one it is kept, as int8 was measured with it.
         if hasattr(torch.jit, "trace"):
@@ -43,17 +50,20 @@ def convert(network: Network, example: torch.Tensor, samples: torch.Tensor | Non
         else:
             traced = torch.export.export(WithFeatures(copy), (example,))
         model = ov.convert_model(traced, example_input=example, input=[list(example.shape)])
-        return model if samples is None else _quantise(model, samples, is_transformer)
+        return model if samples is None else _quantise(model, samples, is_transformer, is_tower)
 
 
-def _quantise(model: Any, samples: torch.Tensor, is_transformer: bool) -> Any:
+def _quantise(model: Any, samples: torch.Tensor, is_transformer: bool, is_tower: bool) -> Any:
     import nncf
     from nncf.quantization.range_estimator import RangeEstimatorParametersSet
 
     nncf.set_log_level(logging.ERROR)
-    smoothing = nncf.AdvancedSmoothQuantParameters(convolution=_SMOOTHING, matmul=_SMOOTHING)
+    # A negative share turns SmoothQuant off. It only reaches matrix products, which a tower keeps in floating point.
+    share = -1 if is_tower else _SMOOTHING
+    smoothing = nncf.AdvancedSmoothQuantParameters(convolution=share, matmul=share)
     # These stay in floating point, as does attention, which is no faster in int8.
     exact = [] if is_transformer else _first_convolutions(model)
+    exact_kinds = ["ScaledDotProductAttention", *["MatMul"] * is_tower]
     advanced = nncf.AdvancedQuantizationParameters(
         smooth_quant_alphas=smoothing,
         # NNCF's default range clips the activations of unusual photos, which tripled ResNet-18's error.
@@ -70,7 +80,7 @@ def _quantise(model: Any, samples: torch.Tensor, is_transformer: bool) -> Any:
             subset_size=len(samples),
             preset=nncf.QuantizationPreset.MIXED,
             model_type=nncf.ModelType.TRANSFORMER if is_transformer else None,
-            ignored_scope=nncf.IgnoredScope(exact, types=["ScaledDotProductAttention"], validate=False),
+            ignored_scope=nncf.IgnoredScope(exact, types=exact_kinds, validate=False),
             advanced_parameters=advanced,
         )
 
@@ -82,12 +92,33 @@ def _first_convolutions(model: Any) -> list[str]:
     return [layer.get_friendly_name() for layer, done in zip(layers, work, strict=True) if done <= work[-1] / 10]
 
 
-def rewrite_linear_layers(network: nn.Module, example: torch.Tensor, as_convolutions: bool) -> None:
+@torch.no_grad()
+def _hurt_by_rounding(network: nn.Module, pixels: torch.Tensor) -> set[str]:
+    """Name the linear layers in whose input a few huge values leave a typical token too few of the 256 levels."""
+    probe, hurt = twin(network), set()
+
+    def measure(name: str, layer: nn.Linear, inputs: tuple[torch.Tensor], output: torch.Tensor) -> None:
+        step = (inputs[0].max() - inputs[0].min()) / 255
+        rounded = functional.linear((inputs[0] / step).round() * step, layer.weight, layer.bias)
+        if ((rounded - output).norm(dim=-1) / output.norm(dim=-1)).median() > _MOST_ROUNDING_ERROR:
+            hurt.add(name)
+
+    for name, layer in probe.named_modules():
+        if type(layer) is nn.Linear:
+            layer.register_forward_hook(partial(measure, name))
+    probe(pixels)
+    return hurt
+
+
+def rewrite_linear_layers(
+    network: nn.Module, example: torch.Tensor, as_convolutions: bool, but: Collection[str] = ()
+) -> None:
     """Replace linear layers by cheaper ones that give the same logits. It works in place, so give it a twin."""
     narrow = _read_at_the_class_token_only(network, example)
     for name, layer in list(network.named_modules()):
         # The head has a hook, which reads the features.
-        if type(layer) is nn.Linear and not layer._forward_pre_hooks and (name in narrow or as_convolutions):
+        is_replaceable = type(layer) is nn.Linear and not layer._forward_pre_hooks and name not in but
+        if is_replaceable and (name in narrow or as_convolutions):
             network.set_submodule(name, (FirstToken if name in narrow else Pointwise)(layer))
 
 

@@ -93,7 +93,7 @@ class Requests:
 
 
 def settings(precision: str) -> dict[str, Any]:
-    if precision.upper() not in _abilities():
+    if not has_native(precision):
         raise EngineError(f"this CPU has no native {precision}")
     return {
         "PERFORMANCE_HINT": "THROUGHPUT",
@@ -103,6 +103,10 @@ def settings(precision: str) -> dict[str, Any]:
         # Pinned threads of several processes would all crowd onto the first cores.
         "ENABLE_CPU_PINNING": False,
     }
+
+
+def has_native(precision: str) -> bool:
+    return precision.upper() in _abilities()
 
 
 def _abilities() -> list[str]:
