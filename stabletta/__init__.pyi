@@ -9,6 +9,8 @@ from .inference.prediction import Prediction as Prediction
 from .inference.predictor import predict as predict
 from .inference.recipe import Recipe as Recipe
 from .inference.tent import Tent as Tent
+from .labelling.label import label as label
+from .labelling.result import Labelling as Labelling
 from .methods.adaptation.state import AdaptationState as AdaptationState
 from .methods.base import ModelMethod as ModelMethod
 from .methods.base import SetMethod as SetMethod

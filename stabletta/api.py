@@ -130,7 +130,7 @@ def evaluate(
         mix_corruptions: Shuffle every image under every corruption into one stream.
         small: The small model of a duo. `model` is then the large one.
         temperatures: A duo's temperature file, or its two temperatures.
-        fit: Which of that file's temperatures to use.
+        fit: Which of that file's temperatures to use, or `gate`, which needs none.
         members: Also let each model of the duo adapt alone.
         mask_classes: Predict only the classes that are in the data.
         as_stored: Ignore EXIF orientations and colour profiles, as published scores do.

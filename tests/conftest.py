@@ -154,6 +154,15 @@ def tiny_vit_folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def tiny_teachers(tmp_path_factory):
+    """An image-text model and a feature model. Their weights are random, so the names mean nothing to the first."""
+    from tests.models.test_image_text import save_tiny_backbone, save_tiny_model
+
+    folders = save_tiny_model(tmp_path_factory.mktemp("teacher"), "siglip"), tmp_path_factory.mktemp("backbone")
+    return str(folders[0]), str(save_tiny_backbone(folders[1]))
+
+
+@pytest.fixture(scope="session")
 def tiny_cnn(tiny_cnn_folder):
     return stabletta.load(tiny_cnn_folder, device="cpu", backend="eager")
 

@@ -24,7 +24,7 @@ from stabletta.models.calibration import Calibration, ModelStamp
 from stabletta.models.joint_temp_net import JointTempNet
 from stabletta.models.temperatures import Temperatures
 from stabletta.ui.host import Subject
-from tests.models.test_image_text import save_tiny_model
+from tests.models.test_image_text import save_tiny_backbone, save_tiny_model
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -38,6 +38,7 @@ SMALL = {
     "sweep composition": "--seeds 0 --sizes 0 --hidden 4 --severity 5 --test-corruption fog",
     "paper imagenet-c": "--limit 2 --seed 0",
     "tune": "--workers 0 --budget 2 --per-image",
+    "label": "--workers 0",
     "bench": "--rounds 1 -n 1",
     "corrupt": "--severity 5",
 }
@@ -94,6 +95,9 @@ def files(tmp_path_factory, class_folders, tiny_cnn, paint):
         (root / f"{name}.safetensors").touch()
     (root / "siglip").mkdir()
     save_tiny_model(root / "siglip", "siglip")
+    save_tiny_backbone(root / "dinov2")
+    (root / "descriptions.txt").write_text("teal: the colour of a duck")
+    stabletta.label(root / "photos", tiny_cnn, teacher=None, ask=2, out=root / "answers.xlsx")
     stabletta.tune(labelled, tiny_cnn, 1, per_image=True, workers=0).save(root / "recipe.json")
     return root
 
@@ -103,10 +107,11 @@ def stand_ins(files, tiny_cnn_folder, tiny_cnn, tmp_path, monkeypatch):
     def tiny(*_, **__):
         return sources.from_timm(tiny_cnn_folder, "tiny", None)
 
+    def fetch(name, *_, **__):
+        return next((files / kind for kind in ("siglip", "dinov2") if kind in name), tiny_cnn_folder)
+
     monkeypatch.chdir(shutil.copytree(files, tmp_path / "here"))
-    monkeypatch.setattr(
-        loading, "fetch", lambda name, *_, **__: files / "siglip" if "siglip" in name else tiny_cnn_folder
-    )
+    monkeypatch.setattr(loading, "fetch", fetch)
     monkeypatch.setattr(sources, "from_torchvision", tiny)
     monkeypatch.setattr(sources, "from_checkpoint", tiny)
     stamp, fits = ModelStamp.of(tiny_cnn), dict.fromkeys(("clean", "mixed"), Temperatures())

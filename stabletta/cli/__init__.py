@@ -8,7 +8,21 @@ import warnings
 import typer
 
 import stabletta
-from stabletta.cli import audit, bench, calibrate, corrupt, evaluate, export, paper, predict, serve, store, sweep, tune
+from stabletta.cli import (
+    audit,
+    bench,
+    calibrate,
+    corrupt,
+    evaluate,
+    export,
+    label,
+    paper,
+    predict,
+    serve,
+    store,
+    sweep,
+    tune,
+)
 from stabletta.cli.command import ListingMethods, checked
 from stabletta.cli.terminal import obeying_ctrl_c, say, show_warning
 from stabletta.core.errors import StablettaError, first_line
@@ -23,6 +37,7 @@ app = typer.Typer(
 )
 app.command("serve")(checked(serve.serve))
 app.command("predict", cls=ListingMethods)(checked(predict.predict))
+app.command("label")(checked(label.label))
 app.command("tune")(checked(tune.tune))
 app.command("export")(checked(export.export))
 app.command("eval", cls=ListingMethods)(checked(evaluate.evaluate))

@@ -37,7 +37,7 @@ def evaluate(
     frost_textures: options.FrostTextures = None,
     small: options.Small = None,
     temperatures: options.Temperatures = None,
-    fit: Annotated[str | None, Option(help=f"Which of a file's temperatures: {', '.join(choices.FITS)}.")] = None,
+    fit: Annotated[str | None, Option(help=f"How a duo is weighed: {', '.join(choices.FITS)} or gate.")] = None,
     members: Annotated[bool, Option("--members", help="Also run TENT on each model of the duo alone.")] = False,
     reset: Annotated[
         str, Option(help=f"When a method that learns starts afresh: {', '.join(choices.RESETS)}.")

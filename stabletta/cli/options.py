@@ -23,7 +23,13 @@ Models = Annotated[
     str, Option("--model", help="Hub ids, torchvision/NAME.WEIGHTS, folders or files, with commas between.")
 ]
 Small = Annotated[str | None, Option(help="The small model of a duo; --model is then the large one.")]
-Temperatures = Annotated[str | None, Option(help="A file from calibrate, or LARGE,SMALL. Default: those shipped.")]
+Temperatures = Annotated[
+    str | None, Option(help="A file from calibrate, or LARGE,SMALL. Default: shipped, or the gate.")
+]
+Teacher = Annotated[str, Option(help="An image-text model such as CLIP or SigLIP, or none, which works offline.")]
+Features = Annotated[
+    str, Option(help=f"A vision model that tells what looks alike, or none. auto is {choices.DINOV2} beside a teacher.")
+]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Workers = Annotated[int | None, Option(min=0, help="Processes that decode images.")]
 BatchSize = Annotated[int, Option(help="How many images are batch-mates.")]

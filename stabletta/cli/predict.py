@@ -64,7 +64,7 @@ def predict(
     seed: Annotated[int | None, Option(min=0, help="Fixes every random draw. Default: 0.")] = None,
     small: options.Small = None,
     temperatures: options.Temperatures = None,
-    fit: Annotated[str | None, Option(help="Which of a file's temperatures: clean, mixed or network.")] = None,
+    fit: Annotated[str | None, Option(help="How a duo is weighed: clean, mixed, network or gate.")] = None,
     state: Annotated[
         Path | None, Option(help="Predict with this adaptation state; learn only with --save-state.")
     ] = None,

@@ -6,6 +6,7 @@ from typer import Option
 
 from stabletta.cli import options
 from stabletta.cli.model_flags import ModelFlags
+from stabletta.core import choices
 
 
 def serve(
@@ -18,14 +19,23 @@ def serve(
     host: Annotated[str | None, Option(help="The address to listen on. Default: this machine only.")] = None,
     port: Annotated[int | None, Option(min=1, max=65535, help="Default: 7860, or the next free one.")] = None,
     stream: Annotated[Path | None, Option(help="A labelled folder for the Adapt tab to offer.")] = None,
+    teacher: Annotated[
+        str | None, Option(help=f"The Label tab's image-text model, or none. Default: {choices.SIGLIP}.")
+    ] = None,
+    features: options.Features = "auto",
     browser: Annotated[bool, Option("--open", help="Open the app in a browser.")] = False,
     *,
     flags: ModelFlags,
 ) -> None:
     """Run the app."""
-    # PyTorch reads this when it is imported. Its idle threads would spin after each redraw, on the browser's cores.
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    spare_the_browser()
     from stabletta.ui.app import launch
     from stabletta.ui.host import Host
 
-    launch(Host.configured(options.listed(model), stream, flags.arguments(), recipe), host, port, browser)
+    offered = Host.configured(options.listed(model), stream, flags.arguments(), recipe, teacher, features)
+    launch(offered, host, port, browser)
+
+
+def spare_the_browser() -> None:
+    """Call this before PyTorch is imported. Its idle threads would spin after each redraw, on the browser's cores."""
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")

@@ -37,6 +37,16 @@ class Labels:
 
     def find(self, text: str) -> int:
         """Return the index that a wnid, a number or a class name stands for."""
+        index = self.lookup(text)
+        if index is not None:
+            return index
+        if _whole_number(text) is not None and len(self._by_number) < len(self):
+            raise StablettaError(f"The class number {text} is outside the model's range, 0 to {len(self) - 1}.")
+        like = " or ".join(repr(self[index]) for index in self.resembling(text) or [0])
+        raise StablettaError(f"The model has no class {text!r}. Use a wnid, an index or a name like {like}.")
+
+    def lookup(self, text: str) -> int | None:
+        """Do as `find` does, but return None for a class that the model lacks."""
         matches = self.matches(text)
         if len(matches) == 1:
             return matches[0]
@@ -47,21 +57,17 @@ class Labels:
         if number in self._by_number:
             return self._by_number[number]
         # Where numbers are the classes' names, reading some as indices would mix the two up.
-        if number is not None and len(self._by_number) < len(self):
-            if number < len(self):
-                return number
-            raise StablettaError(f"The class number {text} is outside the model's range, 0 to {len(self) - 1}.")
-        like = " or ".join(repr(self[index]) for index in self.resembling(text) or [0])
-        raise StablettaError(f"The model has no class {text!r}. Use a wnid, an index or a name like {like}.")
+        is_an_index = number is not None and len(self._by_number) < len(self) and number < len(self)
+        return number if is_an_index else None
 
     def matches(self, text: str) -> list[int]:
         """Return the classes that have this name, or else this synonym."""
-        key = _normalise(text)
+        key = normalised(text)
         return self._by_name.get(key) or self._by_synonym.get(key, [])
 
     def resembling(self, text: str) -> list[int]:
         """Return up to three classes whose names end in this word, as `Persian cat` for `cats`, or are spelt alike."""
-        key = _normalise(text)
+        key = normalised(text)
         kinds = [name for name in self._by_name if name.rpartition(" ")[2] in (key, key.removesuffix("s"))]
         return [self._by_name[name][0] for name in kinds[:3] or get_close_matches(key, self._by_name, cutoff=0.8)]
 
@@ -110,7 +116,7 @@ def are_imagenets(names: Sequence[str]) -> bool:
     if len(names) != 1000:
         return False
     known = imagenet_labels()._by_synonym
-    hits = sum(index in known.get(_normalise(name), []) for index, name in enumerate(names))
+    hits = sum(index in known.get(normalised(name), []) for index, name in enumerate(names))
     return hits >= _SHARE_THAT_MEANS_IMAGENET * len(names)
 
 
@@ -132,7 +138,7 @@ def numbered_labels(count: int) -> Labels:
 def _index(spellings: Sequence[Sequence[str]]) -> dict[str, list[int]]:
     found = defaultdict(list)
     for index, names in enumerate(spellings):
-        for key in {_normalise(name) for name in names}:
+        for key in {normalised(name) for name in names}:
             found[key].append(index)
     return dict(found)
 
@@ -145,7 +151,8 @@ def _whole_number(text: str) -> int | None:
     return int(value) if value.is_integer() else None
 
 
-def _normalise(name: str) -> str:
+def normalised(name: str) -> str:
+    """Return what all spellings of a class name have in common."""
     text = unicodedata.normalize("NFKC", str(name)).casefold().replace("’", "'")
     # A leading minus stays, so that the label -1 is not taken for a class named 1.
     return re.sub(r"(?:[\s_]|(?<=\w)-)+", " ", text).strip()

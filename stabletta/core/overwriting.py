@@ -10,6 +10,8 @@ from typing import Any
 from stabletta.core.errors import StablettaError
 
 _ANSWER_KEYS = {"file", "index", "label", "confidence"}
+_USERS_KEYS = {"your_label", "true_label"}
+_LABEL_KEYS = {"file", "label", "confidence", "plain_label", "your_label", "ask", "suspect"}
 _LARGEST_JSON = 2**26
 
 
@@ -52,20 +54,25 @@ def _is_ours(path: Path, kind: str) -> bool:
 
 
 def _holds_answers(path: Path) -> bool:
+    headings = _headings(path)
+    return headings >= _ANSWER_KEYS and bool({"passes", "overruled"} & headings) and not _USERS_KEYS & headings
+
+
+def _headings(path: Path) -> set[str]:
     headings: Iterable[Any]
     if path.suffix.lower() == ".xlsx":
         from openpyxl import load_workbook
 
         with path.open("rb") as content:
             (sheet,) = load_workbook(content, read_only=True).worksheets
-            headings = next(sheet.values)
+            headings = filter(None, next(sheet.values))
     else:
         with path.open(encoding="utf-8-sig") as file:
             first = file.readline(2**20).strip()
             # A JSON array has a record on each line.
             first = file.readline(2**20).strip().removesuffix(",") if first == "[" else first
-        headings = json.loads(first) if first.startswith("{") else next(csv.reader([first]))
-    return set(headings) >= _ANSWER_KEYS and bool({"passes", "overruled"} & set(headings))
+        headings = json.loads(first) if first.startswith("{") else next(csv.reader([first.replace(";", ",")]))
+    return set(headings)
 
 
 def _holds_a_state(path: Path) -> bool:
@@ -92,6 +99,8 @@ def _is_an_export(path: Path) -> bool:
 
 RECOGNISERS: Mapping[str, Callable[[Path], bool]] = {
     "a table of answers": _holds_answers,
+    "a table of answers to label": lambda path: _headings(path) == _LABEL_KEYS,
+    "a summary of labels": _json_with("plain_accuracy"),
     "an adaptation state": _holds_a_state,
     "a temperature file": _json_with("fits"),
     "a study": _json_with("rows"),

@@ -13,7 +13,7 @@ from stabletta.core.text import printable
 
 Record = Mapping[str, Any]
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _EXCEL_ROWS = 1_048_576
 
 
@@ -70,7 +70,7 @@ def _write_workbook(path: Path, records: Iterable[Record], name: str) -> None:
         # XML has no place for control codes, and Excel would read `_x0041_` in a name as the code of a letter.
         text = WriteOnlyCell(sheet, re.sub(r"_(?=x[0-9A-Fa-f]{4}_)", "_x005F_", printable(value)))
         text.data_type = "s"
-        if value.startswith(_FORMULA_STARTS):
+        if value.startswith(FORMULA_STARTS):
             text.quotePrefix = True  # It stays text when the cell is edited.
         return text
 
@@ -94,4 +94,4 @@ def _as_text(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     # A file's name need not be valid Unicode.
-    return "'" * value.startswith(_FORMULA_STARTS) + value.encode(errors="replace").decode()
+    return "'" * value.startswith(FORMULA_STARTS) + value.encode(errors="replace").decode()

@@ -17,6 +17,10 @@ def listing(names: Sequence[str], most: int = 10) -> str:
     return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
 
 
+def counted(count: int, thing: str, plural: str = "s") -> str:
+    return f"{count:,} {thing}{plural * (count != 1)}"
+
+
 def _escaped(character: str) -> str:
     # Python reads a byte of a file's name that is not UTF-8 as one of these surrogates.
     if "\udc80" <= character <= "\udcff":

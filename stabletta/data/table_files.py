@@ -2,14 +2,16 @@
 
 import csv
 import io
+import json
 import warnings
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 from stabletta.core.errors import StablettaError, first_line
+from stabletta.core.records import FORMULA_STARTS
 from stabletta.data.containers import MAX_MEMBER_BYTES
 
 Row = tuple[int, list[str]]
@@ -41,6 +43,26 @@ def is_workbook(file: TableFile) -> bool:
     return file.name.lower().endswith((".xlsx", ".xlsm"))
 
 
+def readings(file: TableFile) -> dict[str, list[Row]]:
+    """Return each way to read a file as rows: a workbook's sheets, JSON records, or text under each separator."""
+    if is_workbook(file):
+        return read_sheets(file)
+    text = read_text(file)
+    if file.name.lower().endswith((".json", ".jsonl")):
+        return {"JSON": _json_rows(file, text)}
+    return {mark: split_text(file, text, mark) for mark in ",;\t| "}
+
+
+def read_records(file: TableFile, headings: Sequence[str]) -> list[dict[str, str]]:
+    """Return the rows of a table that has these headings, among others, in its first row."""
+    for (_, first), *rows in filter(None, readings(file).values()):
+        if set(headings) <= set(first):
+            width = max(len(cells) for _, cells in [(0, first), *rows])
+            names = [heading or f"column {at}" for at, heading in enumerate(first + [""] * (width - len(first)), 1)]
+            return [dict(zip(names, cells + [""] * (width - len(cells)), strict=True)) for _, cells in rows]
+    raise StablettaError(f"{file} needs the headings {' and '.join(headings)} in its first row.")
+
+
 def read_text(file: TableFile) -> str:
     try:
         return io.TextIOWrapper(io.BytesIO(_read(file)), encoding="utf-8-sig").read()
@@ -51,7 +73,7 @@ def read_text(file: TableFile) -> str:
 def split_text(file: TableFile, text: str, separator: str) -> list[Row]:
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     try:
-        return _filled((reader.line_num, cells) for cells in reader)
+        return _filled((reader.line_num, list(map(_unquoted, cells))) for cells in reader)
     except csv.Error as error:
         raise StablettaError(f"{file}, line {reader.line_num}: {error}. Look for an unclosed quote.") from error
 
@@ -80,6 +102,23 @@ def read_sheets(file: TableFile) -> dict[str, list[Row]]:
         for _, cells in table:
             cells += [""] * (width - len(cells))
     return sheets
+
+
+def _json_rows(file: TableFile, text: str) -> list[Row]:
+    try:
+        is_array = text.lstrip().startswith("[")
+        records = json.loads(text) if is_array else [json.loads(line) for line in text.split("\n") if line.strip()]
+        headings = list(dict.fromkeys(key for record in records for key in record))
+        return _filled(
+            enumerate([headings, *([_cell_text(record.get(key)) for key in headings] for record in records)])
+        )
+    except (ValueError, TypeError, AttributeError) as error:
+        raise StablettaError(f"{file} is no list of JSON records: {first_line(error)}.") from error
+
+
+def _unquoted(cell: str) -> str:
+    """Take off the quote with which our own CSV files keep a spreadsheet from running a name as a formula."""
+    return cell[1:] if cell.startswith("'") and cell[1:].startswith(FORMULA_STARTS) else cell
 
 
 def _read(file: TableFile) -> bytes:

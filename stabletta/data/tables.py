@@ -9,8 +9,9 @@ from pathlib import Path
 
 from stabletta.core.errors import StablettaError, first_line, warn
 from stabletta.core.labels import WNID
+from stabletta.core.text import printable
 from stabletta.data.splits import SPLIT_HEADINGS, require_one_split_in_column
-from stabletta.data.table_files import Row, TableFile, is_workbook, read_sheets, read_text, split_text
+from stabletta.data.table_files import Row, TableFile, is_workbook, read_sheets, read_text, readings
 from stabletta.imaging.images import IMAGE_SUFFIXES, natural_order
 
 LABEL_HEADINGS = ("label", "labels", "wnid", "synset", "class", "classname", "classid", "category", "target", "cls")
@@ -31,17 +32,13 @@ class Table:
     """A text table or a workbook, matched to the images called `names`."""
 
     def __init__(self, path: TableFile, names: Sequence[str]) -> None:
-        self._path, self._files = path, _Files(names)
-        if is_workbook(path):
-            forms = read_sheets(path)
-        else:
-            text = read_text(path)
-            forms = {mark: split_text(path, text, mark) for mark in ",;\t| "}
-        readings = [(merit, at, form) for form, rows in forms.items() for at, merit in self._file_columns(rows).items()]
-        if not readings:
+        self._path, self._files = path, FileNames(names)
+        forms = readings(path)
+        ranked = [(merit, at, form) for form, rows in forms.items() for at, merit in self._file_columns(rows).items()]
+        if not ranked:
             raise StablettaError(f"No row of {path} has both a value and the name of an image, such as {names[0]}.")
-        _, self._file_column, form = max(readings, key=lambda reading: reading[0])
-        if is_workbook(path) and len({reading[2] for reading in readings}) > 1:
+        _, self._file_column, form = max(ranked, key=lambda reading: reading[0])
+        if is_workbook(path) and len({reading[2] for reading in ranked}) > 1:
             warn(f"Several sheets of {path} name these images. Only {form!r} is read.")
         self._rows = forms[form]
         self._headings: list[str] = []
@@ -133,11 +130,15 @@ class Table:
         return self._files.find(cells[self._file_column]) if self._file_column < len(cells) else []
 
 
-class _Files:
+class FileNames:
     """Finds an image by its path, by a longer or shorter path to it, or without its suffix."""
 
     def __init__(self, names: Sequence[str]) -> None:
-        self._exact = set(names)
+        # A workbook and a CSV file each spell out what they cannot hold of a name.
+        self._exact = {
+            form: name for name in names for form in (printable(name), name.encode(errors="replace").decode())
+        }
+        self._exact |= {name: name for name in names}
         self._whole: dict[str, list[str]] = defaultdict(list)
         self._tails: dict[str, list[str]] = defaultdict(list)
         for name in names:
@@ -146,9 +147,13 @@ class _Files:
                 self._tails[tail].append(name)
                 self._tails[tail.rpartition(".")[0]].append(name)
 
+    def has(self, cell: str) -> bool:
+        """Tell whether this is one of the names, as our own tables write it."""
+        return cell in self._exact
+
     def find(self, cell: str) -> list[str]:
-        if cell in self._exact:
-            return [cell]
+        if self.has(cell):
+            return [self._exact[cell]]
         key = _fold(cell)
         longer = (self._whole[tail] for tail in _tails(key) if tail in self._whole)
         return self._whole.get(key) or self._tails.get(key) or next(longer, [])

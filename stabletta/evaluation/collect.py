@@ -9,13 +9,14 @@ from typing import Any, cast
 import numpy as np
 import torch
 
+from stabletta.core.choices import GATE
 from stabletta.core.errors import Message, StablettaError
 from stabletta.core.records import write_records
 from stabletta.data.mixture import Mixture
 from stabletta.evaluation import leakage
 from stabletta.evaluation.changes import Changes
 from stabletta.evaluation.entries import bare_name
-from stabletta.evaluation.folder import ResultFolder
+from stabletta.evaluation.folder import WAITING_EXTRAS, ResultFolder
 from stabletta.evaluation.metrics import Scores, compare, score
 from stabletta.evaluation.migrations import waiting_logits
 from stabletta.evaluation.plan import Run
@@ -25,6 +26,7 @@ from stabletta.evaluation.subject import EvaluatedModel
 from stabletta.evaluation.summary import RunEntry, Scored
 from stabletta.imaging.conditions import Condition
 from stabletta.inference.set_stages import finish
+from stabletta.methods.chain import Chain
 from stabletta.methods.spanning import Spanning
 from stabletta.models.outputs import Outputs
 from stabletta.models.passes import join_engines
@@ -67,7 +69,7 @@ class Outcome:
             if not scored.isfinite().all():
                 finding = f"{subject.model.name} gave logits that are not finite."
                 raise StablettaError(Message(finding, "not finite", " Try --precision fp32."))
-            if run.chain.deferred:
+            if self._chain(run).deferred:
                 scored, sure = self._finish(number)
             self.scores.append(Scores.of(scored))
             self._sure.append(torch.cat(sure).numpy() if sure else None)
@@ -84,7 +86,7 @@ class Outcome:
     def describe(self, number: int) -> RunEntry:
         """Return a run as summary.json lists it. Its predictions are written on the way."""
         stream, run, scores, total = self.stream, self.stream.runs[number], self.scores[number], self._totals[number]
-        model, chain = self._subject.model_for(run, stream.condition.corruption), run.chain
+        model, chain = self._subject.model_for(run, stream.condition.corruption), self._chain(run)
         images = len(self.indices)
         # What this run would take alone: its own passes, and all the time that was no model's.
         seconds = total["seconds"] + self._idle
@@ -114,7 +116,7 @@ class Outcome:
             "predictions": self._file(number),
             "unreadable": len(self.failures),
         }
-        for more in (model.details, *(recorded(method, run.on_pair) for method in chain.methods)):
+        for more in (model.details, *(recorded(method, run.on_pair) for method in run.chain.methods)):
             entry |= cast(RunEntry, {key: brief(value) for key, value in more.items() if key not in entry})
         if self._by_groups(run):
             entry["span"] = "groups"
@@ -136,6 +138,10 @@ class Outcome:
         write_records(self._folder.path / entry["predictions"], self._predictions(number))
         return entry
 
+    def _chain(self, run: Run) -> Chain:
+        """Return what ran for a run in this stream."""
+        return run.seeded(self.stream.seed).gated(self._subject.model_for(run, self.stream.condition.corruption))
+
     def _file(self, number: int) -> str:
         return f"predictions/{self.stream.key}-run{number}-{bare_name(self.stream.runs[number].name)}.csv"
 
@@ -153,7 +159,7 @@ class Outcome:
             run.reset or ""
         )
         words = {"span": self._by_groups(run) and "groups", "reset": reset}
-        words |= {"on": run.on == "small" and "small model", "fit": fit and f"T {fit}"}
+        words |= {"on": run.on == "small" and "small model", "fit": GATE if fit == GATE else fit and f"T {fit}"}
         return {key: text for key, text in words.items() if isinstance(text, str)}
 
     def _scored(self, number: int, rows: np.ndarray, condition: Condition) -> Scored:
@@ -191,7 +197,7 @@ class Outcome:
     def _finish(self, number: int) -> tuple[torch.Tensor, list[torch.Tensor]]:
         """Return the scores, and which answers are sure, after the set stages that had to wait for the whole stream."""
         started, run = time.perf_counter(), self.stream.runs[number]
-        chain, groups = run.seeded(self.stream.seed), None
+        chain, groups = self._chain(run), None
         if self._by_groups(run):
             chain = chain.changing(lambda one: isinstance(one, Spanning) and "order" in one.needs, span="stream")
             groups = torch.from_numpy(np.unique(self.stream.dataset.groups or (), return_inverse=True)[1])
@@ -212,8 +218,9 @@ class Outcome:
             if len(tensors["places"]):
                 logits, (indices, numbers) = waiting_logits(tensors, number), tensors["places"].T
                 extras = {} if groups is None else {"group": groups[indices]}
-                if f"plain_answer.{number}" in tensors:
-                    extras["plain_answer"] = tensors[f"plain_answer.{number}"]
+                extras |= {
+                    name: tensors[f"{name}.{number}"] for name in WAITING_EXTRAS if f"{name}.{number}" in tensors
+                }
                 outputs = Outputs(logits, tensors.get(f"features.{number}", logits[:, :0]), extras)
                 yield from (outputs[numbers == batch] for batch in numbers.unique())
 

@@ -4,9 +4,10 @@ import platform
 import zlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import stabletta
 from stabletta.core.devices import device_name
@@ -31,6 +32,7 @@ from stabletta.evaluation.winner import standings
 from stabletta.imaging.corruptions.frost import texture_checksums
 from stabletta.imaging.images import load_image
 from stabletta.inference.store import Store
+from stabletta.models.duo import Duo
 from stabletta.models.model import Model
 
 Progress = Callable[[float, bool], None]
@@ -60,6 +62,10 @@ def carry_out(
             dataset, failure = data.dataset(next(iter(conditions.values()))[0]), None
             try:
                 subject = EvaluatedModel.load((loaded or {}).get(name, name), plan, dataset, machine)
+                is_gated = isinstance(subject.model, Duo) and subject.model.is_gated
+                if is_gated and folder.began_without_the_gate(f"model{number}"):
+                    subject = replace(subject, model=cast(Duo, subject.model).with_fixed_temperatures())
+                    folder.differences.append("the pair runs at the temperatures 1 and 1, without the gate")
                 subject.warm_up([run for runs in plan.runs.values() for run in runs], plan.batch_sizes, conditions)
             except StablettaError as error:
                 failure = error.message

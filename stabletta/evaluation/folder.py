@@ -17,6 +17,8 @@ from stabletta.evaluation.migrations import as_begun, computed_as, migrated
 from stabletta.evaluation.plan import Plan, Run
 
 FORMAT = 3
+WAITING_EXTRAS = ("plain_answer", "members")
+"""The extras that a chunk keeps for the set stages that wait."""
 _NAMES = ("settings.json", "work", "summary.json", "report.html", "predictions", "tables")
 
 
@@ -49,6 +51,11 @@ class ResultFolder:
         # What an earlier release did not record is recorded from now on.
         if stamp.keys() - stored.keys():
             write_json(file, {"format": FORMAT, **stamp})
+
+    def began_without_the_gate(self, name: str) -> bool:
+        """Tell whether an earlier release ran this pair at 1 and 1, as it did any pair without temperatures."""
+        file = self.path / "work" / f"{name}.json"
+        return self.plan.temperatures is None and file.is_file() and "given" in self._read(file).get("temperatures", ())
 
     def has_chunk(self, stream: str, chunk: int) -> bool:
         return self._chunk(stream, chunk).is_file()

@@ -18,7 +18,7 @@ from stabletta.data.containers import checksum
 from stabletta.data.dataset import Dataset
 from stabletta.data.loader import Loader, Request
 from stabletta.evaluation import leakage
-from stabletta.evaluation.folder import ResultFolder
+from stabletta.evaluation.folder import WAITING_EXTRAS, ResultFolder
 from stabletta.evaluation.metrics import score
 from stabletta.evaluation.streams import Stream, loader_for
 from stabletta.evaluation.subject import EvaluatedModel
@@ -66,7 +66,7 @@ class _RunInChunk:
         if self.waiting:
             joined = Outputs.join(self.waiting)
             tensors |= {"waiting": joined.logits} | ({"features": joined.features} if joined.features.numel() else {})
-            tensors |= {name: values for name, values in joined.extras.items() if name == "plain_answer"}
+            tensors |= {name: values for name, values in joined.extras.items() if name in WAITING_EXTRAS}
         return tensors
 
 

@@ -66,7 +66,8 @@ class JobRun:
         """Unless it may `learn`, a model stage only predicts, with what the job's state holds."""
         self._job, self._driver, self._batch_size, self._allow_truncated = job, driver, batch_size, allow_truncated
         self._replay = Replay(driver.store)
-        photos, clips = (Pipeline(model, chain, job.choice.state, learn) for chain in (job.photo_chain, job.clip_chain))
+        photos = Pipeline(model, job.photo_chain, job.choice.state, learn)
+        clips = Pipeline(model, job.clip_chain, job.choice.state, learn, sequence=True)
         # A model stage goes on from photos to clips.
         clips.adapter = photos.adapter
         self._photos, self._clips = (

@@ -45,7 +45,7 @@ class Pipeline:
         sequence: bool = False,
     ) -> None:
         """The model stage goes on from `state`. Unless it may `learn`, it only predicts."""
-        self.chain = chain.resolve(model.is_pair, sequence)
+        self.chain = chain.resolve(model.is_pair, sequence).gated(model, sequence)
         self.model, self.learn = self.chain.subject(model), learn
         self.framings = self.chain.framings(self.model)
         self.adapter: Adapter | None = None
@@ -69,13 +69,17 @@ class Pipeline:
                 step = self.adapter.step(passes) if self.learn else self.adapter.predict(passes)
             answer = partial(view.outputs, passes=passes.portable() if view.portable else passes)
             if step is None:
-                outputs = self.model.outputs_by(answer)
+                own = [answer(member) for member in self.model.members]
+                outputs = self.model.combine(own)
             elif isinstance(view, Plain):
-                outputs = step.outputs
+                own, outputs = [one.outputs for one in step.own], step.outputs
             else:
-                outputs = self.model.combine([answer(one.classifier()) for one in step.own], adapted=True)
-            if step is not None and step.correction is not None:
-                outputs = outputs.with_logits(step.correction(outputs.logits))
+                own = [answer(one.classifier()) for one in step.own]
+                outputs = self.model.combine(own, adapted=True)
+            corrected = (step and step.correction) or (lambda logits: logits)
+            outputs = outputs.with_logits(corrected(outputs.logits))
+            if self.chain.needs("members"):
+                outputs = outputs.with_extras(members=torch.stack([corrected(one.logits) for one in own], 1))
             if self.chain.needs("plain answer"):
                 outputs = outputs.with_extras(plain_answer=passes.outputs(self.model.lead).logits.argmax(-1))
         require_shape(

@@ -107,7 +107,7 @@ def chain_key(chain: Chain, model: Model) -> bytes | None:
     methods = chain.methods[: len(chain.methods) - len(chain.deferred)]
     if not all(map(table.is_built_in, methods)):
         return None
-    return key_of(model.identity(), model.stamp, list(map(table.store, methods)))
+    return key_of(model.identity(), model.stamp, list(map(table.store, methods)), chain.needs("members"))
 
 
 def _inputs(passes: StoredPasses) -> object:

@@ -26,7 +26,8 @@ class Method:
     stage: ClassVar[str]
     needs: ClassVar[tuple[str, ...]] = ()
     """What the model must offer: `features`, `layers`, `normalisation`, `gradients`, a `pair`, `one model` of a pair,
-    or its `plain answer` among the outputs' extras. `order` says that neighbouring images must belong together."""
+    or its `plain answer` or its `members`' logits among the outputs' extras. `order` says that neighbouring images must
+    belong together."""
 
     def __post_init__(self) -> None:
         check_settings(self)

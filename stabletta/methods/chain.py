@@ -11,8 +11,10 @@ from stabletta.imaging.framing import Framing
 from stabletta.methods import table
 from stabletta.methods.base import STAGES, Method, ModelMethod, SetMethod, ViewMethod
 from stabletta.methods.learned.base import Learned
+from stabletta.methods.set_stage.gate import Gate
 from stabletta.methods.settings import setting_names, settings_in_effect
 from stabletta.methods.view_stage.auto import Auto
+from stabletta.models.gate import STREAM_WINDOW
 from stabletta.models.model import Model
 
 _LACKS = {
@@ -31,7 +33,9 @@ class Chain:
     methods: tuple[Method, ...]
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "methods", tuple(sorted(self.methods, key=lambda one: STAGES.index(one.stage))))
+        # The gate makes the logits anew from the members', so no other set stage may come before it.
+        ordered = sorted(self.methods, key=lambda one: (STAGES.index(one.stage), not isinstance(one, Gate)))
+        object.__setattr__(self, "methods", tuple(ordered))
         for stage in STAGES[:2]:
             names = [method.name for method in self.methods if method.stage == stage]
             if len(names) > 1:
@@ -123,6 +127,13 @@ class Chain:
             else:
                 resolved.append(type(method)(**settings_in_effect(method, pair)))
         return Chain(tuple(resolved))
+
+    def gated(self, model: Model, is_stream: bool = False) -> "Chain":
+        """Return the chain with the gate, if the model is a duo that the gate weighs. A stream gets a window."""
+        chain = self
+        if model.is_gated and self.takes_both and not self.needs("members"):
+            chain = Chain((*self.methods, Gate(STREAM_WINDOW if is_stream or self.order_matters else 0)))
+        return chain.changing(lambda one: isinstance(one, Gate) and one.teacher is None, teacher=model.teacher)
 
     def subject(self, model: Model) -> Model:
         """Return the part of `model` that the chain runs on, which must offer what its methods need."""

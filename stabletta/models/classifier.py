@@ -139,6 +139,14 @@ class Classifier:
         return False
 
     @property
+    def is_gated(self) -> bool:
+        return False
+
+    @property
+    def teacher(self) -> int | None:
+        return None
+
+    @property
     def lead(self) -> "Classifier":
         return self
 
@@ -157,9 +165,6 @@ class Classifier:
 
     def framings(self, more: Callable[["Classifier"], Sequence[Framing]] = lambda classifier: ()) -> list[Framing]:
         return list(dict.fromkeys([self.framing, *more(self)]))
-
-    def outputs_by(self, answer: Callable[["Classifier"], Outputs]) -> Outputs:
-        return answer(self)
 
     def combine(self, own: Sequence[Outputs], adapted: bool = False) -> Outputs:
         return own[0]
@@ -268,6 +273,7 @@ def gives_nan(name: str) -> StablettaError:
 
 def require_finite(outputs: Outputs, name: str) -> Outputs:
     """Refuse NaN and infinite scores. A class that a model rules out may be at minus infinity, but not all."""
-    if not outputs.logits.amax(-1).isfinite().all():
+    scores = outputs.logits if outputs.logits.shape[-1] else outputs.features  # A tower has no classes.
+    if not scores.amax(-1).isfinite().all():
         raise gives_nan(name)
     return outputs

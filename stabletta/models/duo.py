@@ -10,20 +10,23 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from stabletta.core.choices import RESNET50, VIT
-from stabletta.core.errors import StablettaError, require_choice, warn
+from stabletta.core.choices import GATE, RESNET50, VIT
+from stabletta.core.errors import StablettaError, require_choice
 from stabletta.core.labels import Labels, numbered_labels
 from stabletta.imaging.framing import Framing
 from stabletta.models.calibration import Calibration, ModelStamp, shipped_calibration
 from stabletta.models.classifier import Classifier
+from stabletta.models.image_text import ImageTextClassifier
 from stabletta.models.loading import is_image_text, load
 from stabletta.models.network import fingerprint
 from stabletta.models.outputs import Outputs
-from stabletta.models.temperatures import Temperatures, duo_logits
+from stabletta.models.temperatures import HIGHEST, Temperatures, duo_logits
 
 TemperatureSource = str | os.PathLike[str] | tuple[float, float] | Calibration | None
 
 _OWN_TO_A_FILE = ("architecture", "size", "mean", "std")
+# By which member is the teacher. Until the gate has judged it, a teacher may know nothing of the classes.
+_UNFITTED = {None: Temperatures(), 0: Temperatures(HIGHEST, 0.5), 1: Temperatures(0.5, HIGHEST)}
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class Duo:
     """The corruption whose temperatures the oracle takes."""
 
     def __post_init__(self) -> None:
-        require_choice("fit for this pair", self.fit, self.calibration.choices)
+        require_choice("fit for this pair", self.fit, [*self.calibration.choices, GATE])
 
     @property
     def name(self) -> str:
@@ -50,13 +53,26 @@ class Duo:
 
     @property
     def temperatures(self) -> Temperatures:
-        """The fixed pair; under JointTempNet, the pair that it started from."""
-        if self.fit == "network" and self.calibration.network is not None:
+        """The fixed pair. JointTempNet started from it, and the gate falls back on it where it cannot judge."""
+        fit = self.calibration.default if self.fit == GATE else self.fit
+        if fit == GATE:
+            return _UNFITTED[self.teacher]
+        if fit == "network" and self.calibration.network is not None:
             return self.calibration.network.start
-        name = self.corruption if self.fit == "oracle" else self.fit
+        name = self.corruption if fit == "oracle" else fit
         if name not in self.calibration.fits:
             raise StablettaError(f"There are no oracle temperatures for {name}. Fit them with calibrate --fit oracle.")
         return self.calibration.fits[name]
+
+    @property
+    def teacher(self) -> int | None:
+        """Which member knows the classes by their names alone, if just one does."""
+        by_name = [isinstance(member, ImageTextClassifier) for member in self.members]
+        return by_name.index(True) if sum(by_name) == 1 else None
+
+    @property
+    def is_gated(self) -> bool:
+        return self.fit == GATE
 
     @property
     def device(self) -> torch.device:
@@ -109,9 +125,6 @@ class Duo:
     def framings(self, more: Callable[[Classifier], Sequence[Framing]] = lambda classifier: ()) -> list[Framing]:
         return list(dict.fromkeys([self.large.framing, self.small.framing, *more(self.large), *more(self.small)]))
 
-    def outputs_by(self, answer: Callable[[Classifier], Outputs]) -> Outputs:
-        return self.combine([answer(self.large), answer(self.small)])
-
     def combine(self, own: Sequence[Outputs], adapted: bool = False) -> Outputs:
         """Join the members' outputs. JointTempNet has never seen adapted features, so those get the fixed pair."""
         each = self.image_temperatures(own) if self.fit == "network" and not adapted else None
@@ -120,8 +133,9 @@ class Duo:
         return Outputs(logits, torch.cat([functional.normalize(outputs.features, dim=-1) for outputs in own], -1))
 
     def with_fixed_temperatures(self) -> "Duo":
-        """Return the pair under its two fixed temperatures alone."""
-        return load_duo(self.large, self.small, (self.temperatures.large, self.temperatures.small))
+        """Return the pair under its two fixed temperatures alone, or at 1 and 1 if it has none."""
+        fixed = self.temperatures if self.calibration.fits else Temperatures()
+        return load_duo(self.large, self.small, (fixed.large, fixed.small))
 
     def eager_on(self, device: torch.device) -> "Duo":
         return replace(self, large=self.large.eager_on(device), small=self.small.eager_on(device))
@@ -147,8 +161,8 @@ def load_duo(
         large: A name or a file for `load`, or a loaded classifier. It gives the plain answer.
         small: The same for the small model.
         temperatures: A file from `stabletta calibrate`, or two numbers. By default they are those shipped for this
-            pair, or else 1 and 1 with a warning.
-        fit: Which of a file's temperatures to use: `clean`, `mixed` or `network`.
+            pair. Without any, the gate weighs the two.
+        fit: Which of a file's temperatures to use: `clean`, `mixed` or `network`. `gate` needs no file.
         **options: Arguments of `load`, for both models.
 
     Returns:
@@ -219,14 +233,7 @@ def require_compatible(large: Classifier, small: Classifier) -> None:
 
 def _calibration(large: Classifier, small: Classifier, source: TemperatureSource) -> Calibration:
     if source is None:
-        shipped = shipped_calibration(large, small)
-        if shipped:
-            return shipped
-        warn(
-            f"No temperatures are fitted for {large.name} with {small.name}, so both are 1. "
-            "`stabletta calibrate` fits them."
-        )
-        source = (1.0, 1.0)
+        return shipped_calibration(large, small) or Calibration(ModelStamp.of(large), ModelStamp.of(small), {}, GATE)
     if isinstance(source, tuple | list):
         if len(source) != 2:
             raise StablettaError(f"A duo takes two temperatures, not {len(source)}.")

@@ -53,6 +53,11 @@ def fetch(
     return found
 
 
+def is_downloaded(name: str) -> bool:
+    """Tell whether a model is a local one, or is in the cache."""
+    return Path(name).expanduser().exists() or _cached(*_split(name), weights=True, revision=None) is not None
+
+
 def revision_of(path: Path) -> str | None:
     """Return the commit of a path in the Hub's cache, which is `models--OWNER--NAME/snapshots/COMMIT/...`."""
     snapshots = (one for one in (path, *path.parents) if one.parent.name == "snapshots")

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import torch
 from torch import nn
@@ -18,9 +18,8 @@ from stabletta.models.engines.base import Engine
 from stabletta.models.engines.selection import EngineChoice
 from stabletta.models.network import Network, Preprocessing
 from stabletta.models.preprocessing import Overrides
-from stabletta.models.probe import Probe
-from stabletta.models.sources import allow_size, read_model, read_preprocessing
 from stabletta.models.text_tower import TextTower, categories
+from stabletta.models.towers import load_towers
 
 
 def holds_image_text(folder: Path) -> bool:
@@ -28,16 +27,6 @@ def holds_image_text(folder: Path) -> bool:
     config = read_config(folder)
     has_a_head = any(name.endswith("Classification") for name in config.get("architectures") or ())
     return config.get("model_type") in ("clip", "siglip") and not has_a_head
-
-
-class ImageTower(nn.Module):
-    def __init__(self, model: Any) -> None:
-        super().__init__()
-        self.vision = model.vision_model
-        self.projection = getattr(model, "visual_projection", nn.Identity())
-
-    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        return self.projection(self.vision(pixel_values=pixels).pooler_output)
 
 
 class ZeroShot(nn.Module):
@@ -112,12 +101,5 @@ def load_image_text(
     if not names:
         raise StablettaError(f"{name} is an image-text model. Give it classes with --class-names, or labels=[...].")
     labels = categories(names)
-    model = read_model("AutoModel", folder, name).eval().requires_grad_(False)
-    preprocessing = overrides.applied_to(read_preprocessing(folder, model.config.vision_config, name, overrides))
-    allow_size(model.vision_model, preprocessing.framing.size)
-    module = ImageTower(model)
-    network = Network(module, preprocessing, None, Probe.of(module, preprocessing, name).behaviour).eval()
-    tower = Classifier(name, network, Labels(()), preprocessing.framing, choice, micro_batch)
-    model.vision_model = model.visual_projection = None
-    text = TextTower(model, folder)
+    tower, text, preprocessing = load_towers(folder, name, overrides, choice, micro_batch)
     return ImageTextClassifier(tower, text, preprocessing, labels, text.embed_once(labels.names))

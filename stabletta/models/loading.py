@@ -83,12 +83,12 @@ def load(
     given_labels = None if names is None else named_labels(names)
     if isinstance(model, nn.Module):
         name = type(model).__name__
-        with _reading(name):
+        with reading(name):
             bare = sources.from_module(twin(model), overrides.size)
             return _classifier(bare, name, given_labels, overrides, choice, micro_batch)
     name = os.fspath(model)
-    with _reading(name):
-        path = None if _is_torchvisions(name) else _locate(name, architecture, revision, progress)
+    with reading(name):
+        path = None if _is_torchvisions(name) else locate_model(name, architecture, revision, progress)
         classifier: Classifier
         if path and path.is_file() and path.suffix.lower() == ".onnx":
             from stabletta.models.onnx_files import load_onnx
@@ -112,15 +112,15 @@ def is_image_text(name: str) -> bool:
     """Tell whether `load` makes this model's classes out of names. It reads the configuration and no weights."""
     if _is_torchvisions(name):
         return False
-    with _reading(name):
-        return holds_image_text(_locate(name, weights=False))
+    with reading(name):
+        return holds_image_text(locate_model(name, weights=False))
 
 
 def _is_torchvisions(name: str) -> bool:
     return name.startswith(sources.TORCHVISION) and not Path(name).exists()
 
 
-def _locate(
+def locate_model(
     name: str,
     architecture: str | None = None,
     revision: str | None = None,
@@ -167,7 +167,8 @@ def _classifier(
 
 
 @contextmanager
-def _reading(name: str) -> Iterator[None]:
+def reading(name: str) -> Iterator[None]:
+    """Turn whatever goes wrong while a model's files are read into one line."""
     try:
         yield
     except StablettaError:

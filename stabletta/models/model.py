@@ -31,6 +31,14 @@ class Model(Protocol):
     def is_pair(self) -> bool: ...
 
     @property
+    def is_gated(self) -> bool:
+        """Whether it is a duo that the gate weighs."""
+
+    @property
+    def teacher(self) -> int | None:
+        """Which member of a duo knows the classes by their names alone, if just one does."""
+
+    @property
     def lead(self) -> Classifier:
         """The classifier that gives the plain answer."""
 
@@ -61,9 +69,6 @@ class Model(Protocol):
 
     def framings(self, more: Callable[[Classifier], Sequence[Framing]] = ...) -> list[Framing]:
         """Return the usual crop of each classifier, the lead's first, and then what `more` asks for each."""
-
-    def outputs_by(self, answer: Callable[[Classifier], Outputs]) -> Outputs:
-        """Return the model's outputs, given a way to get those of one classifier."""
 
     def combine(self, own: Sequence[Outputs], adapted: bool = False) -> Outputs:
         """Join the members' own outputs. `adapted` says that the members are no longer as they were loaded."""

@@ -2,10 +2,11 @@
 
 import hashlib
 import json
+import os
 import re
 import threading
 from collections import Counter, OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -21,10 +22,15 @@ from stabletta.core.paths import cache_folder
 from stabletta.core.tensor_files import read_tensors, write_tensors
 from stabletta.models.network import fingerprint
 
+Advance = Callable[[float], None]
+
 _FORMAT = 1
 _NAMES_IN_A_PASS = 8
 _NAMES_KEPT = 4096
 TEMPLATES = ("a photo of a {}.", "an image of the {}.", "art of the {}.", "{}")
+_IN_USE = threading.Lock()
+if hasattr(os, "register_at_fork"):  # A worker that is forked while a text tower is in use could never use one.
+    os.register_at_fork(before=_IN_USE.acquire, after_in_parent=_IN_USE.release, after_in_child=_IN_USE.release)
 
 
 class TextTower:
@@ -34,34 +40,39 @@ class TextTower:
         """`model` is a transformers model without its image tower."""
         self._model, self._folder = model, folder
         self._fingerprint = fingerprint(model)
-        self._known: OrderedDict[str, torch.Tensor] = OrderedDict()
-        self._lock = threading.Lock()
+        self._known: OrderedDict[tuple[str, ...], torch.Tensor] = OrderedDict()
         self.scale = float(model.logit_scale.exp())
         self.bias = float(getattr(model, "logit_bias", 0))
 
-    def fingerprint(self, names: Sequence[str]) -> str:
+    def fingerprint(self, names: Sequence[str], templates: Sequence[str] = TEMPLATES) -> str:
         """Hash the names' sentences. The last digits of their embeddings differ between machines."""
-        return hashlib.sha256(json.dumps([self._fingerprint, *map(prompts, names)]).encode()).hexdigest()[:32]
+        described = json.dumps([self._fingerprint, *(prompts(name, templates) for name in names)])
+        return hashlib.sha256(described.encode()).hexdigest()[:32]
 
-    def embed(self, names: Sequence[str]) -> torch.Tensor:
+    def embed(
+        self, names: Sequence[str], templates: Sequence[str] = TEMPLATES, advance: Advance = lambda share: None
+    ) -> torch.Tensor:
         """Return unit vectors `[names, D]`, each the mean direction of its name's prompts."""
-        with self._lock:
-            new = [name for name in dict.fromkeys(names) if name not in self._known]
-            starts = range(0, len(new), _NAMES_IN_A_PASS)
-            for start in tqdm(starts, "Embedding class names", leave=False, delay=2, disable=None):
-                some = new[start : start + _NAMES_IN_A_PASS]
-                self._known.update(zip(some, self._run(some), strict=True))
-            embeddings = torch.stack([self._known[name] for name in names])
-            while len(self._known) > _NAMES_KEPT:
-                self._known.popitem(last=False)
-        return embeddings
+        pieces, starts = [], range(0, len(names), _NAMES_IN_A_PASS)
+        for start in tqdm(starts, "Embedding class names", leave=False, delay=2, disable=None):
+            some = [tuple(prompts(name, templates)) for name in names[start : start + _NAMES_IN_A_PASS]]
+            with _IN_USE:
+                new = [sentences for sentences in dict.fromkeys(some) if sentences not in self._known]
+                self._known.update(zip(new, self._run(new) if new else (), strict=True))
+                pieces += [self._known[sentences] for sentences in some]
+                while len(self._known) > _NAMES_KEPT:
+                    self._known.popitem(last=False)
+            advance(1 / len(starts))
+        return torch.stack(pieces)
 
-    def embed_once(self, names: Sequence[str]) -> torch.Tensor:
+    def embed_once(
+        self, names: Sequence[str], templates: Sequence[str] = TEMPLATES, advance: Advance = lambda share: None
+    ) -> torch.Tensor:
         """Do as `embed` does, and keep the result on disk for later runs."""
-        path = cache_folder("names") / f"{self.fingerprint(names)}.safetensors"
+        path = cache_folder("names") / f"{self.fingerprint(names, templates)}.safetensors"
         with suppress(StablettaError):
             return read_tensors(path, "embedded class names", _FORMAT)[0]["embeddings"]
-        embeddings = self.embed(names)
+        embeddings = self.embed(names, templates, advance)
         try:
             write_tensors(path, {"embeddings": embeddings}, {"format": _FORMAT})
         except StablettaError as error:
@@ -69,11 +80,11 @@ class TextTower:
         return embeddings
 
     @torch.no_grad()
-    def _run(self, names: Sequence[str]) -> torch.Tensor:
+    def _run(self, names: Sequence[Sequence[str]]) -> torch.Tensor:
         config = self._model.config
         # SigLIP reads the last position, and was trained with every text padded to the full length.
         tokens = self._tokenizer(
-            [prompt for name in names for prompt in prompts(name)],
+            [sentence for sentences in names for sentence in sentences],
             padding="max_length" if config.model_type == "siglip" else "longest",
             max_length=config.text_config.max_position_embeddings,
             truncation=True,
@@ -107,8 +118,8 @@ def categories(names: Sequence[str]) -> Labels:
     return labels
 
 
-def prompts(name: str) -> list[str]:
-    return [template.format(in_words(name)) for template in TEMPLATES]
+def prompts(name: str, templates: Sequence[str] = TEMPLATES) -> list[str]:
+    return [template.format(in_words(name)) for template in templates]
 
 
 def in_words(name: str) -> str:

@@ -15,13 +15,13 @@ from stabletta.ui.markup import part
 from stabletta.ui.screen.events import connect
 from stabletta.ui.screen.form import Form, html, in_browser
 from stabletta.ui.screen.server import LIFETIME_SECONDS, MOST_VISITORS, Screen
-from stabletta.ui.tabs import adapt, classify, disagreement, duo, evaluate, sequence
+from stabletta.ui.tabs import adapt, classify, disagreement, duo, evaluate, label, sequence
 from stabletta.ui.uploads import MOST_UPLOAD_MB
 
 # The tabs, under the captions that tell a newcomer where to go.
 _GROUPS = {
     "Try a photo or video": {"classify": ("Classify", classify), "sequence": ("Sequence", sequence)},
-    "Improve a model": {"evaluate": ("Evaluate", evaluate)},
+    "Improve a model": {"label": ("Label", label), "evaluate": ("Evaluate", evaluate)},
     "Explore the papers": {"why": ("Why votes disagree", disagreement), "duo": ("Duo", duo), "adapt": ("Adapt", adapt)},
 }
 _TABS = {name: tab for group in _GROUPS.values() for name, tab in group.items()}
@@ -39,7 +39,7 @@ def build(host: Host) -> App:
     cleaning, form = (_SWEEP_SECONDS, int(os.environ.get("STABLETTA_UPLOAD_SECONDS", LIFETIME_SECONDS))), Form()
     with gr.Blocks(title="stabletta", analytics_enabled=False, delete_cache=cleaning, fill_width=True) as page:
         html(part("masthead"))
-        with gr.Tabs(elem_id="tabs") as tabs:
+        with gr.Tabs(elem_id="tabs", selected=_opening_tab(host)) as tabs:
             for name, (title, module) in _TABS.items():
                 with gr.Tab(title, id=name, elem_id=name) as tab:
                     form.tab = name
@@ -58,7 +58,8 @@ def launch(
     host: Host, address: str | None = None, port: int | None = None, browser: bool = False, block: bool = True
 ) -> App:
     app, fonts = build(host), ["Inter", "system-ui", "sans-serif"]
-    scripts = _static("screen.js", "charts.js", "files.js")
+    scripts = f"const OPENING_TAB = {json.dumps(_opening_tab(host))};"
+    scripts += _static("screen.js", "charts.js", "files.js", "shelves.js", "label.js")
     try:
         app.page.launch(
             server_name=address,
@@ -66,7 +67,7 @@ def launch(
             inbrowser=browser,
             prevent_thread_lock=True,
             theme=gr.themes.Default(primary_hue="violet", neutral_hue="slate", font=fonts, font_mono=["monospace"]),
-            css=_static("style.css"),
+            css=_static("style.css", "label.css"),
             head=f"<style>{_static('page.css')}{_captions()}</style><script>{scripts}</script>",
             max_file_size=MOST_UPLOAD_MB * 10**6,
             state_session_capacity=MOST_VISITORS,
@@ -77,12 +78,16 @@ def launch(
         )
     except OSError as error:
         raise StablettaError(f"Cannot listen there; try another --port. {first_line(error)}") from error
-    if not ZERO_GPU:
+    if not (ZERO_GPU or host.folder):
         threading.Thread(target=app.screen.prepare_opening).start()
     if block:
         app.page.block_thread()
         app.screen.forget()
     return app
+
+
+def _opening_tab(host: Host) -> str:
+    return "label" if host.folder else next(iter(_TABS))
 
 
 def _captions() -> str:

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from stabletta.core.text import counted
 from stabletta.ui.host import Host, Subject
-from stabletta.ui.markup import counted, part
+from stabletta.ui.markup import part
 from stabletta.ui.screen.drawing import left_out
 from stabletta.ui.screen.jobs import Jobs, Pending
 from stabletta.ui.work.archives import Contents, Naming, look_inside, unknown_classes

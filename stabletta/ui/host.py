@@ -10,11 +10,17 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from stabletta.core.choices import PRECISIONS, RESNET18, RESNET50, VIT
+from stabletta.core.choices import DINOV2, PRECISIONS, RESNET18, RESNET50, SIGLIP, VIT
 from stabletta.core.devices import choose_device
 from stabletta.core.errors import StablettaError, require_choice, warn
 from stabletta.data.conditions import Data
+from stabletta.data.dataset import Dataset
 from stabletta.inference.recipe import Recipe
+from stabletta.labelling.given import Given
+from stabletta.labelling.label import Request
+from stabletta.labelling.label_table import read_entries, table_for
+from stabletta.labelling.survey import open_pictures
+from stabletta.labelling.teacher import AUTO, Teacher, load_teacher, teacher_names
 from stabletta.models.checkpoints import MODEL_SUFFIXES
 from stabletta.models.classifier import Classifier
 from stabletta.models.duo import Duo, load_duo
@@ -23,16 +29,12 @@ from stabletta.models.loading import is_image_text, load
 from stabletta.models.model import Model
 
 ZERO_GPU = os.environ.get("SPACES_ZERO_GPU", "").lower() in ("1", "t", "true")
-SIGLIP = "google/siglip-base-patch16-224"
 USUAL_NAMES = ("cat", "dog", "flower", "coffee", "wine", "mountain", "rocket", "building")
 """The classes of an image-text model, until the host or the visitor gives others."""
 
-_TITLES = {RESNET50: "ResNet-50", RESNET18: "ResNet-18", VIT: "ViT-B/16", SIGLIP: "SigLIP"}
+_TITLES = {RESNET50: "ResNet-50", RESNET18: "ResNet-18", VIT: "ViT-B/16", SIGLIP: "SigLIP", DINOV2: "DINOv2"}
 _LOADED: dict[tuple[str, str], Any] = {}
 _LOCKS: dict[tuple[str, str], threading.Lock] = {}
-_NAMING = threading.Lock()
-if ZERO_GPU:  # A worker must not be forked while the text tower is in use, or it could never use it.
-    os.register_at_fork(before=_NAMING.acquire, after_in_parent=_NAMING.release, after_in_child=_NAMING.release)
 
 
 class HostError(StablettaError):
@@ -50,6 +52,26 @@ class Subject:
 
 
 @dataclass(frozen=True)
+class LocalFolder:
+    """The folder that `label --open` was given."""
+
+    path: Path
+    pictures: Dataset
+    table: Path
+    """Where its labels are saved."""
+    given: Given
+    descriptions: Mapping[str, str]
+    allow_truncated: bool
+
+    @classmethod
+    def opened(cls, request: Request) -> "LocalFolder":
+        pictures, table = open_pictures(request.folder), table_for(request.folder)
+        read_entries(table)  # A damaged table is told in the terminal.
+        given = Given.read(request.labels, pictures.names)
+        return cls(request.folder, pictures, table, given, request.descriptions, request.allow_truncated)
+
+
+@dataclass(frozen=True)
 class Host:
     places: tuple[str, ...] = (RESNET50, RESNET18, VIT, SIGLIP)
     """The id or path of each model, the default one first. Visitors know them only by the names in `models`."""
@@ -59,6 +81,9 @@ class Host:
     """The arguments that `load` gets for every model."""
     recipe: Recipe | None = None
     """The recipe that the app opens on. Its models come first in `places`."""
+    teacher_names: tuple[str | None, str | None] = (None, None)
+    """The Label tab's image-text model and feature model."""
+    folder: LocalFolder | None = None
 
     @classmethod
     def configured(
@@ -67,6 +92,9 @@ class Host:
         stream: Path | None = None,
         loading: Mapping[str, Any] | None = None,
         recipe: Path | None = None,
+        teacher: str | None = None,
+        features: str = AUTO,
+        folder: LocalFolder | None = None,
     ) -> "Host":
         """Check the settings and return the host. A Space has no command line, so variables can stand in for them."""
         models = models or [name.strip() for name in os.environ.get("STABLETTA_MODELS", "").split(",") if name.strip()]
@@ -76,7 +104,8 @@ class Host:
         tuned = Recipe.load(recipe) if recipe else None
         if tuned is not None:
             models = [*models, *(member.name for member in tuned.members[len(models) :])]
-        host = cls(tuple(dict.fromkeys(models)) or cls.places, stream, loading or {}, tuned)
+        teachers = teacher_names(teacher or os.environ.get("STABLETTA_TEACHER") or SIGLIP, features)
+        host = cls(tuple(dict.fromkeys(models)) or cls.places, stream, loading or {}, tuned, teachers, folder)
         require_choice("precision", host.loading.get("precision", "auto"), PRECISIONS)
         choose_device(host.loading.get("device", "auto"))
         # `spaces` slows every torch call of the thread that imported it, to imitate a GPU.
@@ -142,7 +171,7 @@ class Host:
             model = self._recipes_model()
             loaded = model.lead if subject.name == self._tuned[0] else model.small
         else:
-            loaded = self._once(place, [subject.name], lambda how: load(place, default_labels=self.usual_names, **how))
+            loaded = self._named(place, [subject.name], lambda how: load(place, default_labels=self.usual_names, **how))
         is_named_anew = subject.categories and isinstance(loaded, ImageTextClassifier)
         return _with_labels(loaded, subject.categories) if is_named_anew else loaded
 
@@ -155,6 +184,9 @@ class Host:
         large, small = (self.classifier(Subject(name, categories)) for name in members)
         return load_duo(large, small)
 
+    def teacher(self) -> Teacher:
+        return self._once(repr(self.teacher_names), lambda how: load_teacher(*self.teacher_names, how))
+
     @property
     def _tuned(self) -> tuple[str, ...]:
         return self.models[: len(self.recipe.members)] if self.recipe else ()
@@ -166,7 +198,7 @@ class Host:
         places = zip(self.places, recipe.members, strict=False)
         moved = [None if place == own.name else place for place, own in places]
         key = repr((moved, recipe.members, recipe.temperatures))
-        return self._once(key, self._tuned, lambda how: recipe.model(*moved, **how))
+        return self._named(key, self._tuned, lambda how: recipe.model(*moved, **how))
 
     def _load_all(self) -> None:
         """Load every model and pair, so that each worker that ZeroGPU forks has them and no visitor pays for it."""
@@ -175,10 +207,23 @@ class Host:
                 self.model(Subject(name, tuple(self.usual_names)[:2] if self.takes_names(name) else ()))
             except StablettaError as error:
                 warn(f"{name} cannot be offered. {error}")
+        try:
+            self.teacher()
+        except StablettaError as error:
+            warn(f"The teacher cannot be offered. {error}")
 
-    def _once(self, place: str, names: Sequence[str], loader: Callable[[dict[str, Any]], Any]) -> Any:
+    def _named(self, place: str, names: Sequence[str], loader: Callable[[dict[str, Any]], Any]) -> Any:
         """Load a model, and give its members the `names` that visitors know, since reports and messages repeat them."""
-        key = place, repr((names, self.loading))
+
+        def load_and_name(how: dict[str, Any]) -> Any:
+            model = loader(how)
+            lead = model.lead.named(names[0])
+            return replace(model, large=lead, small=model.small.named(names[1])) if model.is_pair else lead
+
+        return self._once(repr((place, names)), load_and_name)
+
+    def _once(self, what: str, loader: Callable[[dict[str, Any]], Any]) -> Any:
+        key = what, repr(self.loading)
         if key in _LOADED:  # Without the lock, which a forked worker could find held for ever.
             return _LOADED[key]
         with _LOCKS.setdefault(key, threading.Lock()):
@@ -186,11 +231,9 @@ class Host:
                 # On ZeroGPU the server has no GPU. A worker copies the weights to its own, too briefly to tune.
                 engine = {"device": "cpu", "backend": "eager", "precision": "auto"} if ZERO_GPU else {}
                 try:
-                    model = loader({**self.loading, **engine})
+                    _LOADED[key] = loader({**self.loading, **engine})
                 except StablettaError as error:
                     raise HostError(str(error)) from error
-                lead = model.lead.named(names[0])
-                _LOADED[key] = replace(model, large=lead, small=model.small.named(names[1])) if model.is_pair else lead
             return _LOADED[key]
 
 
@@ -207,8 +250,7 @@ def _path_in(variable: str) -> Path | None:
 
 @lru_cache(maxsize=16)
 def _with_labels(classifier: ImageTextClassifier, names: tuple[str, ...]) -> Classifier:
-    with _NAMING:
-        return classifier.with_labels(names)
+    return classifier.with_labels(names)
 
 
 @cache

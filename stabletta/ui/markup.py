@@ -13,14 +13,11 @@ _TEMPLATES.filters["printable"] = printable
 
 
 def part(macro: str, *arguments: Any, **named: Any) -> str:
-    """Return the HTML of one macro in parts.html."""
-    return str(getattr(_TEMPLATES.get_template("parts.html").module, macro)(*arguments, **named))
+    """Return the HTML of one macro in parts.html or label.html."""
+    modules = (_TEMPLATES.get_template(name).module for name in ("parts.html", "label.html"))
+    return str(next(getattr(module, macro) for module in modules if hasattr(module, macro))(*arguments, **named))
 
 
 def download(title: str, name: str, content: bytes) -> str:
     """Return a link that holds the file itself, so that it always belongs to the result beside it."""
     return part("download", title, name, base64.b64encode(content).decode())
-
-
-def counted(count: int, thing: str, plural: str = "s") -> str:
-    return f"{count:,} {thing}{plural * (count != 1)}"

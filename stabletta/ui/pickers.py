@@ -10,11 +10,11 @@ import gradio as gr
 
 from stabletta.core.errors import StablettaError
 from stabletta.core.paths import example_photos
-from stabletta.core.text import listing
+from stabletta.core.text import counted, listing
 from stabletta.imaging.conditions import CLEAN, Condition
 from stabletta.imaging.corruptions.catalogue import NAMES, in_words
 from stabletta.ui.host import Host, Subject
-from stabletta.ui.markup import counted, part
+from stabletta.ui.markup import part
 from stabletta.ui.screen.choices import Choices
 from stabletta.ui.screen.drawing import Drawing
 from stabletta.ui.screen.form import Form, titled
@@ -93,9 +93,12 @@ def build_settings(form: Form, host: Host, options: dict[str, str], default: str
         form.one_of("model", label, options, default)
         form.one_of("corruption", "Corruption", _CORRUPTIONS)
         form.slider("severity", "Severity", 1, 5, 3, visible=False)
-        usual = listing(list(host.usual_names), 8)
-        about = "With commas or new lines between."
-        form.text("names", "Your own categories", info=about, placeholder=usual, lines=2, visible=False)
+        build_categories(form, host)
+
+
+def build_categories(form: Form, host: Host) -> None:
+    usual, about = listing(list(host.usual_names), 8), "With commas or new lines between."
+    form.text("names", "Your own categories", info=about, placeholder=usual, lines=2, visible=False)
 
 
 def model_options(host: Host) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""What the app adds to Gradio's web server: its bundled files, and two small steps on the way of a request."""
+"""What the app adds to Gradio's web server: files for the browser, and two small steps on the way of a request."""
 
 import json
 from contextlib import suppress
@@ -14,6 +14,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from stabletta.core.paths import example_photos
+from stabletta.ui import collection
 
 PLOTLY = Path(plotly.__file__).parent / "package_data" / "plotly.min.js"
 
@@ -26,7 +27,8 @@ def address(file: Path) -> str:
 def server_settings(arguments_of_classify: int) -> dict[str, Any]:
     """Return the arguments for Gradio's FastAPI app."""
     middleware = [Middleware(_unbuffered), Middleware(_with_optional_arguments, arguments_of_classify)]
-    return {"routes": [_route(file) for file in (PLOTLY, *example_photos())], "middleware": middleware}
+    routes = [_route(file) for file in (PLOTLY, *example_photos())] + collection.routes()
+    return {"routes": routes, "middleware": middleware}
 
 
 def _route(file: Path) -> Route:

@@ -63,7 +63,16 @@ def batches_for(pipeline, files):
 def test_it_describes_itself_and_is_stored_whole(name):
     kind, chain = table()[name], Chain.parse(name)
     assert 10 < len(kind.summary) < 130 and "\n" not in kind.summary
-    assert set(kind.needs) <= {"features", "layers", "normalisation", "gradients", "pair", "order", "one model"}
+    assert set(kind.needs) <= {
+        "features",
+        "layers",
+        "normalisation",
+        "gradients",
+        "pair",
+        "order",
+        "one model",
+        "members",
+    }
     assert Chain.read(json.loads(json.dumps(chain.stored))) == chain
     assert chain.resolve(True).resolve(True) == chain.resolve(True)
 

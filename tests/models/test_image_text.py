@@ -64,6 +64,15 @@ def save_tiny_model(folder, kind):
     return folder
 
 
+def save_tiny_backbone(folder):
+    layers = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 32, "patch_size": 8}
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        transformers.Dinov2Model(transformers.Dinov2Config(**layers)).save_pretrained(folder)
+    transformers.BitImageProcessor(size={"shortest_edge": 36}, crop_size=32).save_pretrained(folder)
+    return folder
+
+
 @pytest.fixture(scope="module")
 def model(folder):
     return load(folder, labels=NAMES)

@@ -69,7 +69,7 @@ class Visitor:
     def html(self, region=""):
         regions = self.reply["regions"]
         values = (one["value"] for key, one in regions.items() if not region or key.partition("-")[2] == region)
-        return "\n".join(json.loads(value)["html"] if value.startswith("{") else value for value in values)
+        return "\n".join(json.loads(value).get("html", "") if value.startswith("{") else value for value in values)
 
     def text(self, region=""):
         return html.unescape(" ".join(re.sub(r"<[^>]*>", " ", self.html(region)).split()))

@@ -24,6 +24,7 @@ _COLOURS = {
     "neighbours": "#4f74d9",
     "auto": "#1a7391",
     "duo": "#12a5b8",
+    "gate": "#0f8a6c",
     "feature-crop": "#a3803c",
     "four-views": "#1a7391",
     "mirror": "#6aa6c9",

@@ -43,6 +43,12 @@ class Form:
         settings = {"html_template": "${value && JSON.parse(value).html}", "head": script, "elem_classes": "region"}
         self.components[key] = html(js_on_load="stabletta.chart(element, props, watch);", elem_id=key, **settings)
 
+    def feed(self, name: str, function: str) -> None:
+        """Add a region that is not shown. Its value is JSON, which this function in the browser is given."""
+        key, call = f"{self.tab}-{name}", f"{function}(props.value ? JSON.parse(props.value) : undefined)"
+        script = f"const pass = () => {call}; watch('value', pass); pass();"
+        self.components[key] = html(js_on_load=script, html_template="<i></i>", elem_id=key, elem_classes="feed")
+
     def stored(self, name: str, default: Any = "", kinds: tuple[type, ...] = ()) -> None:
         """Add a choice that has no control. It is of the default's type, or of one of the other `kinds`."""
         self._read(name, lambda sent: sent if type(sent) in (type(default), *kinds) else default)

@@ -3,8 +3,8 @@
 window.stabletta = (() => {
   const TYPING_MS = 600, LATE_MS = 350, ASK_AGAIN_MS = 1000;
   const root = document.documentElement.dataset, storageKey = `stabletta ${location.pathname}`;
-  const {visitor, choices} = kept() ?? {visitor: crypto.getRandomValues(new Uint32Array(4)).join("-"), choices: {tab: "classify"}};
-  const shown = {}, settings = {}, inQueue = {};
+  const {visitor, choices} = kept() ?? {visitor: crypto.getRandomValues(new Uint32Array(4)).join("-"), choices: {tab: OPENING_TAB}};
+  const shown = {}, settings = {}, inQueue = {}, fromElsewhere = [];
   let layout, trigger = () => {}, edits = 0, typed, typingTimer, lateTimer, askTimer;
 
   // Gradio reloads the page after a network cut, so the choices outlast a reload. A browser may refuse to store them.
@@ -121,6 +121,12 @@ window.stabletta = (() => {
   });
 
   const redraw = () => trigger("draw");
-  const request = () => JSON.stringify({visitor, choices, shown, edits});
-  return {visitor, choices, start, request, show, redraw, leave, change, choose, enter, press};
+  // A tab may have a choice that is kept elsewhere, and read anew for each request.
+  const sendWith = (tab, name, read) => fromElsewhere.push({tab, name, read});
+  function request() {
+    const more = fromElsewhere.filter(({tab}) => tab === choices.tab).map(({tab, name, read}) => [`${tab}-${name}`, read()]);
+    return JSON.stringify({visitor, choices: {...choices, ...Object.fromEntries(more)}, shown, edits});
+  }
+
+  return {visitor, choices, start, request, show, redraw, leave, change, choose, enter, press, sendWith};
 })();

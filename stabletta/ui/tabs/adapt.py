@@ -41,7 +41,7 @@ _STAND_IN = Condition("fog", 5)
 _WHY_STAND_IN = " Clean examples leave nothing to adapt to, so the demo has fog unless you choose another corruption."
 _SETTINGS = ("mode", "rate_scale", "guard", "eta")
 """The settings that have a control. Each goes to the methods that take it."""
-_DEPENDS_ON = ("model", "names", "method", *_SETTINGS, "files", "stream", "folder", "corruption", "severity")
+_DEPENDS_ON = ("model", "names", "method", *_SETTINGS, "gate", "files", "stream", "folder", "corruption", "severity")
 _STARTS = {"start": "Start", "compare-methods": "Compare methods", "compare-modes": "Compare modes"}
 """The buttons that start a run, or go on with the one that they started."""
 
@@ -81,6 +81,8 @@ def build(form: Form, host: Host) -> None:
             with gr.Row():
                 form.checkbox("guard", "Guard against collapse", True)
                 form.checkbox("eta", "Reliable samples only (ETA)")
+                about = "A pair without fitted temperatures always is."
+                form.checkbox("gate", "Weigh the pair by the gate", info=about, visible=False)
 
 
 def draw(host: Host, choices: Choices, jobs: Jobs) -> Drawing:
@@ -114,7 +116,7 @@ def draw(host: Host, choices: Choices, jobs: Jobs) -> Drawing:
                 problems or part("notice", f"Press Start to adapt on {stream}. {_about_comparing(host)}", "calm"),
             )
         else:
-            setup = Setup(subject, _methods(host, choices), source)
+            setup = Setup(subject, _methods(host, choices), source, _asks_for_gate(host, choices))
             known = jobs.result(adapting.adapt, setup, until, _photo_if_any(choices))
             is_comparing = choices["run"] != "start"
             title = adapt_results.leader(setup, known.value.updates) if is_comparing else setup.methods[0][0]
@@ -157,7 +159,11 @@ def _started(host: Host, choices: Choices) -> Started:
     upload, names = choices.upload("files"), choices["names"] * host.takes_names(choices["model"])
     stream = (upload.key, choices["folder"]) if upload else _origin(choices)
     inputs = choices["model"], names, _built(host, choices, _kinds()[choices["method"]]), stream
-    return Started(choices, "started", (inputs, _condition(choices)), _DEPENDS_ON)
+    return Started(choices, "started", (inputs, _condition(choices), _asks_for_gate(host, choices)), _DEPENDS_ON)
+
+
+def _asks_for_gate(host: Host, choices: Choices) -> bool:
+    return choices["gate"] and choices["model"] in host.pairs
 
 
 def _draw_settings(host: Host, choices: Choices) -> Drawing:
@@ -167,6 +173,7 @@ def _draw_settings(host: Host, choices: Choices) -> Drawing:
     kind, is_pair = _kinds()[choices["method"]], choices["model"] in host.pairs
     for name in _SETTINGS:
         yield name, {"visible": name in setting_names(kind) and (name != "mode" or is_pair)}
+    yield "gate", {"visible": is_pair}
     yield "folder", {"visible": False}
     yield "stream", {"visible": host.stream is not None and not choices["files"]}
     yield "summary", part("note", f"{kind.summary}.{_WHY_STAND_IN * _needs_stand_in(choices)}")
@@ -273,6 +280,6 @@ def _after(jobs: Jobs, setup: Setup, known: Known[Adaptation], title: str, photo
     # While the run goes on, its next batch brings the answer.
     if known.is_final or known.problem:
         with suppress(Pending):
-            asked = adapting.After(setup, title, run.amount, photo, run.states[title])
+            asked = adapting.After(setup, title, run.amount, photo, run.states[title], run.windows.get(title))
             return card(jobs.result(adapting.answer_after, asked).value)
     return card(Ranking(), waiting=adapting.answer_after.doing)

@@ -7,6 +7,7 @@ from statistics import fmean
 import numpy as np
 
 from stabletta.core.choices import MODES
+from stabletta.core.text import counted
 from stabletta.evaluation.changes import Changes
 from stabletta.evaluation.summary import Gain
 from stabletta.evaluation.winner import Contender, Standings, standings
@@ -17,7 +18,7 @@ from stabletta.reporting.figures.style import category, colour_of
 from stabletta.reporting.tables import TextTable, change
 from stabletta.ui.answers import joined
 from stabletta.ui.contents import unreadable_files
-from stabletta.ui.markup import counted, part
+from stabletta.ui.markup import part
 from stabletta.ui.screen.drawing import Drawing, explained
 from stabletta.ui.screen.jobs import Known, Pending
 from stabletta.ui.work.adapting import UNADAPTED, Adaptation, Setup, Update
@@ -53,7 +54,7 @@ def draw(setup: Setup, known: Known[Adaptation], until: int, where: str, shown: 
             known.problem or Pending(f"Batch {len(updates)} of {until} · {where}…", len(updates) / until)
         )
     skipped = list(dict.fromkeys(cause for update in updates for cause in update.skipped))
-    yield "status", status + unreadable_files(skipped) + _decisions(updates, shown)
+    yield "status", status + unreadable_files(skipped) + _decisions(updates, shown) + _gate(known.value, shown)
     colours = {title: colour(title) for title, _ in setup.methods}
     series = {
         title: [(fmean(one.correct or [0]), one.entropy, one.variety) for one in (at.readings[title] for at in updates)]
@@ -145,6 +146,10 @@ def _decisions(updates: Sequence[Update], title: str) -> str:
     if alarms:
         page += part("notice", f"{title} raised {counted(len(alarms), 'alarm')}. {alarms[-1].message}", "alert")
     return page
+
+
+def _gate(run: Adaptation, title: str) -> str:
+    return part("notice", f"Under {title}: {run.windows[title].weighing.in_words}", "calm") if run.windows else ""
 
 
 def _means(updates: Sequence[Update], series: Mapping[str, Sequence[tuple[float, ...]]], measure: str) -> TextTable:

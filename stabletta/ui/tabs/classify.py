@@ -7,7 +7,7 @@ import torch
 
 from stabletta.core.choices import VOTES
 from stabletta.core.errors import StablettaError
-from stabletta.core.text import listing
+from stabletta.core.text import counted, listing
 from stabletta.methods.view_stage.auto import Auto
 from stabletta.methods.view_stage.stable import Stable
 from stabletta.methods.votes import kept_by_nss, running_vote, wins
@@ -17,7 +17,7 @@ from stabletta.reporting.figures.voting import settling
 from stabletta.ui import pickers
 from stabletta.ui.answers import VOTE_TITLES, Answer, Ranking, plain_answer, verdict, vote_answer
 from stabletta.ui.host import Host, Subject
-from stabletta.ui.markup import counted, part
+from stabletta.ui.markup import part
 from stabletta.ui.screen.choices import Choices
 from stabletta.ui.screen.drawing import Drawing, Shortcut, explained
 from stabletta.ui.screen.form import Form, html

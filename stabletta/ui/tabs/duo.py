@@ -1,7 +1,12 @@
 """The Duo tab: two models, and the temperatures that shift trust between them."""
 
+from collections.abc import Generator
+
 import gradio as gr
 
+from stabletta.core.choices import GATE
+from stabletta.core.errors import StablettaError
+from stabletta.core.text import counted
 from stabletta.imaging.corruptions.catalogue import in_words
 from stabletta.methods.view_stage.duo import BothModels
 from stabletta.models.temperatures import HIGHEST, LOWEST, Temperatures, duo_logits
@@ -10,21 +15,24 @@ from stabletta.reporting.figures.duo import PLANE, confidence_by_severity, tempe
 from stabletta.reporting.figures.style import colour_of
 from stabletta.ui import pickers
 from stabletta.ui.answers import Answer, Ranking, verdict
-from stabletta.ui.host import Host
+from stabletta.ui.contents import unreadable_files
+from stabletta.ui.host import Host, Subject
 from stabletta.ui.markup import part
 from stabletta.ui.screen.choices import Choices
-from stabletta.ui.screen.drawing import Drawing, Shortcut
+from stabletta.ui.screen.drawing import Drawing, Shortcut, explained
 from stabletta.ui.screen.form import Form, html
-from stabletta.ui.screen.jobs import Jobs
-from stabletta.ui.work.pairing import Pairing, SeverityLogits, run_severities
+from stabletta.ui.screen.jobs import Jobs, Pending
+from stabletta.ui.work.pairing import Gating, Pairing, SeverityLogits, run_gate, run_severities
 
-_PRESETS = {"clean": "Clean", "mixed": "Mixed", "oracle": "Oracle", "network": "JointTempNet"}
+_PRESETS = {"clean": "Clean", "mixed": "Mixed", "oracle": "Oracle", "network": "JointTempNet", GATE: "Gate"}
 _OWN = "own"
 _STAND_IN = "fog"
 _ABOUT_PRESETS = (
     "Clean was fitted on clean photos, and mixed also on four held-out corruptions. The oracle was fitted on the "
-    "chosen corruption at severity 5. JointTempNet picks a pair for this very image."
+    "chosen corruption at severity 5. JointTempNet picks a pair for this very image. The gate needs no fitting: it "
+    "weighs the two on a set of photos, without labels."
 )
+_SET = pickers.Picker("set", "Drop photos like yours, for the gate", ("photo",), 64)
 
 
 def build(form: Form, host: Host) -> None:
@@ -50,6 +58,8 @@ def build(form: Form, host: Host) -> None:
                 label = f"{role.capitalize()} model's temperature"
                 form.slider(role, label, *PLANE, 1, 0.01, limits=(LOWEST, HIGHEST), also={"preset": _OWN})
         form.region("presets")
+        _SET.build(form)
+        form.region("gate")
         with gr.Row(elem_classes="charts"):
             form.chart("plane")
             form.chart("severities")
@@ -69,18 +79,37 @@ def draw(host: Host, choices: Choices, jobs: Jobs) -> Drawing:
     subject = pickers.subject(host, choices)
     logits = jobs.result(run_severities, Pairing(pickers.photo(choices), subject, corruption)).value
     presets, notes = logits.presets(condition.severity), ""
-    if preset not in (*presets, _OWN):
+    if preset not in (*presets, GATE, _OWN):
         notes += part("notice", _lacking(preset, logits, condition.severity), "alert") if preset in _PRESETS else ""
         preset = logits.default
+    if preset == GATE:
+        presets[GATE] = yield from _draw_gate(choices, jobs, subject, logits.fixed)
     if preset != _OWN:
         for role, value in presets[preset].stored.items():
             choices[role] = round(value, 2)
-    if presets.keys() & _PRESETS:
-        yield "presets", _preset_buttons(preset, _PRESETS.keys() - presets) + notes + part("note", _ABOUT_PRESETS)
-    else:
-        yield "presets", part("note", "No temperatures are fitted for this pair, so it starts at 1 and 1.")
+    about = _ABOUT_PRESETS if logits.fits else "No temperatures are fitted for this pair, so the gate weighs it."
+    yield "presets", _preset_buttons(preset, _PRESETS.keys() - {*presets, GATE}) + notes + part("note", about)
     titles = [host.title(name) for name in host.member_names(subject.name)]
     yield from _draw_answers(logits, titles, condition.severity, Temperatures(choices["large"], choices["small"]))
+
+
+def _draw_gate(
+    choices: Choices, jobs: Jobs, subject: Subject, fixed: Temperatures
+) -> Generator[tuple[str, str], None, Temperatures]:
+    """Say what the gate has found on the visitor's photos, or else on the examples, and return its temperatures."""
+    yield "set", _SET.draw(choices, hint="" if choices["set"] else "Until then: the examples")
+    try:
+        photos = choices.files("set") or tuple(pickers.EXAMPLES.values())
+        known = jobs.result(run_gate, Gating(photos, subject, pickers.condition(choices)), len(photos))
+        if not known.is_final:
+            raise known.problem or Pending(run_gate.doing, known.value.amount / len(photos))
+    except (Pending, StablettaError) as reason:
+        yield "gate", explained(reason)
+        return fixed
+    weighing = known.value.weighing
+    finding = f"From {counted(len(known.value.members), 'photo')}: {weighing.in_words}"
+    yield "gate", part("notice", finding, "calm") + unreadable_files(known.value.unreadable)
+    return fixed if weighing.obstacle else weighing.temperatures
 
 
 def _draw_answers(logits: SeverityLogits, titles: list[str], severity: int, chosen: Temperatures) -> Drawing:
@@ -111,7 +140,7 @@ def _draw_answers(logits: SeverityLogits, titles: list[str], severity: int, chos
 def _preset_buttons(active: str, lacking: set[str]) -> str:
     styles = dict.fromkeys(lacking, "lacking") | {active: "active"}
     buttons = [Shortcut(title, {"preset": name}, styles.get(name, "")) for name, title in _PRESETS.items()]
-    return part("options", "Fitted", buttons)
+    return part("options", "Weights", buttons)
 
 
 def _lacking(preset: str, logits: SeverityLogits, severity: int) -> str:

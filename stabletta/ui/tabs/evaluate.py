@@ -8,7 +8,7 @@ import gradio as gr
 from stabletta.core.errors import StablettaError
 from stabletta.core.paths import ASSETS
 from stabletta.core.storage import read_json
-from stabletta.core.text import listing
+from stabletta.core.text import counted, listing
 from stabletta.evaluation.summary import FORMAT as SUMMARY_FORMAT
 from stabletta.imaging.conditions import CLEAN
 from stabletta.methods.set_stage.coherent import Coherent
@@ -24,7 +24,7 @@ from stabletta.tuning.tune import TREE_REFUSED
 from stabletta.ui import pickers
 from stabletta.ui.contents import class_problems, contents_of, omissions
 from stabletta.ui.host import Host, Subject
-from stabletta.ui.markup import counted, download, part
+from stabletta.ui.markup import download, part
 from stabletta.ui.screen.choices import Choices
 from stabletta.ui.screen.drawing import Drawing, Shortcut, guarded
 from stabletta.ui.screen.form import Form

@@ -10,7 +10,7 @@ from typing import Any
 import gradio as gr
 
 from stabletta.core.records import write_csv
-from stabletta.core.text import listing
+from stabletta.core.text import counted, listing
 from stabletta.imaging.conditions import CLEAN
 from stabletta.methods.set_stage.coherent import Coherent
 from stabletta.methods.view_stage.stable import Stable
@@ -19,7 +19,7 @@ from stabletta.reporting.figures.timeline import class_colours, timeline
 from stabletta.reporting.tables import TextTable
 from stabletta.ui import pickers
 from stabletta.ui.host import Host
-from stabletta.ui.markup import counted, download, part
+from stabletta.ui.markup import download, part
 from stabletta.ui.screen.choices import Choices
 from stabletta.ui.screen.drawing import Drawing, explained, left_out
 from stabletta.ui.screen.form import Form, html

@@ -80,7 +80,7 @@ def _open_photos(photos: Sequence[Path]) -> tuple[Dataset, Contents]:
 
 
 def _open_zip(archive: Path) -> tuple[Dataset, Contents]:
-    _require_within_limits(archive)
+    require_within_limits(archive)
     data = Data(archive)
     datasets = [data.dataset(condition) for condition in data.conditions()]
     container = datasets[0].container
@@ -91,7 +91,7 @@ def _open_zip(archive: Path) -> tuple[Dataset, Contents]:
     return images, Contents(len(rows), classes, tuple(data.conditions()) if data.is_tree else (), unlabelled)
 
 
-def _require_within_limits(archive: Path) -> None:
+def require_within_limits(archive: Path) -> None:
     """Read a zip's directory. Nothing is ever unpacked, and no entry can yield more than it declares."""
     # The name decides how a file is read. One that is parquet too could name pictures anywhere on the host.
     if archive.suffix.lower() != ".zip":

@@ -9,17 +9,17 @@ from stabletta.core import seeds
 from stabletta.imaging.corruptions import corrupt
 from stabletta.imaging.images import to_image, to_tensor
 
-_SIZE = 256
 
-
-def pan_and_zoom(photo: Image.Image, frames: int, seed: int, smallest: float = 0.55) -> Iterator[Image.Image]:
+def pan_and_zoom(
+    photo: Image.Image, frames: int, seed: int, smallest: float = 0.55, side: int = 256
+) -> Iterator[Image.Image]:
     """Yield square frames from a window that glides between two random places and sizes."""
     first, last = seeds.generator("pan", seed).uniform([smallest, 0, 0], 1, (2, 3))
     for share, across, down in np.linspace(first, last, frames):
-        side = share * min(photo.size)
-        left, top = across * (photo.width - side), down * (photo.height - side)
-        box = left, top, min(left + side, photo.width), min(top + side, photo.height)
-        yield photo.resize((_SIZE, _SIZE), Image.Resampling.BICUBIC, box)
+        window = share * min(photo.size)
+        left, top = across * (photo.width - window), down * (photo.height - window)
+        box = left, top, min(left + window, photo.width), min(top + window, photo.height)
+        yield photo.resize((side, side), Image.Resampling.BICUBIC, box)
 
 
 def make_clip(

@@ -1,23 +1,25 @@
-"""A duo's logits for one photo at every severity of one corruption."""
+"""A duo's logits for one photo at every severity of one corruption, and the gate's weights for a set of photos."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
 
+from stabletta.core.errors import StablettaError
 from stabletta.imaging.conditions import CLEAN, Condition
 from stabletta.imaging.corruptions.catalogue import SEVERITIES
 from stabletta.imaging.framing import Batch
 from stabletta.imaging.preparation import prepare
 from stabletta.inference.pipeline import PLAIN, Pipeline, run_batch
 from stabletta.models.duo import Duo
+from stabletta.models.gate import Weighing, weigh
 from stabletta.models.passes import join_engines
 from stabletta.models.temperatures import Temperatures
 from stabletta.ui.host import Subject
-from stabletta.ui.work.computation import SHORT, Turn, Updates
+from stabletta.ui.work.computation import LONG, SHORT, Turn, Updates
 from stabletta.ui.work.running import model_work
-from stabletta.ui.work.scene import open_upload
+from stabletta.ui.work.scene import Scene, open_upload
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class SeverityLogits:
     network: torch.Tensor | None
     fits: Mapping[str, Temperatures]
     default: str
+    fixed: Temperatures
+    """What holds where the gate cannot judge."""
 
     def presets(self, severity: int) -> dict[str, Temperatures]:
         found = {name: self.fits[name] for name in ("clean", "mixed", "given") if name in self.fits}
@@ -60,4 +64,40 @@ def run_severities(duo: Duo, pairing: Pairing, _: Turn) -> Updates[SeverityLogit
     temperatures = duo.image_temperatures(own)
     network = None if temperatures is None else temperatures.cpu()
     names, engine = duo.labels.names, join_engines(result.cost.engine for result in results)
-    yield SeverityLogits(pairing.corruption, names, engine, large, small, network, duo.calibration.fits, duo.fit)
+    fits = duo.calibration.fits
+    yield SeverityLogits(pairing.corruption, names, engine, large, small, network, fits, duo.fit, duo.temperatures)
+
+
+@dataclass(frozen=True)
+class Gating:
+    """A set of photos to weigh a pair on."""
+
+    photos: tuple[Path, ...]
+    subject: Subject
+    condition: Condition
+
+
+@dataclass(frozen=True)
+class Gated:
+    """The members' logits for the photos that have had their turn."""
+
+    amount: int = 0
+    members: tuple[torch.Tensor, ...] = ()
+    unreadable: tuple[str, ...] = ()
+    weighing: Weighing = field(default_factory=Weighing)
+
+
+@model_work(LONG, "Weighing the two models…")
+def run_gate(duo: Duo, gating: Gating, turn: Turn) -> Updates[Gated]:
+    """Yield the gate's finding on more and more of the photos."""
+    known, pipelines = turn.known or Gated(), [Pipeline(member, PLAIN) for member in duo.members]
+    for photo in turn.steps(gating.photos[known.amount :]):
+        try:
+            results = run_batch(pipelines, Scene(photo, gating.condition).batch(duo.framings()))
+            members = (*known.members, torch.cat([result.outputs.logits.cpu() for result in results]))
+            known = replace(known, members=members)
+        except StablettaError as error:
+            known = replace(known, unreadable=(*known.unreadable, error.message))
+        weighing = weigh(torch.stack(known.members) if known.members else torch.empty(0), duo.teacher)
+        known = replace(known, amount=known.amount + 1, weighing=weighing)
+        yield known

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from stabletta.core.paths import cached_in, scratch_cache
+from stabletta.core.text import counted
 from stabletta.data.conditions import Data
 from stabletta.imaging.thumbnails import data_uri
 from stabletta.inference.driver import Advance, Driver
@@ -22,7 +23,6 @@ from stabletta.tuning.findings import Goal
 from stabletta.tuning.search import TRIALS_SHARE, Trials, choose_recipe, run_trials
 from stabletta.ui.answers import Answer, Ranking, plain_answer
 from stabletta.ui.host import Host, Subject, is_local
-from stabletta.ui.markup import counted
 from stabletta.ui.wording import in_app_terms
 from stabletta.ui.work.computation import LONG, SHORT, Progress, Turn, Updates, computation
 from stabletta.ui.work.reporting import with_progress

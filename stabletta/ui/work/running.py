@@ -62,12 +62,18 @@ def on_device(lane: Lane, doing: str) -> Callable[[OnModel[Value]], OnHost[Value
 def download(host: Host, subject: Subject) -> Iterator[Progress]:
     """Fetch the subject's models ahead of the work, so that a visitor sees progress."""
     for name in host.member_names(subject.name):
-        if name not in _FETCHED and not name.startswith("torchvision/") and not is_local(host.place(name)):
-            yield from _download(name, host.title(name))
-            _FETCHED.add(name)
+        yield from _download(host.place(name), host.title(name))
+
+
+def download_teacher(host: Host) -> Iterator[Progress]:
+    for name in filter(None, host.teacher_names):
+        yield from _download(name, f"the teacher's {host.title(name)}")
 
 
 def _download(name: str, title: str) -> Iterator[Progress]:
+    if name in _FETCHED or name.startswith("torchvision/") or is_local(name):
+        return
+
     def call(report: Callable[[Progress], None]) -> None:
         fetch(name, lambda done, total: report(Progress(f"Downloading {title} ({total / 1e6:.0f} MB)…", done / total)))
 
@@ -76,6 +82,7 @@ def _download(name: str, title: str) -> Iterator[Progress]:
         yield from reporting(call)
     except StablettaError as error:
         raise Failed(f"The server could not download {title}. Try again, or choose another model.") from error
+    _FETCHED.add(name)
 
 
 def _on_accelerator(updates: Updates[Value]) -> Updates[Value]:

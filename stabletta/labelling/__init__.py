@@ -1,0 +1,1 @@
+"""From a folder without labels to right answers: the teacher, what to ask, and an honest estimate."""

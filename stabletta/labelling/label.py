@@ -1,0 +1,186 @@
+"""`label`: from a folder and a model to answers, what to ask next, and the files that hold them."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from stabletta.core.choices import DEFAULT_MODEL, SIGLIP
+from stabletta.core.errors import StablettaError, require_range, warn
+from stabletta.core.overwriting import require_safe
+from stabletta.core.processes import Processes
+from stabletta.core.records import require_record_file, write_records
+from stabletta.core.storage import write_json
+from stabletta.core.text import counted, listing
+from stabletta.inference.driver import Driver
+from stabletta.inference.store import Store
+from stabletta.labelling.answers import Answers
+from stabletta.labelling.classes import read_labels
+from stabletta.labelling.evidence import Evidence
+from stabletta.labelling.given import Given, LabelSource, Merged, require_kept
+from stabletta.labelling.label_table import read_entries, table_for
+from stabletta.labelling.result import Labelling
+from stabletta.labelling.sorting import require_sortable, sort_pictures
+from stabletta.labelling.survey import open_pictures, survey
+from stabletta.labelling.teacher import AUTO, load_teacher, teacher_names
+from stabletta.models.classifier import Classifier
+from stabletta.models.loading import load
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Destinations:
+    """Where a folder's answers go."""
+
+    out: Path | None = None
+    summary: Path | None = None
+    sort_into: Path | None = None
+    link: bool = False
+
+    def check(self, folder: Path) -> None:
+        """Refuse, before any work, what cannot be written or would replace a file of the user's."""
+        if self.out:
+            require_record_file(self.out)
+        if self.sort_into:
+            require_sortable(folder, self.sort_into, self.link)
+        elif self.link:
+            raise StablettaError("--link goes with --sort-into.")
+        files = (self.out, "a table of answers to label"), (self.summary, "a summary of labels")
+        require_safe([(path, kind) for path, kind in files if path], [folder])
+
+    def write(self, result: Labelling) -> None:
+        answers, pictures = result.answers, result.answers.evidence.pictures
+        if self.out:
+            # Again, since the user may have typed into it while the teacher worked.
+            require_kept(self.out, [row["file"] for row in result.records() if row["your_label"]])
+            write_records(self.out, result.records())
+        if self.summary:
+            write_json(self.summary, result.summary)
+        if self.sort_into:
+            sort_pictures(pictures, answers.indices.tolist(), answers.classes.names, self.sort_into, self.link)
+
+
+def label(
+    folder: PathLike,
+    model: PathLike | nn.Module | Classifier = DEFAULT_MODEL,
+    *,
+    labels: LabelSource = None,
+    teacher: PathLike | None = SIGLIP,
+    features: PathLike | None = AUTO,
+    descriptions: Mapping[str, str] | None = None,
+    ask: int = 0,
+    check: int = 0,
+    out: PathLike | None = None,
+    summary: PathLike | None = None,
+    sort_into: PathLike | None = None,
+    link: bool = False,
+    allow_truncated: bool = False,
+    loading: Mapping[str, Any] | None = None,
+    workers: int | None = None,
+    progress: Callable[[float], None] = lambda share: None,
+) -> Labelling:
+    """Answer for a folder with a teacher and with any labels so far, as `stabletta label` does.
+
+    The passes are kept in the store, so a call with more labels runs no model.
+
+    Args:
+        folder: Pictures at any depth in a folder, a zip or shards. The names of subfolders are not read as labels.
+        model: A name or a file for `load`, a module, or a loaded classifier. It gives the classes and the plain answer.
+        labels: A table with `your_label` or `label`, or a dictionary from files to labels. The app's labels count too.
+        teacher: An image-text model, or None to work with the model alone.
+        features: A transformers vision model that tells what looks alike, or None. `auto` is DINOv2 beside a teacher.
+        descriptions: Words for the teacher, by class, where a name is a code or misleads.
+        ask: How many pictures to choose whose labels would improve the other answers most.
+        check: How many more pictures to draw at random, whose labels measure the accuracy.
+        out: A .csv, .xlsx, .json or .jsonl file for the rows.
+        summary: A JSON file for the summary.
+        sort_into: A folder that gets a copy of each picture, in a folder for its class.
+        link: Sort with symbolic links in place of copies.
+        allow_truncated: Answer for what there is of a file that is cut short.
+        loading: Arguments of `load`, for a model that is not loaded yet. The teacher takes the device and precision.
+        workers: How many processes decode pictures.
+        progress: Is called with each share of the passes that is done.
+
+    Returns:
+        The answers, with the pictures that are asked for and the accuracy if it is known.
+
+    Raises:
+        StablettaError: No picture can be read, a label is ambiguous, or an output would replace a file of yours.
+
+    Example:
+        >>> result = stabletta.label("photos", model, teacher=None, check=12)
+        >>> checked = result.with_labels({file: file.split("/")[0] for file in result.to_check})
+        >>> checked.accuracy.low <= checked.accuracy.estimate <= checked.accuracy.high
+        True
+    """
+    paths = [None if path is None else Path(path) for path in (out, summary, sort_into)]
+    names = teacher_names(teacher, features)
+    wanted = Request(Path(folder), labels, *names, descriptions or {}, ask, check, allow_truncated)
+    result = carry_out(wanted, model, Destinations(paths[0], paths[1], paths[2], link), loading, workers, progress)
+    assert result is not None
+    return result
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `label` that decide its answers, apart from the model."""
+
+    folder: Path
+    labels: LabelSource
+    teacher: str | None
+    features: str | None
+    descriptions: Mapping[str, str]
+    ask: int
+    check: int
+    allow_truncated: bool
+
+    def __post_init__(self) -> None:
+        require_range("The number to ask", self.ask, 0)
+        require_range("The number to check", self.check, 0)
+        if self.descriptions and not self.teacher:
+            raise StablettaError("Descriptions are for the teacher, so they cannot go with --teacher none.")
+
+
+def carry_out(
+    request: Request,
+    model: PathLike | nn.Module | Classifier,
+    destinations: Destinations,
+    loading: Mapping[str, Any] | None,
+    workers: int | None,
+    progress: Callable[[float], None],
+    processes: Processes = Processes(),  # noqa: B008  It is frozen.
+) -> Labelling | None:
+    """Do what `label` does. Under torchrun the processes share the passes, and only the first gets the result."""
+    destinations.check(request.folder)
+    pictures, table = open_pictures(request.folder), table_for(request.folder)
+    given, saved = Given.read(request.labels, pictures.names), read_entries(table)
+    # Which pictures the app's labels belong to is known only once the files are read.
+    if destinations.out and not saved:
+        require_kept(destinations.out, list(given.labels))
+    classifier = load(model, **loading or {}) if isinstance(model, str | os.PathLike | nn.Module) else model
+    if classifier.is_pair:
+        raise StablettaError("label takes one model, since the teacher is the other half of its duo.")
+    # A mistake in a class name must not wait for the passes.
+    read_labels(classifier.labels, dict(enumerate(given.labels.values())), len(given.labels))
+    for name in request.descriptions:
+        classifier.labels.find(name)
+    machine = {"device": classifier.device, "backend": classifier.choice.backend}
+    teacher = load_teacher(request.teacher, request.features, {**machine, **(loading or {})})
+    networks, driver = [classifier, *teacher.networks], Driver(classifier.device, Store(), workers)
+    seen = survey(pictures, networks, driver, processes, progress, request.allow_truncated)
+    if seen is None:
+        return None
+    if seen.unreadable:
+        causes = listing([f"{file} ({cause})" for file, cause in seen.unreadable.items()], 100)
+        warn(f"Left out {counted(len(seen.unreadable), 'file')} that cannot be read: {causes}.")
+    evidence = Evidence.of(pictures, seen, classifier.labels, teacher.head(classifier.labels, request.descriptions))
+    merged = Merged.of(evidence, given, read_entries(table))
+    for note in (*[f"The labels in {table} are used too."] * bool(saved), *merged.notes):
+        warn(note)
+    result = Labelling.asking(Answers.of(evidence, merged.labels, merged.confirmed), request.ask, request.check)
+    destinations.write(result)
+    return result

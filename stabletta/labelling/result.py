@@ -1,0 +1,127 @@
+"""What `label` returns, and the files that it writes."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import torch
+
+from stabletta.core.errors import require_range
+from stabletta.core.records import Record
+from stabletta.data.dataset import NO_LABEL
+from stabletta.labelling.answers import Answers
+from stabletta.labelling.estimate import Accuracy, checks_to_halve
+from stabletta.labelling.given import Given
+from stabletta.labelling.verdict import verdict
+
+SUMMARY_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Labelling:
+    """A folder's answers, as `label` returns them.
+
+    Example:
+        >>> result = stabletta.label("photos", model, teacher=None, ask=4)
+        >>> len(result.to_learn), result.accuracy
+        (4, None)
+        >>> better = result.with_labels({file: file.split("/")[0] for file in result.to_learn})
+        >>> sum(bool(row["your_label"]) for row in better.rows)
+        4
+    """
+
+    answers: Answers
+    _to_learn: Sequence[int] = ()
+    _to_check: Sequence[int] = ()
+
+    @classmethod
+    def asking(cls, answers: Answers, ask: int = 0, check: int = 0) -> "Labelling":
+        """Return the answers with so many pictures to learn from, and so many others to check."""
+        require_range("The number to ask", ask, 0)
+        require_range("The number to check", check, 0)
+        to_check = answers.to_check(int(check))
+        return cls(answers, answers.to_learn(int(ask), but=to_check), to_check)
+
+    def __repr__(self) -> str:
+        return f"Labelling({self.verdict[0]})"
+
+    @property
+    def rows(self) -> list[Record]:
+        """One dictionary for each picture, with the columns of `--out`. Those that are asked for come first."""
+        return list(self.records())
+
+    @property
+    def to_learn(self) -> list[str]:
+        """The files whose labels would improve the other answers most."""
+        return [self.answers.evidence.pictures.names[row] for row in self._to_learn]
+
+    @property
+    def to_check(self) -> list[str]:
+        """The files that were drawn at random, whose labels measure the accuracy."""
+        return [self.answers.evidence.pictures.names[row] for row in self._to_check]
+
+    @property
+    def accuracy(self) -> Accuracy | None:
+        """The `estimate`, `low` and `high` share of right answers, or None without a random sample."""
+        return self.answers.accuracy
+
+    @property
+    def plain_accuracy(self) -> Accuracy | None:
+        """The same for the plain model."""
+        return self.answers.plain_accuracy
+
+    @property
+    def verdict(self) -> list[str]:
+        """What is known about the answers, in sentences."""
+        return verdict(self.answers)
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """What `--summary` writes."""
+        answers, evidence, ours, plain = self.answers, self.answers.evidence, self.accuracy, self.plain_accuracy
+        weighing, counts = evidence.weighing, answers.indices.bincount().tolist()
+        return {
+            "format": SUMMARY_FORMAT,
+            "images": len(evidence),
+            "labels": int(answers.is_labelled.sum()),
+            "accuracy": ours and asdict(ours),
+            "plain_accuracy": plain and asdict(plain),
+            "checks_to_halve": ours and checks_to_halve(ours.images, len(evidence)),
+            "answers_from": answers.opinion,
+            "teacher": weighing and {"weight": 1 - weighing.share, "kappa": weighing.agreement},
+            "classes": {answers.classes.as_label(index): count for index, count in enumerate(counts) if count},
+            "new_classes": list(answers.classes.new),
+            "suspects": [evidence.pictures.names[row] for row in answers.suspects],
+            "unreadable": [{"file": file, "cause": cause} for file, cause in evidence.unreadable.items()],
+            "verdict": self.verdict,
+        }
+
+    def with_labels(self, labels: Mapping[str, str | int], ask: int = 0, check: int = 0) -> "Labelling":
+        """Return the answers with more labels, by file, and with other pictures to ask for. It runs no model."""
+        answers, names = self.answers, self.answers.evidence.pictures.names
+        more = Given.read(labels, names).labels
+        texts = {row: more.get(name) or self._your_label(row) for row, name in enumerate(names)}
+        labelled = {row: text for row, text in texts.items() if text}
+        return Labelling.asking(Answers.of(answers.evidence, labelled, answers.confirmed), ask, check)
+
+    def records(self) -> Iterator[Record]:
+        """Yield the `rows` one at a time."""
+        answers, evidence, names = self.answers, self.answers.evidence, self.answers.classes.names
+        asked = dict.fromkeys(self._to_learn, "learn") | dict.fromkeys(self._to_check, "check")
+        suspects = dict.fromkeys(answers.suspects)
+        indices, plain = answers.indices.tolist(), evidence.plain_answers.tolist()
+        confidences = torch.round(answers.confidences.double(), decimals=4).tolist()
+        for row in dict.fromkeys([*asked, *suspects, *range(len(evidence))]):
+            yield {
+                "file": evidence.pictures.names[row],
+                "label": names[indices[row]],
+                "confidence": confidences[row],
+                "plain_label": names[plain[row]],
+                "your_label": self._your_label(row),
+                "ask": asked.get(row, ""),
+                "suspect": row in suspects,
+            }
+
+    def _your_label(self, row: int) -> str:
+        target = int(self.answers.targets[row])
+        return "" if target == NO_LABEL else self.answers.classes.as_label(target)

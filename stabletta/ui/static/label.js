@@ -1,0 +1,227 @@
+// The Label tab's desk: one question at a time, or a grid. ui/tabs/label_views.py says what they hold.
+// A question stays as it was first shown, so that no number key changes its meaning under a finger.
+(() => {
+  const NO_CLASS = {label: "no class", name: "no class"}, CANNOT_TELL = {label: "?", name: "cannot tell"}, MOST_FOUND = 7;
+  const answered = new Set(), selected = new Set(), history = [];
+  let root, state, card, classes = [], found = [], cursor = 0, anchor, said = "";
+  const part = name => root.querySelector(`.desk-${name}`);
+  const copy = name => root.querySelector(`template.${name}`).content.firstElementChild.cloneNode(true);
+  const source = (picture, size) => `${state.address}/${picture.index}/${size}`;
+  const percent = share => share < 0.005 ? "<1%" : `${Math.round(100 * share)}%`;
+  const folded = text => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase().replace(/[\s_-]+/g, " ").trim();
+  const isGrid = () => state.view === "grid";
+  const chosen = () => isGrid() ? state.tiles.filter(tile => selected.has(tile.key)) : card ? [card] : [];
+
+  function receive(next) {
+    if (next?.address !== state?.address || next?.view !== state?.view) [card, said] = [undefined, ""];
+    state = next;
+    if (state) stabletta.shelves.drop(state.shelf, state.receipts);
+    // Once the server offers a picture no more, it knows of the answer.
+    for (const key of answered) if (!state?.cards?.some(one => one.key === key)) answered.delete(key);
+    for (const key of selected) if (!state?.tiles?.some(one => one.key === key)) selected.delete(key);
+    show();
+  }
+
+  function show() {
+    if (!root) return;
+    root.hidden = !state;
+    if (!state) return;
+    const waiting = state.cards?.filter(one => !answered.has(one.key)) ?? [];
+    card ??= waiting[0];
+    for (const next of waiting) new Image().src = source(next, "large");
+    root.dataset.view = state.view;
+    const isEmpty = !(state.tiles ?? state.cards).length && !card;
+    part("title").textContent = isEmpty && !isGrid() ? state.empty : state.title;
+    part("about").textContent = isEmpty ? (isGrid() ? state.empty : "") : state.about ?? "";
+    part("said").textContent = said;
+    isGrid() ? showTiles() : showCard();
+    for (const control of root.querySelectorAll("[data-needs]")) {
+      control.disabled = !{choice: chosen().length, history: history.length, tiles: state.tiles?.length}[control.dataset.needs];
+    }
+    // Typing for the next picture may begin before it has arrived.
+    part("search").placeholder = !isGrid() ? "Type any class" : selected.size ? `Relabel ${selected.size} as…` : "Select, then type a class";
+  }
+
+  function showCard() {
+    const picture = part("picture"), address = card ? source(card, "large") : "";
+    if (picture.dataset.shown === address) return;
+    picture.dataset.shown = address;
+    picture.replaceChildren(...card ? [Object.assign(new Image(), {src: address, alt: "The picture to label"})] : []);
+    part("caption").textContent = card?.file ? `${card.file} · plain model: ${card.plain}` : "";
+    part("options").replaceChildren(...(card?.options ?? []).map((option, at) => {
+      const button = copy("option"), [key, name, share] = button.children;
+      [key.textContent, name.textContent, share.textContent] = [at + 1, option.name, "share" in option ? percent(option.share) : ""];
+      button.style.setProperty("--share", `${100 * (option.share ?? 0)}%`);
+      button.onclick = () => give(option);
+      return button;
+    }));
+  }
+
+  function showTiles() {
+    const grid = part("grid"), content = JSON.stringify([state.address, state.tiles]);
+    part("picture").dataset.shown = "none";
+    if (grid.dataset.shown !== content) grid.replaceChildren(...state.tiles.map(tileOf));
+    grid.dataset.shown = content;
+    state.tiles.forEach((tile, at) => grid.children[at].setAttribute("aria-pressed", selected.has(tile.key)));
+    part("all").textContent = selected.size ? "Select none" : "Select all";
+  }
+
+  function tileOf(tile, at) {
+    const button = copy("tile"), [image, name, note] = button.children, isLabelled = tile.yours && tile.yours !== "?";
+    Object.assign(image, {src: source(tile, "small"), alt: tile.file});
+    name.textContent = tile.name;
+    const ours = tile.instead ? `looks like ${tile.instead}` : isLabelled ? "your label" : percent(tile.share);
+    note.textContent = ours + (tile.instead || tile.plain === tile.name ? "" : ` · plain: ${tile.plain}`);
+    button.title = `${tile.file}\n${name.textContent}, ${note.textContent}`;
+    button.dataset.mark = tile.instead ? "!" : isLabelled ? "✓" : tile.yours;
+    button.onclick = event => select(at, event.shiftKey);
+    button.ondblclick = () => enlarge(tile);
+    return button;
+  }
+
+  function select(at, isRange) {
+    const key = state.tiles[at].key, from = state.tiles.findIndex(tile => tile.key === anchor);
+    if (isRange && from >= 0) state.tiles.slice(Math.min(from, at), Math.max(from, at) + 1).forEach(tile => selected.add(tile.key));
+    else if (!selected.delete(key)) selected.add(key);
+    anchor = key;
+    show();
+  }
+
+  function enlarge(tile) {
+    const dialog = root.querySelector("dialog");
+    dialog.replaceChildren(Object.assign(new Image(), {src: source(tile, "large"), alt: tile.file}), tile.file);
+    dialog.onclick = () => dialog.close();
+    dialog.showModal();
+  }
+
+  // Label the question or the selection. Without a class, each picture gets the one that it is shown with.
+  function give(option) {
+    const pictures = chosen(), entries = entry => Object.fromEntries(pictures.map(one => [one.key, entry(one)]));
+    if (!pictures.length) return;
+    history.push({card, shelf: state.shelf, address: state.address, view: state.view, before: entries(one => ({label: one.yours ?? "", confirmed: one.confirmed}))});
+    const isKept = stabletta.shelves.put(state.shelf, entries(one => {
+      const {label} = option ?? one;
+      return {label, confirmed: label === one.yours && Boolean(one.instead || one.confirmed)};
+    }));
+    const count = isGrid() ? ` ${pictures.length}` : "";
+    moveOn(!option ? `Confirmed${count}.` : option.label ? `Labelled${count}: ${option.name}.` : `Unlabelled${count}.`);
+    if (!isKept) part("said").textContent = said += " This browser refuses to store labels, so download them before you leave.";
+  }
+
+  function moveOn(words) {
+    if (card) answered.add(card.key);
+    [card, said] = [undefined, words];
+    selected.clear();
+    search("");
+    show();
+  }
+
+  // A check cannot be put off, or the sample would not be random. It is recorded as one that cannot be told.
+  function skip() {
+    if (!card) return;
+    if (state.view === "check") return give(CANNOT_TELL);
+    history.push({card, address: state.address, view: state.view});
+    stabletta.choose({skipped: [...stabletta.choices["label-skipped"] ?? [], card.key]});
+    moveOn("Skipped.");
+  }
+
+  function undo() {
+    const last = history.pop();
+    if (!last) return;
+    if (last.before) stabletta.shelves.put(last.shelf, last.before);
+    else stabletta.choose({skipped: (stabletta.choices["label-skipped"] ?? []).filter(key => key !== last.card.key)});
+    answered.delete(last.card?.key);
+    if (last.view === state.view && last.address === state.address) card = last.card;
+    said = "Undone.";
+    show();
+  }
+
+  function search(text) {
+    part("search").value = text;
+    const wanted = folded(text), place = one => ` ${folded(one.name)} `.indexOf(` ${wanted}`);
+    const rank = one => folded(one.name) === wanted ? 0 : place(one) === 0 ? 1 : place(one) > 0 ? 2 : 3;
+    const matches = wanted ? classes.filter(one => folded(one.name).includes(wanted)) : [];
+    found = matches.sort((one, other) => rank(one) - rank(other)).slice(0, MOST_FOUND);
+    // A small number would be read as a class's index, and a name that two classes share is shown with theirs.
+    const isTaken = matches.some(one => folded(one.name.replace(` (${one.label})`, "")) === wanted) || Number(wanted) < classes.length;
+    if (wanted && !isTaken) found.push({label: text.trim(), name: text.trim(), isNew: true});
+    point(0);
+  }
+
+  function point(at) {
+    cursor = (at + found.length) % found.length || 0;
+    part("search").setAttribute("aria-expanded", found.length > 0);
+    part("found").replaceChildren(...found.map((one, at) => {
+      const item = Object.assign(document.createElement("li"), {role: "option", ariaSelected: at === cursor});
+      item.textContent = one.isNew ? `New class “${one.name}”` : one.name;
+      item.onclick = () => pick(one);
+      return item;
+    }));
+  }
+
+  function pick(option) {
+    if (!chosen().length) return;
+    give(option);
+    if (matchMedia("(hover: hover)").matches) part("search").blur();
+  }
+
+  const actions = {
+    accept: () => isGrid() ? give() : state.view === "ask" && card && give(card.options[0]),
+    none: () => give(NO_CLASS),
+    clear: () => give({label: ""}),
+    all: () => { selected.size ? selected.clear() : state.tiles.forEach(tile => selected.add(tile.key)); show(); },
+    skip,
+    undo,
+  };
+
+  function whileTyping({key}) {
+    if (key === "Enter") return () => found.length && pick(found[cursor]);
+    if (key === "ArrowDown" || key === "ArrowUp") return () => point(cursor + (key === "ArrowDown" ? 1 : -1));
+    if (key === "Escape") return () => { search(""); part("search").blur(); };
+  }
+
+  function shortcut({key, ctrlKey, metaKey, altKey, target}) {
+    if (ctrlKey || metaKey) return {z: undo, a: isGrid() && actions.all}[key.toLowerCase()];
+    // Enter and the space bar still press a button that was reached with the Tab key.
+    const isOnControl = target.matches(":is(button, a):not(.tile, [role=tab])") && target === tabbedTo;
+    if (altKey || (isOnControl && (key === "Enter" || key === " "))) return;
+    if (/^[1-9]$/.test(key)) return () => card?.options[key - 1] && give(card.options[key - 1]);
+    if (/^[\p{L}/]$/u.test(key)) return () => { part("search").focus(); search(key === "/" ? "" : key); };
+    const inGrid = {Escape: () => { selected.clear(); show(); }, Delete: actions.clear};
+    return {Enter: actions.accept, 0: actions.none, ...isGrid() ? inGrid : {" ": skip, ArrowRight: skip, ArrowLeft: undo}}[key];
+  }
+
+  let tabbedTo;
+  addEventListener("keyup", ({key, target}) => { if (key === "Tab") tabbedTo = target; });
+  addEventListener("pointerdown", () => { tabbedTo = undefined; });
+  addEventListener("keydown", event => {
+    if (!state || !root?.offsetParent || document.querySelector("dialog[open]")) return;
+    const isTyping = event.target === part("search") && event.target.value;
+    if (event.target !== part("search") && event.target.matches("input, textarea")) return;
+    // In the empty box, every character is the start of a name.
+    const isFirstLetter = event.target === part("search") && event.key.length === 1 && !event.ctrlKey && !event.metaKey;
+    const action = isTyping || (event.target === part("search") && event.key === "Escape") ? whileTyping(event) : !isFirstLetter && shortcut(event);
+    if (!action) return;
+    event.preventDefault();
+    event.stopPropagation();
+    // A key that is held down would label pictures that nobody has seen.
+    if (!event.repeat || event.key.startsWith("Arrow") && isTyping) action();
+  }, true);
+
+  // A download holds what the server last drew, so it waits for the drawing of the latest label.
+  addEventListener("click", event => {
+    const link = event.target.closest?.("#label-downloads a");
+    if (!link || document.documentElement.dataset.screen !== "changed") return;
+    event.preventDefault();
+    setTimeout(() => document.querySelector(`#label-downloads a[download="${link.download}"]`)?.click(), 100);
+  });
+
+  stabletta.desk = element => {
+    root = element.querySelector(".desk");
+    part("search").oninput = ({target}) => search(target.value);
+    root.addEventListener("click", ({target}) => actions[target.closest("[data-action]")?.dataset.action]?.());
+    show();
+  };
+  stabletta.showDesk = receive;
+  stabletta.offerClasses = all => { classes = all ?? []; };
+})();
