@@ -1,8 +1,8 @@
-"""`label` on folders of class folders, whose names are hidden from it and then serve as the truth.
+"""`label` on labelled folders, whose labels are hidden from it and then serve as the truth.
 
 python benchmarks/labelling.py WHAT FOLDER=MODEL... --keep FOLDER
 
-A MODEL is a ResNet-18 in MODEL.safetensors with its classes in MODEL.txt. --keep holds the passes for later runs. WHAT:
+A MODEL is a Hub id, or a ResNet-18 in MODEL.safetensors with its classes in MODEL.txt. --keep holds the passes. WHAT:
   none       Top-1 without labels, also on lopsided and narrow parts and with misleading names
   few        Top-1 with 100 labels that were chosen or random, beside a probe; and planted slips
   intervals  How often the interval of a check holds the truth
@@ -25,16 +25,17 @@ import stabletta
 from stabletta.core.choices import SIGLIP
 from stabletta.core.labels import Labels
 from stabletta.core.processes import Processes
+from stabletta.data.conditions import Data
 from stabletta.data.dataset import Dataset
 from stabletta.inference.driver import Driver
 from stabletta.inference.store import Store
 from stabletta.labelling.answers import Answers
 from stabletta.labelling.evidence import Evidence
-from stabletta.labelling.survey import Survey, open_pictures, survey
+from stabletta.labelling.survey import Survey, survey
 from stabletta.labelling.teacher import load_teacher, teacher_names
 
 SEEDS = range(5)
-RUNS = 100
+RUNS, MOST_SINGLE = 100, 30
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Task:
 
     @property
     def truth(self) -> torch.Tensor:
-        return torch.tensor([self.labels.find(self.pictures.names[at].split("/")[0]) for at in self.seen.indices])
+        return torch.from_numpy(self.pictures.targets(self.labels)[self.seen.indices])
 
     def evidence(self) -> Evidence:
         return Evidence.of(self.pictures, self.seen, self.labels, self.head)
@@ -61,17 +62,20 @@ def teacher():
 
 
 def load_task(folder: Path, model: str, keep: Path) -> Task:
-    file = keep / f"{folder.parent.name}-{folder.name}.pickle"
+    file, pictures = keep / f"{folder.parent.name}-{folder.name}.pickle", Data(folder).dataset()
     if not file.is_file():
-        names = Path(f"{model}.txt").read_text().splitlines()
-        own, pictures = (
-            stabletta.load(f"{model}.safetensors", architecture="resnet18", labels=names),
-            open_pictures(folder),
-        )
+        own = load_model(model)
         seen = survey(pictures, [own, *teacher().networks], Driver(own.device, Store()), Processes(), lambda _: None)
         keep.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(pickle.dumps((pictures, seen, own.labels, teacher().head(own.labels, {}))))
-    return Task(*pickle.loads(file.read_bytes()))
+        file.write_bytes(pickle.dumps((seen, own.labels, teacher().head(own.labels, {}))))
+    return Task(pictures, *pickle.loads(file.read_bytes()))
+
+
+def load_model(model: str):
+    if "/" in model:
+        return stabletta.load(model)
+    names = Path(f"{model}.txt").read_text().splitlines()
+    return stabletta.load(f"{model}.safetensors", architecture="resnet18", labels=names)
 
 
 def top1(answers: torch.Tensor, truth: torch.Tensor) -> float:
@@ -90,21 +94,24 @@ def chosen(evidence: Evidence, truth: torch.Tensor, rounds: int = 5) -> list[int
 
 
 def variants(task: Task) -> Iterator[tuple[str, Task]]:
-    truth, classes = task.truth.numpy(), len(task.labels)
+    truth = task.truth.numpy()
+    present, places = np.unique(truth, return_inverse=True)
+    classes = len(present)
     yield "whole", task
     for random in map(np.random.default_rng, SEEDS):
         order = random.permutation(classes)
-        yield "lopsided", task.part(random.random(len(truth)) < np.geomspace(1, 0.05, classes)[order][truth])
-        yield "a quarter of the classes", task.part(np.isin(truth, order[: max(1, round(classes / 4))]))
+        yield "lopsided", task.part(random.random(len(truth)) < np.geomspace(1, 0.05, classes)[order][places])
+        yield "20 pictures", task.part(random.permutation(len(truth)) < 20)
+        yield "a quarter of the classes", task.part(np.isin(places, order[: max(1, round(classes / 4))]))
         for title, count in (
             ("two names swapped", 2),
             ("half the names", max(2, classes // 2)),
             ("all names", classes),
         ):
-            mixed = np.arange(classes)
-            mixed[order[:count]] = np.roll(order[:count], 1)
+            mixed = np.arange(len(task.labels))
+            mixed[present[order[:count]]] = np.roll(present[order[:count]], 1)
             yield title, replace(task, head=task.head[mixed])
-    for index in range(classes):
+    for index in present[:MOST_SINGLE]:
         yield "one class", task.part(truth == index)
 
 

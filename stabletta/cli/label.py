@@ -21,7 +21,7 @@ def label(
         Option(help="Your labels so far: an earlier --out with your_label filled in, or a file,label table."),
     ] = None,
     teacher: options.Teacher = choices.SIGLIP,
-    features: options.Features = "auto",
+    features: options.Features = None,
     descriptions: Annotated[
         Path | None, Option(help="Words for the teacher, in lines like A17: a cracked solar cell.")
     ] = None,
@@ -48,10 +48,10 @@ def label(
     from stabletta.core.processes import joined
     from stabletta.data.table_files import read_text
     from stabletta.labelling.label import Destinations, Request, carry_out
-    from stabletta.labelling.teacher import read_descriptions, teacher_names
+    from stabletta.labelling.teacher import AUTO, read_descriptions, teacher_names
 
     words = read_descriptions(read_text(descriptions)) if descriptions else {}
-    request = Request(folder, labels, *teacher_names(teacher, features), words, ask, check, allow_truncated)
+    request = Request(folder, labels, *teacher_names(teacher, features or AUTO), words, ask, check, allow_truncated)
     if browser:
         from stabletta.ui.app import launch
         from stabletta.ui.host import Host, LocalFolder

@@ -28,7 +28,8 @@ Temperatures = Annotated[
 ]
 Teacher = Annotated[str, Option(help="An image-text model such as CLIP or SigLIP, or none, which works offline.")]
 Features = Annotated[
-    str, Option(help=f"A vision model that tells what looks alike, or none. auto is {choices.DINOV2} beside a teacher.")
+    str | None,
+    Option(help=f"A vision model that tells what looks alike, or none. Default: {choices.DINOV2} beside a teacher."),
 ]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Workers = Annotated[int | None, Option(min=0, help="Processes that decode images.")]

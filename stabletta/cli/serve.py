@@ -22,7 +22,7 @@ def serve(
     teacher: Annotated[
         str | None, Option(help=f"The Label tab's image-text model, or none. Default: {choices.SIGLIP}.")
     ] = None,
-    features: options.Features = "auto",
+    features: options.Features = None,
     browser: Annotated[bool, Option("--open", help="Open the app in a browser.")] = False,
     *,
     flags: ModelFlags,

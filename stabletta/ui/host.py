@@ -93,7 +93,7 @@ class Host:
         loading: Mapping[str, Any] | None = None,
         recipe: Path | None = None,
         teacher: str | None = None,
-        features: str = AUTO,
+        features: str | None = None,
         folder: LocalFolder | None = None,
     ) -> "Host":
         """Check the settings and return the host. A Space has no command line, so variables can stand in for them."""
@@ -104,7 +104,11 @@ class Host:
         tuned = Recipe.load(recipe) if recipe else None
         if tuned is not None:
             models = [*models, *(member.name for member in tuned.members[len(models) :])]
-        teachers = teacher_names(teacher or os.environ.get("STABLETTA_TEACHER") or SIGLIP, features)
+        teacher, features = (
+            teacher or os.environ.get("STABLETTA_TEACHER"),
+            features or os.environ.get("STABLETTA_FEATURES"),
+        )
+        teachers = teacher_names(teacher or SIGLIP, features or AUTO)
         host = cls(tuple(dict.fromkeys(models)) or cls.places, stream, loading or {}, tuned, teachers, folder)
         require_choice("precision", host.loading.get("precision", "auto"), PRECISIONS)
         choose_device(host.loading.get("device", "auto"))

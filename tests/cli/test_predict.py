@@ -200,7 +200,8 @@ def test_a_method_that_uses_the_whole_set_takes_every_folder_together(predict, t
 
 def test_a_duo(predict, tiny_vit_folder, class_folders):
     result = predict(class_folders / "red" / "red0.png", "--small", tiny_vit_folder, "--json")
-    assert (result.records[0]["method"], result.records[0]["passes"]) == ("duo", 2) and "both are 1" in result.err
+    assert (result.records[0]["method"], result.records[0]["passes"]) == ("duo+gate", 2)
+    assert "at least 8 pictures" in result.err
 
 
 @pytest.mark.parametrize(

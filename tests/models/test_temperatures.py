@@ -9,7 +9,7 @@ from torch.nn.functional import cross_entropy
 from torch.testing import assert_close
 
 import stabletta
-from stabletta import StablettaError, StablettaWarning, load_duo
+from stabletta import StablettaError, load_duo
 from stabletta.models.calibration import Calibration, ModelStamp
 from stabletta.models.joint_temp_net import JointTempNet
 from stabletta.models.temperatures import Temperatures, duo_logits, fit_temperatures
@@ -125,9 +125,9 @@ def test_other_labels_are_refused(tiny_cnn, tiny_vit, classes, cause):
         load_duo(tiny_cnn, tiny_vit.restricted(classes))
 
 
-def test_an_unfitted_pair_runs_at_one_and_says_so(tiny_cnn, tiny_vit):
-    with pytest.warns(StablettaWarning, match="both are 1"):
-        assert load_duo(tiny_cnn, tiny_vit).temperatures == Temperatures(1, 1)
+def test_an_unfitted_pair_is_gated_and_falls_back_on_one_and_one(tiny_cnn, tiny_vit):
+    duo = load_duo(tiny_cnn, tiny_vit)
+    assert duo.is_gated and duo.temperatures == Temperatures(1, 1)
 
 
 def test_two_numbers_may_come_as_a_list(tiny_cnn, tiny_vit):

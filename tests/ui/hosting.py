@@ -47,7 +47,7 @@ class _Scheduling(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def space(models, folder):
+def space(models, teachers, folder):
     """Yield the address of the app behind nginx, which is set up as the docs say, and the app's scheduler."""
     port, outer, scheduler = free_port(), free_port(), Scheduler()
     threading.Thread(target=scheduler.serve_forever, daemon=True).start()
@@ -66,6 +66,8 @@ def space(models, folder):
         "SPACES_ZERO_DEVICE_API_URL": f"http://127.0.0.1:{scheduler.server_port}",
         "ZEROGPU_PROC_SELF_CGROUP_PATH": str(folder / "cgroup"),
         "STABLETTA_MODELS": ",".join(models),
+        "STABLETTA_TEACHER": teachers[0],
+        "STABLETTA_FEATURES": teachers[1],
         "CUDA_VISIBLE_DEVICES": "",
         "OMP_NUM_THREADS": "1",
     }

@@ -233,7 +233,7 @@ def test_the_keyboard_reaches_the_tabs_first_and_a_photo_can_be_chosen_by_key_or
 
 def test_a_phone_has_the_answer_in_sight_any_format_and_nothing_clipped(visit, paint, tmp_path):
     visitor = visit(width=390, height=664)
-    expect(visitor.page.get_by_role("tab")).to_have_count(6)
+    expect(visitor.page.get_by_role("tab")).to_have_count(7)
     for tab in visitor.page.get_by_role("tab").all():
         expect(tab).to_be_in_viewport(ratio=1)
         assert tab.evaluate(TEXT_WIDTH) <= tab.bounding_box()["width"]
@@ -245,9 +245,11 @@ def test_a_phone_has_the_answer_in_sight_any_format_and_nothing_clipped(visit, p
     )
     for name in ("photo", "partner"):
         assert visitor.settle()[name].locator("img").evaluate("image => image.decode().then(() => image.naturalWidth)")
-    for tab in ("classify", "why", "duo", "adapt", "sequence", "evaluate"):
+    for tab in ("classify", "why", "duo", "adapt", "sequence", "evaluate", "label"):
         visitor.open(tab)
         (visitor.limit_batches(2).press("Start") if tab == "adapt" else visitor).settle()
+        if tab == "label":
+            visitor.press("Try the example folder").settle()
         assert visitor.page.locator(f"#{tab}").evaluate(CLIPPED) == []
         assert visitor.page.evaluate("document.documentElement.scrollWidth") <= 390
 

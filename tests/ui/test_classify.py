@@ -22,8 +22,6 @@ from stabletta.ui.work.voting import gather
 from tests.ui.conftest import LOADING
 from tests.ui.headless import Visitor, shown
 
-pytestmark = pytest.mark.filterwarnings("ignore:No temperatures")
-
 
 def test_it_leads_with_auto_beside_plain_and_votes_as_the_library_does(app, photo, tiny_cnn):
     visitor = Visitor(app, n=12, k=3).upload("photo", photo).settle()
@@ -156,7 +154,7 @@ def test_a_tie_is_called_a_tie(app):
 
 def test_temperatures_weigh_the_members_with_no_pass(app, photo, passes, tiny_cnn, tiny_vit):
     visitor = Visitor(app, "duo").upload("photo", photo).settle()
-    assert "No temperatures are fitted" in visitor.text("presets") and visitor.control("large")["value"] == 1
+    assert "No temperatures are fitted" in visitor.text("presets")
     duos = {pair: stabletta.load_duo(tiny_cnn, tiny_vit, pair) for pair in ((2, 0.5), (50, 0.01), (1000, 1))}
     expected = {pair: shown(stabletta.predict(photo, duo)) for pair, duo in duos.items()}
     passes.clear()
@@ -168,6 +166,16 @@ def test_temperatures_weigh_the_members_with_no_pass(app, photo, passes, tiny_cn
             [min(max(one, 0.1), 10) for one in pair]
         )
     assert not passes and [len(trace.y) for trace in visitor.figure("severities").data] == [6] * 3
+
+
+def test_the_gate_weighs_the_pair_on_the_visitors_photos(app, class_folders, tiny_cnn, tiny_vit):
+    files = sorted(class_folders.glob("*/*[0-4].png"))
+    visitor = Visitor(app, "duo", preset="gate").upload("photo", files[0]).upload("set", *files).settle()
+    answers = stabletta.predict(files, stabletta.load_duo(tiny_cnn, tiny_vit))
+    assert f"From {len(files)} photos: The gate gives" in visitor.text("gate")
+    assert f"small {shown(answers[0])}" in visitor.text("status")
+    assert "at least 8 pictures" in visitor.upload("set", *files[:3]).settle().text("gate")
+    assert visitor.control("large")["value"] == 1
 
 
 @pytest.mark.parametrize(("large", "small"), [(0, 2), (2, 0)])

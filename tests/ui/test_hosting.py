@@ -9,16 +9,16 @@ from playwright.sync_api import expect
 import stabletta
 from tests.conftest import require
 from tests.ui.browsing import Browsing
-from tests.ui.headless import shown
+from tests.ui.headless import shown, zipped
 from tests.ui.hosting import NGINX, TOKEN, space
 
 pytestmark = pytest.mark.browser
 
 
 @pytest.fixture(scope="module")
-def hosted(host, upload_folder, tmp_path_factory):
+def hosted(host, tiny_teachers, upload_folder, tmp_path_factory):
     require(find_spec("spaces") and NGINX, "the spaces package and nginx")
-    with space(host.places, tmp_path_factory.mktemp("nginx")) as running:
+    with space(host.places, tiny_teachers, tmp_path_factory.mktemp("nginx")) as running:
         yield running
 
 
@@ -34,7 +34,7 @@ def test_every_tab_works_on_the_visitors_own_quota(hosted, page, archive, photo,
     calls = len(scheduler.calls)
     expect(visitor.slide("k", 2).slide("n", 5).settle()["votes"]).to_contain_text("5 mixed views")
     assert len(scheduler.calls) == calls, "a redraw needs no GPU"
-    expect(visitor.open("duo")["status"]).to_contain_text("weights 50.0% large")
+    expect(visitor.open("duo")["gate"]).to_contain_text("From 14 photos")
     expect(visitor.open("sequence")["status"]).to_contain_text("Download as CSV")
 
     visitor.open("adapt").limit_batches(2)
@@ -51,6 +51,17 @@ def test_every_tab_works_on_the_visitors_own_quota(hosted, page, archive, photo,
     expect(visitor.settle().slide("budget", 1).upload("zip", archive).press("Start")["answer"]).to_contain_text("sure")
     visitor.press("Compare methods").settle().press("Start")
     expect(page.frame_locator(".report").locator("body")).to_contain_text("coherent")
+
+    few = zipped(
+        tmp_path / "few.zip", {f"{at}.png": file.read_bytes() for at, file in enumerate(photo.parent.iterdir())}
+    )
+    expect(visitor.open("label").upload("files", few)["findings"]).to_contain_text("teacher")
+    page.wait_for_function("() => document.querySelector('.desk-picture img')?.naturalWidth")
+    calls = len(scheduler.calls)
+    page.keyboard.press("1")
+    expect(visitor["figures"]).to_contain_text("1 of 12")
+    assert len(scheduler.calls) == calls, "a label needs no GPU"
+    page.evaluate("localStorage.clear()")
 
     assert {token for token, _ in scheduler.calls} == {TOKEN} and max(seconds for _, seconds in scheduler.calls) == 30
     assert not strays

@@ -71,7 +71,7 @@
     Object.assign(image, {src: source(tile, "small"), alt: tile.file});
     name.textContent = tile.name;
     const ours = tile.instead ? `looks like ${tile.instead}` : isLabelled ? "your label" : percent(tile.share);
-    note.textContent = ours + (tile.instead || tile.plain === tile.name ? "" : ` · plain: ${tile.plain}`);
+    note.textContent = ours + (tile.instead || tile.plain === tile.name ? "" : `\nplain: ${tile.plain}`);
     button.title = `${tile.file}\n${name.textContent}, ${note.textContent}`;
     button.dataset.mark = tile.instead ? "!" : isLabelled ? "✓" : tile.yours;
     button.onclick = event => select(at, event.shiftKey);

@@ -120,23 +120,24 @@ def _draw_desk(host: Host, choices: Choices, looked: Looked, desk: Desk, status:
     merged, answers = desk.answers(host.folder.given if host.folder else Given(), saved)
     entries = {desk.evidence.keys[row]: entry for row, entry in merged.entries.items()}
     collection.drawn = Labelling(answers), entries
-    yield "status", status
-    yield "figures", _figures(answers, desk.is_whole)
+    # The headline takes the progress bar's place, so that nothing moves under the pointer when the teacher is done.
+    yield "status", status or part("notice", headline(answers), "calm")
+    yield "figures", _figures(answers, len(answers.evidence if desk.is_whole else collection.pictures), desk.is_whole)
     yield from label_views.draw_navigation(choices, answers)
     state, pages = label_views.contents(choices, desk, answers)
     yield "desk", json.dumps(state | {"shelf": shelf, "receipts": receipts, "address": collection.address})
     yield "pages", pages
     yield "names-of-classes", json.dumps(label_views.class_list(answers))
     notes = [*about_the_teacher(answers), *about_new_classes(answers), *about_accuracy(answers)]
-    yield "findings", part("conclusion", headline(answers), [*notes, *merged.notes] if desk.is_whole else [])
+    yield "findings", part("findings", [*notes, *merged.notes]) if desk.is_whole else ""
     yield "omissions", unreadable_files([f"{file}: {cause}" for file, cause in desk.evidence.unreadable.items()])
     yield "downloads", _downloads(collection, entries, table.name if table else "", desk.is_whole)
 
 
-def _figures(answers: Answers, is_whole: bool) -> str:
+def _figures(answers: Answers, pictures: int, is_whole: bool) -> str:
     labels, ours, plain = int(answers.is_labelled.sum()), answers.accuracy, answers.plain_accuracy
     accuracies = [ours, plain] if ours and plain and is_whole else []
-    return part("labelling_figures", labels, len(answers.evidence), accuracies)
+    return part("labelling_figures", labels, pictures, accuracies)
 
 
 def _downloads(collection: Collection, entries: Mapping[str, Entry], table: str, is_whole: bool) -> str:
