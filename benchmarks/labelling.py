@@ -83,7 +83,7 @@ def top1(answers: torch.Tensor, truth: torch.Tensor) -> float:
 
 
 def labelled(evidence: Evidence, truth: torch.Tensor, rows: list[int]) -> Answers:
-    return Answers.of(evidence, {row: evidence.labels[int(truth[row])] for row in rows})
+    return Answers.of(evidence, {row: str(int(truth[row])) for row in rows})
 
 
 def chosen(evidence: Evidence, truth: torch.Tensor, rounds: int = 5) -> list[int]:

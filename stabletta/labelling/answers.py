@@ -16,7 +16,7 @@ from stabletta.labelling.evidence import PLAIN, TEACHER, Evidence
 SETTLING_LABELS = 5
 """So many labels, on pictures where the two models differ, usually show which of them to trust."""
 # A label is suspect if another class leads it by this much. Beyond the worst few, the lead must be near certain.
-_SUSPICIOUS_LEAD, _WORST_FEW, _GLARING_LEAD = 0.4, 10, 0.95
+_SUSPICIOUS_LEAD, _WORST_FEW, _GLARING_LEAD = 0.25, 10, 0.95
 
 
 @dataclass(frozen=True, eq=False)
