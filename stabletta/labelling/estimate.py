@@ -15,7 +15,8 @@ from stabletta.labelling.classes import UNTOLD
 
 FEWEST_CHECKS = 10
 """A shorter start of the random order can be wholly labelled by luck, without anybody having checked."""
-_TAIL = 0.025
+# A 95% interval needs 0.025. The rest allows for guesses that have learned from each other's labels.
+_TAIL = 0.015
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Accuracy:
 
     @property
     def span(self) -> str:
-        return f"{math.floor(100 * self.low + 1e-9)} to {math.ceil(100 * self.high - 1e-9)}"
+        return f"{math.floor(100 * self.low + 1e-9)} to {math.ceil(100 * self.high - 1e-9)}%"
 
 
 def random_sample(order: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:

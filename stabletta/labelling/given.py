@@ -3,10 +3,12 @@
 import math
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from stabletta.core.errors import StablettaError
+from stabletta.core.errors import StablettaError, warn
+from stabletta.core.labels import normalised
 from stabletta.core.text import listing
 from stabletta.data.table_files import read_records
 from stabletta.data.tables import FileNames, Table, labels_by_line
@@ -14,6 +16,7 @@ from stabletta.labelling.evidence import Evidence
 from stabletta.labelling.label_table import Entry, by_row
 
 LabelSource = str | os.PathLike[str] | Mapping[str, str | int] | None
+_COLUMNS_OF_ANSWERS = ("file", "label", "confidence", "your_label")
 
 
 @dataclass(frozen=True)
@@ -22,25 +25,26 @@ class Given:
 
     labels: Mapping[str, str] = field(default_factory=dict)
     time: float = math.inf
+    echoed: frozenset[str] = frozenset()
+    """The pictures whose labels a table of answers only repeats. They are older than the file."""
 
     @classmethod
     def read(cls, source: LabelSource, names: Sequence[str]) -> "Given":
         """Read a table, or a dictionary from files to labels. A blank label is none."""
         if source is None:
             return cls()
-        if not isinstance(source, Mapping):
-            path = Path(source)
-            return cls(labels_by_line(path, names) or Table(path, names).labels(), path.stat().st_mtime)
-        files, labels = FileNames(names), {}
-        for file, label in source.items():
-            found = files.find(os.fspath(file))
-            if len(found) != 1:
-                raise StablettaError(
-                    f"{file} names {len(found) or 'none'} of the pictures. Give its path in the folder."
-                )
-            if label is not None and str(label).strip():
-                labels[found[0]] = str(label).strip()
-        return cls(labels)
+        files = FileNames(names)
+        if isinstance(source, Mapping):
+            texts = {file: "" if label is None else str(label).strip() for file, label in source.items()}
+            return cls({_one_picture(files, os.fspath(file)): text for file, text in texts.items() if text})
+        path, echoed = Path(source), []
+        labels = labels_by_line(path, names) or Table(path, names).labels()
+        if not labels:
+            warn(f"{path} holds no labels yet. In a table of answers, yours go in the column your_label.")
+        with suppress(StablettaError):  # Any other table repeats nothing.
+            rows = read_records(path, _COLUMNS_OF_ANSWERS)
+            echoed = [name for row in rows if _is_echo(row) for name in files.find(row["file"])]
+        return cls(labels, path.stat().st_mtime, frozenset(echoed))
 
 
 @dataclass(frozen=True)
@@ -55,21 +59,20 @@ class Merged:
     def of(cls, evidence: Evidence, given: Given, saved: Mapping[str, Entry]) -> "Merged":
         """Join a file's labels and the app's. Where they differ, the later one holds."""
         names, notes, differing = evidence.pictures.names, [], []
-        entries = by_row(saved, evidence.keys, names)
-        known = {*evidence.keys, *names}
+        entries, known = by_row(saved, evidence.keys, names), {*evidence.keys, *names}
         gone = [entry.file for key, entry in saved.items() if entry.label and key not in known]
         if gone:
-            notes.append(
-                f"Saved labels are kept but not used, since their files have changed or gone: {listing(gone)}."
-            )
+            notes.append(f"Some labels are kept but not used, as their files have changed or gone: {listing(gone)}.")
         for row, name in enumerate(names):
             label, own = given.labels.get(name), entries.get(row)
-            if label and not (own and own.label == label):
-                differing += [name] * bool(own and own.label)
-                if own is None or own.time < given.time:
-                    entries[row] = Entry(name, label)
+            if label and own is None:
+                entries[row] = Entry(name, label)
+            elif label and own and normalised(own.label) != normalised(label):
+                is_later = given.time > own.time and name not in given.echoed
+                entries[row] = Entry(name, label) if is_later else own
+                differing.append(f"{name} ({entries[row].label or 'no label'})")
         if differing:
-            notes.append(f"The app's labels and the given ones differ, and the later hold: {listing(differing)}.")
+            notes.append(f"Where the app's labels and the given ones differ, the later hold: {listing(differing)}.")
         return cls({row: entry for row, entry in entries.items() if entry.label}, notes)
 
     @property
@@ -81,13 +84,31 @@ class Merged:
         return [row for row, entry in self.entries.items() if entry.confirmed]
 
 
-def require_kept(out: Path, labelled: Sequence[str]) -> None:
-    """Refuse to replace an earlier table of answers if it holds a label that the new one would lack."""
-    rows = read_records(out, ("file", "your_label")) if out.is_file() and out.stat().st_size else []
-    files = FileNames(labelled)
-    lost = [row["file"] for row in rows if row["your_label"] and not files.has(row["file"])]
+def require_kept(out: Path, labels: Mapping[str, str]) -> None:
+    """Refuse to replace an earlier table of answers unless its labels are among these, which are by name."""
+    rows = read_records(out, _COLUMNS_OF_ANSWERS) if out.is_file() and out.stat().st_size else []
+    files = FileNames(list(labels))
+
+    def is_kept(row: Mapping[str, str]) -> bool:
+        if not files.has(row["file"]):
+            return False
+        return _is_echo(row) or normalised(labels[files.find(row["file"])[0]]) == normalised(row["your_label"])
+
+    lost = [row["file"] for row in rows if row["your_label"] and not is_kept(row)]
     if lost:
         raise StablettaError(
             f"{out} holds labels of yours that would be lost, for {listing(lost, 3)}. "
-            f"Give it as --labels too, or choose another --out."
+            "Give that file as --labels, or choose another --out."
         )
+
+
+def _is_echo(row: Mapping[str, str]) -> bool:
+    """Tell whether `label` wrote this row's own label. A typed one is not yet the answer, at full confidence."""
+    return row["your_label"] == row["label"] and row["confidence"].rstrip("0.,") == "1"
+
+
+def _one_picture(files: FileNames, file: str) -> str:
+    found = files.find(file)
+    if len(found) != 1:
+        raise StablettaError(f"{file} names {len(found) or 'none'} of the pictures. Give its path in the folder.")
+    return found[0]

@@ -21,11 +21,11 @@ from stabletta.labelling.answers import Answers
 from stabletta.labelling.classes import read_labels
 from stabletta.labelling.evidence import Evidence
 from stabletta.labelling.given import Given, LabelSource, Merged, require_kept
-from stabletta.labelling.label_table import read_entries, table_for
+from stabletta.labelling.label_table import NAME, read_entries, table_for
 from stabletta.labelling.result import Labelling
 from stabletta.labelling.sorting import require_sortable, sort_pictures
 from stabletta.labelling.survey import open_pictures, survey
-from stabletta.labelling.teacher import AUTO, load_teacher, teacher_names
+from stabletta.labelling.teacher import AUTO, load_teacher, require_described, teacher_names
 from stabletta.models.classifier import Classifier
 from stabletta.models.loading import load
 
@@ -45,6 +45,8 @@ class Destinations:
         """Refuse, before any work, what cannot be written or would replace a file of the user's."""
         if self.out:
             require_record_file(self.out)
+            if self.out.name.endswith(NAME):
+                raise StablettaError(f"{NAME} is where the app keeps your labels. Choose another --out.")
         if self.sort_into:
             require_sortable(folder, self.sort_into, self.link)
         elif self.link:
@@ -52,11 +54,12 @@ class Destinations:
         files = (self.out, "a table of answers to label"), (self.summary, "a summary of labels")
         require_safe([(path, kind) for path, kind in files if path], [folder])
 
-    def write(self, result: Labelling) -> None:
+    def write(self, result: Labelling, given: Given) -> None:
         answers, pictures = result.answers, result.answers.evidence.pictures
         if self.out:
             # Again, since the user may have typed into it while the teacher worked.
-            require_kept(self.out, [row["file"] for row in result.records() if row["your_label"]])
+            labels = {row["file"]: row["your_label"] for row in result.records() if row["your_label"]}
+            require_kept(self.out, labels | {file: given.labels[file] for file in labels.keys() & given.labels})
             write_records(self.out, result.records())
         if self.summary:
             write_json(self.summary, result.summary)
@@ -160,14 +163,13 @@ def carry_out(
     given, saved = Given.read(request.labels, pictures.names), read_entries(table)
     # Which pictures the app's labels belong to is known only once the files are read.
     if destinations.out and not saved:
-        require_kept(destinations.out, list(given.labels))
+        require_kept(destinations.out, given.labels)
     classifier = load(model, **loading or {}) if isinstance(model, str | os.PathLike | nn.Module) else model
     if classifier.is_pair:
         raise StablettaError("label takes one model, since the teacher is the other half of its duo.")
     # A mistake in a class name must not wait for the passes.
     read_labels(classifier.labels, dict(enumerate(given.labels.values())), len(given.labels))
-    for name in request.descriptions:
-        classifier.labels.find(name)
+    require_described(classifier.labels, request.descriptions)
     machine = {"device": classifier.device, "backend": classifier.choice.backend}
     teacher = load_teacher(request.teacher, request.features, {**machine, **(loading or {})})
     networks, driver = [classifier, *teacher.networks], Driver(classifier.device, Store(), workers)
@@ -182,5 +184,5 @@ def carry_out(
     for note in (*[f"The labels in {table} are used too."] * bool(saved), *merged.notes):
         warn(note)
     result = Labelling.asking(Answers.of(evidence, merged.labels, merged.confirmed), request.ask, request.check)
-    destinations.write(result)
+    destinations.write(result, given)
     return result

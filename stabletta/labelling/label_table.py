@@ -54,12 +54,13 @@ def read_entries(table: TableFile) -> dict[str, Entry]:
 def save_entries(table: Path, entries: Mapping[str, Entry]) -> None:
     """Add entries, unless the table has later ones. Several windows and servers may do so at once."""
     lock = cache_folder("locks") / hashlib.sha256(bytes(table.resolve())).hexdigest()[:32]
-    lock.parent.mkdir(parents=True, exist_ok=True)
+    require_writable(lock.parent, table)
     with FileLock(lock):
         rows = _rows(table)
         later = {key: new for key, new in entries.items() if key not in rows or new.time > _entry(rows[key]).time}
         if later:
-            rows |= {key: {**rows.get(key, {}), **row} for key, row in zip(later, as_records(later), strict=True)}
+            for (key, entry), row in zip(later.items(), as_records(later), strict=True):
+                rows[key] = {**rows.get(key, {}), **rows.pop(entry.file, {}), **row}
             columns = dict.fromkeys([*_COLUMNS, *(column for row in rows.values() for column in row)], "")
             write_records(table, (columns | row for row in rows.values()))
 
@@ -71,9 +72,12 @@ def as_records(entries: Mapping[str, Entry]) -> Iterator[Record]:
 
 
 def by_row(entries: Mapping[str, Entry], keys: Sequence[str], names: Sequence[str]) -> dict[int, Entry]:
-    """Return the entries of the pictures that have these keys and names."""
-    found = ([entries[one] for one in pair if one in entries] for pair in zip(keys, names, strict=True))
-    return {row: max(own, key=lambda entry: entry.time) for row, own in enumerate(found) if own}
+    """Return the entries of the pictures that have these keys and names.
+
+    A row that was typed in comes first. It is the later one, since saving a label replaces it.
+    """
+    found = (entries.get(name) or entries.get(key) for key, name in zip(keys, names, strict=True))
+    return {row: entry for row, entry in enumerate(found) if entry}
 
 
 def _rows(table: TableFile) -> dict[str, dict[str, str]]:

@@ -10,6 +10,7 @@ from stabletta.core.errors import require_range
 from stabletta.core.records import Record
 from stabletta.data.dataset import NO_LABEL
 from stabletta.labelling.answers import Answers
+from stabletta.labelling.classes import NO_CLASS
 from stabletta.labelling.estimate import Accuracy, checks_to_halve
 from stabletta.labelling.given import Given
 from stabletta.labelling.verdict import verdict
@@ -90,7 +91,7 @@ class Labelling:
             "answers_from": answers.opinion,
             "teacher": weighing and {"weight": 1 - weighing.share, "kappa": weighing.agreement},
             "classes": {answers.classes.as_label(index): count for index, count in enumerate(counts) if count},
-            "new_classes": list(answers.classes.new),
+            "new_classes": [name for name in answers.classes.new if name != NO_CLASS],
             "suspects": [evidence.pictures.names[row] for row in answers.suspects],
             "unreadable": [{"file": file, "cause": cause} for file, cause in evidence.unreadable.items()],
             "verdict": self.verdict,
@@ -100,9 +101,9 @@ class Labelling:
         """Return the answers with more labels, by file, and with other pictures to ask for. It runs no model."""
         answers, names = self.answers, self.answers.evidence.pictures.names
         more = Given.read(labels, names).labels
-        texts = {row: more.get(name) or self._your_label(row) for row, name in enumerate(names)}
-        labelled = {row: text for row, text in texts.items() if text}
-        return Labelling.asking(Answers.of(answers.evidence, labelled, answers.confirmed), ask, check)
+        texts = {row: self._your_label(row) for row in (~answers.is_free).nonzero()[:, 0].tolist()}
+        texts |= {row: more[name] for row, name in enumerate(names) if name in more}
+        return Labelling.asking(Answers.of(answers.evidence, texts, answers.confirmed), ask, check)
 
     def records(self) -> Iterator[Record]:
         """Yield the `rows` one at a time."""

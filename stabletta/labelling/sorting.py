@@ -34,7 +34,7 @@ def sort_pictures(pictures: Dataset, classes: Sequence[int], names: Sequence[str
     """Put each picture into its class's folder, unless it is there already. A name that is taken gets a number."""
     folders, placed, elsewhere = [into / name for name in folder_names(names)], set[Path](), []
     earlier: dict[str, list[Path]] = {}
-    for file in (file for folder in folders if folder.is_dir() for file in folder.iterdir()):
+    for file in into.glob("*/*"):
         earlier.setdefault(file.name, []).append(file)
     for name, index, content in zip(pictures.names, classes, pictures.contents(range(len(pictures))), strict=True):
         if isinstance(content, StablettaError):

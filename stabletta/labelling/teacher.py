@@ -95,6 +95,14 @@ def read_descriptions(text: str) -> dict[str, str]:
     return descriptions
 
 
+def require_described(labels: Labels, descriptions: Mapping[str, str]) -> None:
+    """Refuse a description of a class that the model lacks."""
+    for name in descriptions:
+        if labels.lookup(name) is None:
+            alike = "".join(f" Did you mean {labels[index]!r}?" for index in labels.resembling(name)[:1])
+            raise StablettaError(f"The model has no class {name!r} to describe.{alike}")
+
+
 def _engine_choice(loading: Mapping[str, Any]) -> EngineChoice:
     """Take a lower precision on a CPU. The teacher is most of the wait, and no plain answer depends on it."""
     device = choose_device(loading.get("device", "auto"))

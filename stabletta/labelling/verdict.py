@@ -6,7 +6,7 @@ from stabletta.core.text import counted, listing
 from stabletta.data.dataset import NO_LABEL
 from stabletta.labelling.answers import SETTLING_LABELS, Answers
 from stabletta.labelling.classes import NO_CLASS, UNTOLD
-from stabletta.labelling.estimate import checks_to_halve
+from stabletta.labelling.estimate import FEWEST_CHECKS, checks_to_halve
 from stabletta.labelling.evidence import DUO, PLAIN, TEACHER
 
 _SOURCES = {PLAIN: "your model", DUO: "your model and the teacher", TEACHER: "the teacher"}
@@ -24,7 +24,7 @@ def verdict(answers: Answers) -> list[str]:
 def headline(answers: Answers) -> str:
     labels, changed = int(answers.is_labelled.sum()), int((answers.indices != answers.evidence.plain_answers).sum())
     source = _SOURCES[answers.opinion] + f", with {counted(labels, 'label')}" * bool(labels)
-    differing = f" {changed:,} of them differ{'s' * (changed == 1)} from the plain model's." * bool(changed)
+    differing = f" The plain model answers {changed:,} otherwise." * bool(changed)
     return f"{counted(len(answers.evidence), 'answer')} from {source}.{differing}"
 
 
@@ -60,7 +60,7 @@ def about_new_classes(answers: Answers) -> Iterator[str]:
 def about_accuracy(answers: Answers) -> Iterator[str]:
     ours, plain = answers.accuracy, answers.plain_accuracy
     if ours is None or plain is None:
-        yield "The accuracy is unknown. Only checks, which are a random sample, can measure it."
+        yield f"The accuracy is unknown. It takes at least {FEWEST_CHECKS} checks, which are a random sample."
         return
     untold, unlabelled = (int((answers.targets == mark).sum()) for mark in (UNTOLD, NO_LABEL))
     if unlabelled:

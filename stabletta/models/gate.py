@@ -18,6 +18,8 @@ _FEWEST_PICTURES = 8
 # Under corruption, one of two trained models is often far better, and only a steep slope keeps up with it. On a set
 # of few classes the weaker one is the more varied, so there the slope is the gentle one of the gate's authors.
 _SLOPES = {"teacher": 1, "peers": 2, "peers on few classes": 0.25}
+# Fewer pictures mostly show which model is the surer by habit, so the steep slope is reached only with this many.
+_FULL_SLOPE_PICTURES = 64
 # A set is of few classes if the two models would agree by chance this many times as often as on a broad one.
 _NARROW = 4
 _LEAST_AGREEMENT_OF_A_TEACHER = 0.15
@@ -48,10 +50,11 @@ class Weighing:
     def in_words(self) -> str:
         if not self.obstacle:
             return f"The gate gives the large model {self.share:.0%} of the weight."
-        instead = (
-            "the fixed temperatures hold" if self.teacher is None else "the model that was trained on the classes leads"
+        instead = "both count the same" if self.teacher is None else "the one that was trained on the classes answers"
+        return (
+            f"The gate does not weigh the two models, since {self.obstacle}. "
+            f"Unless the pair has fixed temperatures, {instead}."
         )
-        return f"The gate does not weigh the two models, since {self.obstacle}. So {instead}."
 
     @property
     def temperatures(self) -> Temperatures:
@@ -80,7 +83,8 @@ def weigh(members: torch.Tensor, teacher: int | None = None) -> Weighing:
     classes = logs.shape[-1]
     is_narrow = _chance(logs.argmax(-1), classes) * min(len(logs), classes, STREAM_WINDOW) > _NARROW
     kind = "teacher" if teacher is not None else "peers on few classes" if is_narrow else "peers"
-    share = 1 / (1 + math.exp(-lead * _SLOPES[kind]))
+    slope = _SLOPES[kind] * (min(1, len(logs) / _FULL_SLOPE_PICTURES) if kind == "peers" else 1)
+    share = 1 / (1 + math.exp(-lead * slope))
     kappa, error = _agreement(logs)
     least = max(_LEAST_AGREEMENT_OF_A_TEACHER * (teacher is not None), _LEAST_AGREEMENT_TIMES_CLASSES / classes)
     obstacle = "" if kappa - error > least else "they agree hardly more than chance on these pictures"

@@ -34,7 +34,7 @@ class Collection:
 
     pictures: Dataset
     earlier: Mapping[str, Entry] = field(default_factory=dict)
-    """The labels of a table that came inside the zip."""
+    """The labels of a table that came with the upload."""
     token: str = field(default_factory=secrets.token_urlsafe)
     drawn: tuple[Labelling, Mapping[str, Entry]] | None = None
     """The answers and the labels that the visitor's screen last showed, which is what a download holds."""

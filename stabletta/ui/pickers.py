@@ -25,7 +25,7 @@ from stabletta.ui.work import scene
 from stabletta.video.reading import VIDEO_SUFFIXES
 
 EXAMPLES = {path.stem: path for path in example_photos()}
-_ADDRESSES = {name: address(path) for name, path in EXAMPLES.items()}
+ADDRESSES = {name: address(path) for name, path in EXAMPLES.items()}
 OPENING_PHOTO = "cat"
 _CORRUPTIONS = {CLEAN.corruption: "None"} | {
     name: in_words(name).capitalize().replace("Jpeg", "JPEG") for name in NAMES
@@ -82,9 +82,9 @@ def draw_photo(choices: Choices, jobs: Jobs) -> Drawing:
     picture = ""
     with suppress(Pending, StablettaError):  # The reason is told beside the photo's answer.
         path = photo(choices)
-        picture = _ADDRESSES[path.stem] if path in EXAMPLES.values() else jobs.result(scene.preview, path).value
+        picture = ADDRESSES[path.stem] if path in EXAMPLES.values() else jobs.result(scene.preview, path).value
     yield "photo", PHOTO.draw(choices, picture)
-    yield "examples", part("examples", _ADDRESSES, choices["photo"])
+    yield "examples", part("examples", ADDRESSES, choices["photo"])
 
 
 def build_settings(form: Form, host: Host, options: dict[str, str], default: str, label: str = "Model") -> None:

@@ -16,6 +16,7 @@ from torch.testing import assert_close
 import stabletta
 from stabletta.core.records import write_records
 from stabletta.data.table_files import read_records
+from stabletta.labelling.label_table import NAME
 from stabletta.labelling.sorting import folder_names
 from stabletta.labelling.teacher import load_teacher
 
@@ -126,6 +127,24 @@ def test_odd_names_make_the_round_trip_and_unreadable_files_are_named(suffix, la
     assert [row["your_label"] for row in read_records(table, COLUMNS)] == ["=new"] * 6
 
 
+def test_a_label_that_was_typed_over_is_kept_and_a_stale_one_undoes_no_correction(label, class_folders, tmp_path):
+    folder, table = shutil.copytree(class_folders / "red", tmp_path / "photos"), tmp_path / "answers.csv"
+
+    def type_in(file, text):
+        rows = read_records(table, COLUMNS)
+        write_records(table, [row | {"your_label": text} if row["file"] == file else row for row in rows])
+
+    (folder / NAME).write_text("file,your_label\nred0.png,red\nred1.png,red")
+    label("--out", table, folder=folder)
+    type_in("red0.png", "purple")
+    assert "would be lost, for red0.png." in label("--out", table, folder=folder, status=1).error
+    (folder / NAME).write_text("file,your_label\nred0.png,red\nred1.png,teal")
+    label("--labels", table, "--out", table, folder=folder)
+    yours = {row["file"]: row["your_label"] for row in read_records(table, COLUMNS) if row["your_label"]}
+    assert yours == {"red0.png": "purple", "red1.png": "teal"}
+    assert "keeps your labels" in label("--out", folder / NAME, folder=folder, status=1).error
+
+
 def test_sorting_copies_or_links_and_never_moves_or_overwrites(label, class_folders, tmp_path):
     folder, into = shutil.copytree(class_folders / "red", tmp_path / "photos"), tmp_path / "sorted"
     shutil.copytree(class_folders / "red", folder / "again", ignore=shutil.ignore_patterns("*[1-9].png", "*10.png"))
@@ -140,7 +159,7 @@ def test_sorting_copies_or_links_and_never_moves_or_overwrites(label, class_fold
             len(copies) == 14 == len(list(folder.rglob("*.png"))) + 1 and (into / "red/red0.png").read_text() == "mine"
         )
         assert {"red/red0 (2).png", "red/red0 (3).png", "_.._up/red1.png", "no class/red2.png"} <= set(copies)
-    mine.write_text(mine.read_text().replace("red2.png,none", "red2.png,blue\nred3.png,none"))
+    mine.write_text(mine.read_text().replace("red2.png,none", "red2.png,blue"))
     assert "no class/red2.png" in label("--labels", mine, "--sort-into", into, folder=folder).err
     label("--labels", mine, "--sort-into", tmp_path / "links", "--link", folder=folder)
     assert (tmp_path / "links/blue/red2.png").readlink() == folder / "red2.png"

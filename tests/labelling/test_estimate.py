@@ -39,7 +39,7 @@ def test_the_interval_holds_the_truth_however_the_other_labels_were_chosen(pictu
 def test_in_a_huge_folder_it_is_clopper_and_pearsons_and_four_times_the_checks_halve_it():
     guesses, targets, sample = simulated(100_000, 20_000, 0, 100, 0)
     found, exact = accuracy(guesses, targets, sample, False), binomtest(int((guesses[sample] == 0).sum()), 100)
-    assert (found.low, found.high) == pytest.approx(tuple(exact.proportion_ci()), abs=1e-3)
+    assert (found.low, found.high) == pytest.approx(tuple(exact.proportion_ci(0.97)), abs=1e-3)
     more = accuracy(*simulated(100_000, 20_000, 0, 100 + checks_to_halve(100, 100_000), 0), False)
     assert (more.high - more.low) / (found.high - found.low) == pytest.approx(0.5, abs=0.07)
 

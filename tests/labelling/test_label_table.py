@@ -60,6 +60,14 @@ def test_what_the_user_adds_in_a_spreadsheet_is_read_and_kept(folder, tiny_cnn):
     assert yours(folder, tiny_cnn)["teal/teal3.png"] == "teal"
 
 
+def test_a_typed_row_corrects_a_saved_one_until_the_app_labels_the_picture_again(folder, tiny_cnn):
+    with (folder / NAME).open("a") as table:
+        table.write("red/red0.png,teal\nblue/blue0.png,blue\n")
+    assert yours(folder, tiny_cnn).items() >= {("red/red0.png", "teal"), ("blue/blue0.png", "blue")}
+    save_entries(folder / NAME, {next(iter(read_entries(folder / NAME))): Entry("red/red0.png", "green", 4e9)})
+    assert yours(folder, tiny_cnn)["red/red0.png"] == "green"
+
+
 def test_many_writers_lose_nothing_and_a_late_message_undoes_nothing(tmp_path):
     table = tmp_path / NAME
     with ThreadPoolExecutor(8) as threads:

@@ -172,7 +172,7 @@ def test_the_gate_weighs_the_pair_on_the_visitors_photos(app, class_folders, tin
     files = sorted(class_folders.glob("*/*[0-4].png"))
     visitor = Visitor(app, "duo", preset="gate").upload("photo", files[0]).upload("set", *files).settle()
     answers = stabletta.predict(files, stabletta.load_duo(tiny_cnn, tiny_vit))
-    assert f"From {len(files)} photos: The gate gives" in visitor.text("gate")
+    assert f"Both have seen {len(files)} photos. The gate gives" in visitor.text("gate")
     assert f"small {shown(answers[0])}" in visitor.text("status")
     assert "at least 8 pictures" in visitor.upload("set", *files[:3]).settle().text("gate")
     assert visitor.control("large")["value"] == 1

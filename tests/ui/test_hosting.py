@@ -34,7 +34,7 @@ def test_every_tab_works_on_the_visitors_own_quota(hosted, page, archive, photo,
     calls = len(scheduler.calls)
     expect(visitor.slide("k", 2).slide("n", 5).settle()["votes"]).to_contain_text("5 mixed views")
     assert len(scheduler.calls) == calls, "a redraw needs no GPU"
-    expect(visitor.open("duo")["gate"]).to_contain_text("From 14 photos")
+    expect(visitor.open("duo")["gate"]).to_contain_text("seen 14 photos")
     expect(visitor.open("sequence")["status"]).to_contain_text("Download as CSV")
 
     visitor.open("adapt").limit_batches(2)

@@ -71,6 +71,20 @@ def test_a_check_hides_every_hint_and_labels_stay_with_their_visitor(app, archiv
     assert "Your labels 0 of 72" in other.draw().text("figures") and desk(other)["address"] != desk(visitor)["address"]
 
 
+def test_a_question_that_another_window_has_answered_is_taken_away(app, archive):
+    visitor = Visitor(app, "label").upload("files", archive).settle()
+    key = desk(visitor)["cards"][0]["key"]
+    assert not desk(visitor.choose(showing=key).draw())["taken"]
+    assert desk(visitor.choose(shelves=shelved((key, "red"))).draw())["taken"] == key
+
+
+def test_downloaded_labels_come_back_with_loose_photos(app, photo, tmp_path):
+    table = tmp_path / "stabletta-labels (1).csv"
+    table.write_text(f"file,your_label\n{photo.name},teal")
+    visitor = Visitor(app, "label", view="grid").upload("files", photo, table).settle()
+    assert [tile["yours"] for tile in desk(visitor)["tiles"]] == ["teal"] and not visitor.text("omissions")
+
+
 def test_bad_files_and_bad_requests_are_told_and_break_nothing(app, photo, tmp_path):
     mixed = zipped(
         tmp_path / "a.zip", {"<b>.png": photo.read_bytes(), "bad.jpg": b"no", NAME: "file,your_label\n<b>.png,<i>"}
@@ -136,8 +150,14 @@ def test_labelling_a_local_folder_by_keyboard_and_in_the_grid(page, serve, local
     page.locator(".tile").nth(0).click()
     page.locator(".tile").nth(2).click(modifiers=["Shift"])
     files = [tile.get_attribute("alt") for tile in page.locator(".tile[aria-pressed=true] img").all()]
+    order = [tile.get_attribute("alt") for tile in page.locator(".tile img").all()]
     keys.press("Enter")
     assert len(files) == 3 and [saved()[file] for file in files] == ["teal"] * 3
+    page.locator(".tile").nth(0).click()
+    keys.type("yel")
+    page.locator(".desk").get_by_role("button", name="Relabel").click()
+    assert saved()[files[0]] == "yellow"
+    assert order == [tile.get_attribute("alt") for tile in page.locator(".tile img").all()]
     with page.expect_download() as download:
         page.get_by_text("Answers, CSV").click()
     rows = csv.DictReader(io.StringIO(Path(download.value.path()).read_text("utf-8-sig")))

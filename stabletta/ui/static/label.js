@@ -2,20 +2,28 @@
 // A question stays as it was first shown, so that no number key changes its meaning under a finger.
 (() => {
   const NO_CLASS = {label: "no class", name: "no class"}, CANNOT_TELL = {label: "?", name: "cannot tell"}, MOST_FOUND = 7;
-  const answered = new Set(), selected = new Set(), history = [];
-  let root, state, card, classes = [], found = [], cursor = 0, anchor, said = "";
+  const answered = new Set(), selected = new Set();
+  // Each view undoes only what was done in it, where the visitor can see it.
+  let histories = {}, root, state, card, classes = [], found = [], cursor = 0, anchor, said = "";
   const part = name => root.querySelector(`.desk-${name}`);
-  const copy = name => root.querySelector(`template.${name}`).content.firstElementChild.cloneNode(true);
+  const copy = name => root.querySelector(`template[data-name=${name}]`).content.firstElementChild.cloneNode(true);
   const source = (picture, size) => `${state.address}/${picture.index}/${size}`;
   const percent = share => share < 0.005 ? "<1%" : `${Math.round(100 * share)}%`;
   const folded = text => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase().replace(/[\s_-]+/g, " ").trim();
   const isGrid = () => state.view === "grid";
+  const history = () => histories[state.view] ??= [];
   const chosen = () => isGrid() ? state.tiles.filter(tile => selected.has(tile.key)) : card ? [card] : [];
 
   function receive(next) {
-    if (next?.address !== state?.address || next?.view !== state?.view) [card, said] = [undefined, ""];
+    if (next?.address !== state?.address) histories = {};
+    if (next?.address !== state?.address || next?.view !== state?.view) {
+      [card, said] = [undefined, ""];
+      if (root) search("");
+    }
+    if (next?.page !== state?.page && root?.getBoundingClientRect().top < 0) root.scrollIntoView();
     state = next;
     if (state) stabletta.shelves.drop(state.shelf, state.receipts);
+    if (card && card.key === state.taken) [card, said] = [undefined, "That one was labelled in another window."];
     // Once the server offers a picture no more, it knows of the answer.
     for (const key of answered) if (!state?.cards?.some(one => one.key === key)) answered.delete(key);
     for (const key of selected) if (!state?.tiles?.some(one => one.key === key)) selected.delete(key);
@@ -31,14 +39,15 @@
     for (const next of waiting) new Image().src = source(next, "large");
     root.dataset.view = state.view;
     const isEmpty = !(state.tiles ?? state.cards).length && !card;
+    root.classList.toggle("is-empty", isEmpty);
     part("title").textContent = isEmpty && !isGrid() ? state.empty : state.title;
     part("about").textContent = isEmpty ? (isGrid() ? state.empty : "") : state.about ?? "";
     part("said").textContent = said;
     isGrid() ? showTiles() : showCard();
     for (const control of root.querySelectorAll("[data-needs]")) {
-      control.disabled = !{choice: chosen().length, history: history.length, tiles: state.tiles?.length}[control.dataset.needs];
+      control.disabled = !{choice: chosen().length, history: history().length, tiles: state.tiles?.length}[control.dataset.needs];
     }
-    // Typing for the next picture may begin before it has arrived.
+    part("agree").hidden = !state.tiles?.some(tile => tile.instead);
     part("search").placeholder = !isGrid() ? "Type any class" : selected.size ? `Relabel ${selected.size} as…` : "Select, then type a class";
   }
 
@@ -70,7 +79,7 @@
     const button = copy("tile"), [image, name, note] = button.children, isLabelled = tile.yours && tile.yours !== "?";
     Object.assign(image, {src: source(tile, "small"), alt: tile.file});
     name.textContent = tile.name;
-    const ours = tile.instead ? `looks like ${tile.instead}` : isLabelled ? "your label" : percent(tile.share);
+    const ours = tile.instead ? `looks like ${tile.instead.name}` : isLabelled ? "your label" : percent(tile.share);
     note.textContent = ours + (tile.instead || tile.plain === tile.name ? "" : `\nplain: ${tile.plain}`);
     button.title = `${tile.file}\n${name.textContent}, ${note.textContent}`;
     button.dataset.mark = tile.instead ? "!" : isLabelled ? "✓" : tile.yours;
@@ -89,22 +98,22 @@
 
   function enlarge(tile) {
     const dialog = root.querySelector("dialog");
-    dialog.replaceChildren(Object.assign(new Image(), {src: source(tile, "large"), alt: tile.file}), tile.file);
+    dialog.replaceChildren(Object.assign(new Image(), {src: source(tile, "large"), alt: tile.file}), `${tile.name} · ${tile.file} · click to close`);
     dialog.onclick = () => dialog.close();
     dialog.showModal();
   }
 
-  // Label the question or the selection. Without a class, each picture gets the one that it is shown with.
-  function give(option) {
-    const pictures = chosen(), entries = entry => Object.fromEntries(pictures.map(one => [one.key, entry(one)]));
+  // Label the question or the selection, with one class or with the one that `option(picture)` returns for each.
+  function give(option, pictures = chosen()) {
+    const entries = entry => Object.fromEntries(pictures.map(one => [one.key, entry(one)]));
     if (!pictures.length) return;
-    history.push({card, shelf: state.shelf, address: state.address, view: state.view, before: entries(one => ({label: one.yours ?? "", confirmed: one.confirmed}))});
+    history().push({card, before: entries(one => ({label: one.yours ?? "", confirmed: one.confirmed}))});
     const isKept = stabletta.shelves.put(state.shelf, entries(one => {
-      const {label} = option ?? one;
+      const {label} = option instanceof Function ? option(one) : option;
       return {label, confirmed: label === one.yours && Boolean(one.instead || one.confirmed)};
     }));
     const count = isGrid() ? ` ${pictures.length}` : "";
-    moveOn(!option ? `Confirmed${count}.` : option.label ? `Labelled${count}: ${option.name}.` : `Unlabelled${count}.`);
+    moveOn(option instanceof Function ? `Saved${count}.` : option.label ? `Labelled${count}: ${option.name}.` : `Unlabelled${count}.`);
     if (!isKept) part("said").textContent = said += " This browser refuses to store labels, so download them before you leave.";
   }
 
@@ -120,19 +129,19 @@
   function skip() {
     if (!card) return;
     if (state.view === "check") return give(CANNOT_TELL);
-    history.push({card, address: state.address, view: state.view});
+    history().push({card});
     stabletta.choose({skipped: [...stabletta.choices["label-skipped"] ?? [], card.key]});
     moveOn("Skipped.");
   }
 
   function undo() {
-    const last = history.pop();
+    const last = history().pop();
     if (!last) return;
-    if (last.before) stabletta.shelves.put(last.shelf, last.before);
+    if (last.before) stabletta.shelves.put(state.shelf, last.before);
     else stabletta.choose({skipped: (stabletta.choices["label-skipped"] ?? []).filter(key => key !== last.card.key)});
     answered.delete(last.card?.key);
-    if (last.view === state.view && last.address === state.address) card = last.card;
-    said = "Undone.";
+    [card, said] = [last.card, "Undone."];
+    if (isGrid()) Object.keys(last.before).forEach(key => selected.add(key));
     show();
   }
 
@@ -144,12 +153,15 @@
     found = matches.sort((one, other) => rank(one) - rank(other)).slice(0, MOST_FOUND);
     // A small number would be read as a class's index, and a name that two classes share is shown with theirs.
     const isTaken = matches.some(one => folded(one.name.replace(` (${one.label})`, "")) === wanted) || Number(wanted) < classes.length;
-    if (wanted && !isTaken) found.push({label: text.trim(), name: text.trim(), isNew: true});
+    const reserved = new Map([["none", NO_CLASS], ["no class", NO_CLASS], ["?", CANNOT_TELL]]).get(wanted);
+    if (reserved && !isTaken) found.unshift(reserved);
+    else if (wanted && !isTaken) found.push({label: text.trim(), name: text.trim(), isNew: true});
     point(0);
   }
 
   function point(at) {
     cursor = (at + found.length) % found.length || 0;
+    root.classList.toggle("is-typing", found.length > 0);
     part("search").setAttribute("aria-expanded", found.length > 0);
     part("found").replaceChildren(...found.map((one, at) => {
       const item = Object.assign(document.createElement("li"), {role: "option", ariaSelected: at === cursor});
@@ -166,7 +178,8 @@
   }
 
   const actions = {
-    accept: () => isGrid() ? give() : state.view === "ask" && card && give(card.options[0]),
+    accept: () => found.length ? pick(found[cursor]) : isGrid() ? give(tile => tile) : state.view === "ask" && card && give(card.options[0]),
+    agree: () => give(tile => tile.instead, chosen().filter(tile => tile.instead)),
     none: () => give(NO_CLASS),
     clear: () => give({label: ""}),
     all: () => { selected.size ? selected.clear() : state.tiles.forEach(tile => selected.add(tile.key)); show(); },
@@ -185,10 +198,11 @@
     // Enter and the space bar still press a button that was reached with the Tab key.
     const isOnControl = target.matches(":is(button, a):not(.tile, [role=tab])") && target === tabbedTo;
     if (altKey || (isOnControl && (key === "Enter" || key === " "))) return;
+    if (key === "1" && isGrid()) return actions.agree;
     if (/^[1-9]$/.test(key)) return () => card?.options[key - 1] && give(card.options[key - 1]);
     if (/^[\p{L}/]$/u.test(key)) return () => { part("search").focus(); search(key === "/" ? "" : key); };
-    const inGrid = {Escape: () => { selected.clear(); show(); }, Delete: actions.clear};
-    return {Enter: actions.accept, 0: actions.none, ...isGrid() ? inGrid : {" ": skip, ArrowRight: skip, ArrowLeft: undo}}[key];
+    const inGrid = {Escape: () => { selected.clear(); show(); }, Delete: actions.clear, Backspace: target !== part("search") && actions.clear};
+    return {Enter: actions.accept, 0: actions.none, ...isGrid() ? inGrid : {ArrowRight: skip, ArrowLeft: undo}}[key];
   }
 
   let tabbedTo;
@@ -196,6 +210,7 @@
   addEventListener("pointerdown", () => { tabbedTo = undefined; });
   addEventListener("keydown", event => {
     if (!state || !root?.offsetParent || document.querySelector("dialog[open]")) return;
+    if (event.target === tabbedTo && event.target.matches("[role=tab]")) return;  // The arrows move between the tabs.
     const isTyping = event.target === part("search") && event.target.value;
     if (event.target !== part("search") && event.target.matches("input, textarea")) return;
     // In the empty box, every character is the start of a name.
@@ -204,6 +219,7 @@
     if (!action) return;
     event.preventDefault();
     event.stopPropagation();
+    if (event.target.matches("[role=tab]")) event.target.blur();
     // A key that is held down would label pictures that nobody has seen.
     if (!event.repeat || event.key.startsWith("Arrow") && isTyping) action();
   }, true);
@@ -222,6 +238,7 @@
     root.addEventListener("click", ({target}) => actions[target.closest("[data-action]")?.dataset.action]?.());
     show();
   };
+  stabletta.sendWith("label", "showing", () => card?.key ?? "");
   stabletta.showDesk = receive;
   stabletta.offerClasses = all => { classes = all ?? []; };
 })();

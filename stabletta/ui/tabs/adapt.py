@@ -81,7 +81,7 @@ def build(form: Form, host: Host) -> None:
             with gr.Row():
                 form.checkbox("guard", "Guard against collapse", True)
                 form.checkbox("eta", "Reliable samples only (ETA)")
-                about = "A pair without fitted temperatures always is."
+                about = "In place of its fitted temperatures. A pair that has none always uses the gate."
                 form.checkbox("gate", "Weigh the pair by the gate", info=about, visible=False)
 
 

@@ -149,7 +149,9 @@ def _decisions(updates: Sequence[Update], title: str) -> str:
 
 
 def _gate(run: Adaptation, title: str) -> str:
-    return part("notice", f"Under {title}: {run.windows[title].weighing.in_words}", "calm") if run.windows else ""
+    return (
+        part("notice", f"{run.windows[title].weighing.in_words} That is under {title}.", "calm") if run.windows else ""
+    )
 
 
 def _means(updates: Sequence[Update], series: Mapping[str, Sequence[tuple[float, ...]]], measure: str) -> TextTable:

@@ -107,7 +107,7 @@ def _draw_gate(
         yield "gate", explained(reason)
         return fixed
     weighing = known.value.weighing
-    finding = f"From {counted(len(known.value.members), 'photo')}: {weighing.in_words}"
+    finding = f"Both have seen {counted(len(known.value.members), 'photo')}. {weighing.in_words}"
     yield "gate", part("notice", finding, "calm") + unreadable_files(known.value.unreadable)
     return fixed if weighing.obstacle else weighing.temperatures
 

@@ -13,9 +13,9 @@ from stabletta.labelling.answers import Answers
 from stabletta.labelling.given import Given
 from stabletta.labelling.label_table import Entry
 from stabletta.labelling.result import Labelling
-from stabletta.labelling.teacher import read_descriptions
+from stabletta.labelling.teacher import read_descriptions, require_described
 from stabletta.labelling.verdict import about_accuracy, about_new_classes, about_the_teacher, headline
-from stabletta.ui import pickers, shelves
+from stabletta.ui import pickers
 from stabletta.ui.collection import ANSWER_FILES, Collection
 from stabletta.ui.contents import unreadable_files
 from stabletta.ui.host import Host
@@ -24,6 +24,7 @@ from stabletta.ui.screen.choices import Choices
 from stabletta.ui.screen.drawing import Drawing, Shortcut, explained
 from stabletta.ui.screen.form import Form, html
 from stabletta.ui.screen.jobs import Jobs, Pending
+from stabletta.ui.shelves import keep
 from stabletta.ui.tabs import label_views
 from stabletta.ui.work import archives
 from stabletta.ui.work.desk import Desk, Weighed, stage, weigh_passes
@@ -39,6 +40,7 @@ _MOST_DESCRIPTIONS = 50
 
 
 def build(form: Form, host: Host) -> None:
+    has_names = host.teacher_names[0] is not None
     with gr.Row(elem_classes=["layout", "labelling"]):
         with gr.Column(elem_classes="side", min_width=0):
             _FILES.build(form)
@@ -56,10 +58,16 @@ def build(form: Form, host: Host) -> None:
         with gr.Column(elem_classes="side", min_width=0):
             for name in ("counts", "downloads"):
                 form.region(name)
-            with gr.Accordion("Describe a class to the teacher", open=False, visible=bool(host.teacher_names[0])):
+            with gr.Accordion("Describe a class to the teacher", open=False, visible=has_names, elem_id="describing"):
                 about, example = "For names that are codes, or that mislead. One a line.", "A17: a cracked solar cell"
                 form.text("descriptions", "Descriptions", info=about, placeholder=example, lines=3)
-    for name, default in (("start", False), ("shelves", {}), ("skipped", []), *label_views.CHOICES.items()):
+    for name, default in (
+        ("start", False),
+        ("shelves", {}),
+        ("skipped", []),
+        ("showing", ""),
+        *label_views.CHOICES.items(),
+    ):
         form.stored(name, default)
 
 
@@ -68,13 +76,15 @@ def draw(host: Host, choices: Choices, jobs: Jobs) -> Drawing:
     if host.folder:
         yield "files", part("folder", host.folder.path.resolve().name, counted(len(host.folder.pictures), "picture"))
     else:
-        hint = (
-            "Now: the example folder" if choices["start"] else f"Up to {_FILES.most} pictures and {_FILES.megabytes} MB"
-        )
+        limits = f"Up to {_FILES.most} pictures and {_FILES.megabytes} MB"
+        hint = "Now: the example folder" if choices["start"] else limits
         yield "files", _FILES.draw(choices, hint="" if choices["files"] else hint)
         if not (choices["files"] or choices["start"]):
             example = Shortcut("Try the example folder", {"start": True})
-            yield "status", part("invitation", "Get right answers for a folder without labels", _ABOUT, example)
+            yield (
+                "status",
+                part("invitation", "Get right answers for a folder without labels", _ABOUT, example, pickers.ADDRESSES),
+            )
             return
     upload = None if host.folder else choices.upload("files")
     looking = Looking(pickers.subject(host, choices), *((choices.files("files"), upload.names) if upload else ()))
@@ -89,9 +99,8 @@ def draw(host: Host, choices: Choices, jobs: Jobs) -> Drawing:
     except StablettaError as error:
         descriptions, status = {}, status + explained(error)
     weighed = jobs.result(weigh_passes, Weighed(looking, tuple(descriptions.items())), stage(looked), looked)
-    yield from _draw_desk(
-        host, choices, looked, weighed.value, status + (explained(weighed.problem) if weighed.problem else "")
-    )
+    status += explained(weighed.problem) if weighed.problem else ""
+    yield from _draw_desk(host, choices, looked, weighed.value, status)
 
 
 def _descriptions(host: Host, choices: Choices, labels: Labels) -> dict[str, str]:
@@ -99,25 +108,17 @@ def _descriptions(host: Host, choices: Choices, labels: Labels) -> dict[str, str
     if len(typed) > _MOST_DESCRIPTIONS:
         raise StablettaError(f"That is {len(typed)} descriptions, and the limit here is {_MOST_DESCRIPTIONS}.")
     descriptions = {**(host.folder.descriptions if host.folder else {}), **typed}
-    for name in descriptions:
-        labels.find(name)
+    require_described(labels, descriptions)
     return descriptions
 
 
 def _draw_desk(host: Host, choices: Choices, looked: Looked, desk: Desk, status: str) -> Drawing:
-    collection, table = looked.collection, host.folder and host.folder.table
-    shelf = shelves.shelf_of(table) if table else shelves.UPLOADS
-    sent = shelves.sent_entries(choices["shelves"], shelf, desk.evidence)
-    saved, receipts = {**collection.earlier, **sent}, {}
-    if table:
-        try:
-            if sent:
-                label_table.save_entries(table, sent)
-            saved, receipts = {**shelves.stored_in(table)}, {key: round(1000 * one.time) for key, one in sent.items()}
-        except StablettaError as error:
-            waiting = f"{counted(len(sent), 'label')} will wait in this browser until the table can be saved."
-            saved, status = {**shelves.stored_in(table), **sent}, status + part("problem", f"{error} {waiting}", True)
-    merged, answers = desk.answers(host.folder.given if host.folder else Given(), saved)
+    collection, table = looked.collection, host.folder.table if host.folder else None
+    kept = keep(choices["shelves"], desk.evidence, table)
+    status += part("problem", kept.problem, True) if kept.problem else ""
+    merged, answers = desk.answers(
+        host.folder.given if host.folder else Given(), {**collection.earlier, **kept.entries}
+    )
     entries = {desk.evidence.keys[row]: entry for row, entry in merged.entries.items()}
     collection.drawn = Labelling(answers), entries
     # The headline takes the progress bar's place, so that nothing moves under the pointer when the teacher is done.
@@ -125,7 +126,9 @@ def _draw_desk(host: Host, choices: Choices, looked: Looked, desk: Desk, status:
     yield "figures", _figures(answers, len(answers.evidence if desk.is_whole else collection.pictures), desk.is_whole)
     yield from label_views.draw_navigation(choices, answers)
     state, pages = label_views.contents(choices, desk, answers)
-    yield "desk", json.dumps(state | {"shelf": shelf, "receipts": receipts, "address": collection.address})
+    showing = desk.evidence.rows.get(choices["showing"])
+    state["taken"] = choices["showing"] if showing is not None and not answers.is_free[showing] else ""
+    yield "desk", json.dumps(state | {"shelf": kept.shelf, "receipts": kept.receipts, "address": collection.address})
     yield "pages", pages
     yield "names-of-classes", json.dumps(label_views.class_list(answers))
     notes = [*about_the_teacher(answers), *about_new_classes(answers), *about_accuracy(answers)]

@@ -1,19 +1,20 @@
 """The Label tab's three views: questions to learn from, random checks, and a grid. label.js shows what they hold."""
 
+from functools import partial
 from typing import Any
 
 import torch
 
 from stabletta.core.text import printable
 from stabletta.labelling.answers import Answers
-from stabletta.labelling.classes import UNTOLD
 from stabletta.labelling.estimate import FEWEST_CHECKS
+from stabletta.labelling.likeness import similar_together
 from stabletta.ui.markup import part
 from stabletta.ui.screen.choices import Choices
 from stabletta.ui.screen.drawing import Drawing, Shortcut
 from stabletta.ui.work.desk import QUEUED, Desk
 
-CHOICES = {"view": "ask", "group": "", "order": "doubt", "page": 0}
+CHOICES = {"view": "ask", "group": "", "order": "doubt", "page": 0, "visit": 0}
 """The stored choices, with their defaults. A `group` is a class's label, `_SUSPECTS`, or empty for all pictures."""
 _VIEWS = {"ask": "Ask me", "check": "Check", "grid": "Review"}
 _ORDERS = {"doubt": "Doubtful first", "similar": "Similar together"}
@@ -26,23 +27,25 @@ def draw_navigation(choices: Choices, answers: Answers) -> Drawing:
     """Draw the buttons for the views, and the counts, each of which opens its class in the grid."""
     view, suspects = _view(choices), len(answers.suspects)
     shown = "suspects" if view == "grid" and choices["group"] == _SUSPECTS else view
-    made = {name: (title, {"view": name, "group": "", "page": 0}) for name, title in _VIEWS.items()}
+    views = [_opening(choices, title, name == shown, view=name, group="") for name, title in _VIEWS.items()]
     if suspects or shown == "suspects":
-        made["suspects"] = f"Suspects ({suspects})", {"view": "grid", "group": _SUSPECTS, "page": 0}
-    views = [Shortcut(title, own, "active" * (name == shown)) for name, (title, own) in made.items()]
+        views.append(_opening(choices, f"Suspects ({suspects})", shown == "suspects", view="grid", group=_SUSPECTS))
     order = choices["order"] if choices["order"] in _ORDERS else "doubt"
-    orders = [Shortcut(title, {"order": one, "page": 0}, "active" * (one == order)) for one, title in _ORDERS.items()]
+    orders = [_opening(choices, title, one == order, order=one) for one, title in _ORDERS.items()]
     yield "views", part("label_views", views, orders if shown == "grid" else [])
-    counts, labelled = (
-        own.bincount(minlength=len(answers.classes)) for own in (answers.indices, answers.indices[answers.is_labelled])
-    )
+    counts = answers.indices.bincount(minlength=len(answers.classes))
+    labelled = answers.indices[answers.is_labelled].bincount(minlength=len(answers.classes))
     present, rows = counts.argsort(descending=True, stable=True)[: int(counts.count_nonzero())].tolist(), []
     for index in present[:_MOST_COUNTED]:
-        label = answers.classes.as_label(index)
-        style = "active" * (view == "grid" and label == choices["group"])
-        opening = Shortcut(answers.classes.names[index], {"view": "grid", "group": label, "page": 0}, style)
+        name, label = answers.classes.names[index], answers.classes.as_label(index)
+        opening = _opening(choices, name, view == "grid" and label == choices["group"], view="grid", group=label)
         rows.append((opening, int(counts[index]), int(labelled[index])))
     yield "counts", part("class_counts", rows, len(present) - len(rows))
+
+
+def _opening(choices: Choices, title: str, is_active: bool, **made: str) -> Shortcut:
+    """Return a button that makes these choices, and has the grid arranged afresh."""
+    return Shortcut(title, {**made, "page": 0, "visit": choices["visit"] + 1}, "active" * is_active)
 
 
 def contents(choices: Choices, desk: Desk, answers: Answers) -> tuple[dict[str, Any], str]:
@@ -84,35 +87,39 @@ def _checks(desk: Desk, answers: Answers) -> dict[str, Any]:
 
 
 def _grid(choices: Choices, desk: Desk, answers: Answers) -> tuple[dict[str, Any], str]:
-    group, rows, title = choices["group"], torch.arange(len(desk.evidence)), "All pictures"
-    about = "Click to select, with Shift for a range. Double-click to enlarge."
-    if group == _SUSPECTS:
-        rows, title = torch.tensor(answers.suspects, dtype=torch.int64), "Labels that look wrong"
-        about = "Relabel those that are wrong, and confirm those that are right."
-    else:
-        labels = [answers.classes.as_label(index) for index in range(len(answers.classes))]
-        if group in labels:
-            rows, title = rows[answers.indices == labels.index(group)], answers.classes.names[labels.index(group)]
-        if choices["order"] == "similar":
-            rows = desk.similar_together(rows)
-        else:
-            rows = rows[answers.doubts.masked_fill(answers.is_labelled, -1)[rows].argsort(descending=True, stable=True)]
+    group, order = choices["group"], choices["order"]
+    rows = desk.grid((group, order, choices["visit"]), partial(_arranged, answers, group, order))
     pages = max(1, -(-len(rows) // _PAGE))
-    page, suspects, tiles = min(max(choices["page"], 0), pages - 1), set(answers.suspects), []
-    for row in rows[page * _PAGE : (page + 1) * _PAGE].tolist():
-        target = int(answers.targets[row])
-        tile = _picture(desk, answers, row) | _class(answers, int(answers.indices[row]))
-        tile["share"], tile["confirmed"] = float(answers.confidences[row]), row in answers.confirmed
-        tile["yours"] = answers.classes.as_label(target) if target >= 0 or target == UNTOLD else ""
-        tile["instead"] = printable(answers.classes.names[answers.guesses[row]]) if row in suspects else ""
-        tiles.append(tile)
-    state = {"view": "grid", "title": f"{printable(title)} ({len(rows):,})", "about": about, "tiles": tiles}
-    turns = [
-        Shortcut(word, {"page": to}) for word, to in (("Previous", page - 1), ("Next", page + 1)) if 0 <= to < pages
-    ]
-    return state | {"empty": "There are none."}, part(
-        "options", f"Page {page + 1} of {pages:,}", turns
-    ) if turns else ""
+    page, suspects = min(max(choices["page"], 0), pages - 1), set(answers.suspects)
+    tiles = [_tile(desk, answers, row, row in suspects) for row in rows[page * _PAGE : (page + 1) * _PAGE].tolist()]
+    title, about = (
+        printable(group) or "All pictures",
+        "Click to select, with Shift for a range. Double-click to enlarge.",
+    )
+    if group == _SUSPECTS:
+        title, about = "Labels that look wrong", "Relabel those that are wrong, and confirm those that are right."
+    state = {"view": "grid", "title": f"{title} ({len(rows):,})", "about": about, "tiles": tiles, "page": page}
+    others = {"Previous": page - 1, "Next": page + 1}
+    turns = [Shortcut(word, {"page": to}) for word, to in others.items() if 0 <= to < pages]
+    below = part("options", f"Page {page + 1} of {pages:,}", turns) if turns else ""
+    return state | {"empty": "There are none."}, below
+
+
+def _arranged(answers: Answers, group: str, order: str) -> torch.Tensor:
+    if group == _SUSPECTS:
+        return torch.tensor(answers.suspects, dtype=torch.int64)
+    is_wanted = torch.tensor([group in ("", one["label"]) for one in class_list(answers)])
+    rows = is_wanted[answers.indices].nonzero()[:, 0]
+    if order == "similar":
+        return rows[similar_together(answers.evidence.features[rows])]
+    return rows[(answers.confidences + answers.is_labelled)[rows].argsort(stable=True)]
+
+
+def _tile(desk: Desk, answers: Answers, row: int, is_suspect: bool) -> dict[str, Any]:
+    tile = _picture(desk, answers, row) | _class(answers, int(answers.indices[row]))
+    tile["share"], tile["confirmed"] = float(answers.confidences[row]), row in answers.confirmed
+    tile["yours"] = "" if answers.is_free[row] else answers.classes.as_label(int(answers.targets[row]))
+    return tile | {"instead": _class(answers, int(answers.guesses[row])) if is_suspect else None}
 
 
 def _picture(desk: Desk, answers: Answers, row: int, tells: bool = True) -> dict[str, Any]:

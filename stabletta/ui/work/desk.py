@@ -1,6 +1,6 @@
 """From the Label tab's passes to answers. The slow part is a computation, and a label costs only a redraw."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
 import torch
@@ -9,11 +9,10 @@ from stabletta.labelling.answers import SETTLING_LABELS, Answers
 from stabletta.labelling.evidence import Evidence
 from stabletta.labelling.given import Given, Merged
 from stabletta.labelling.label_table import Entry
-from stabletta.labelling.likeness import similar_together
 from stabletta.labelling.survey import Survey
 from stabletta.ui.host import Host
 from stabletta.ui.work.computation import SHORT, Turn, Updates, computation
-from stabletta.ui.work.looking import Looked, Looking
+from stabletta.ui.work.looking import Looked, Looking, teachers_head
 
 _ROUND = 10
 QUEUED = 3
@@ -38,7 +37,7 @@ class Desk:
     """Each row's place in the collection."""
     _latest: tuple[Mapping[str, Entry], Merged, Answers] | None = None
     _round: list[int] = field(default_factory=list)
-    _similar: tuple[torch.Tensor, torch.Tensor] | None = None
+    _grid: tuple[object, torch.Tensor] | None = None
 
     @property
     def is_whole(self) -> bool:
@@ -58,10 +57,11 @@ class Desk:
             self._round += answers.to_learn(count, but=[*skipped, *self._round])
         return self._round[:QUEUED]
 
-    def similar_together(self, rows: torch.Tensor) -> torch.Tensor:
-        if self._similar is None or not self._similar[0].equal(rows):
-            self._similar = rows, rows[similar_together(self.evidence.features[rows])]
-        return self._similar[1]
+    def grid(self, choice: object, arrange: Callable[[], torch.Tensor]) -> torch.Tensor:
+        """Return a grid's rows. They stay in place until the `choice` changes, so that no click goes astray."""
+        if self._grid is None or self._grid[0] != choice:
+            self._grid = choice, arrange()
+        return self._grid[1]
 
 
 def stage(looked: Looked) -> int:
@@ -77,5 +77,6 @@ def weigh_passes(host: Host, weighed: Weighed, turn: Turn) -> Updates[Desk]:
     looked: Looked = turn.hint
     seen, head, labels = Survey.join(looked.own), None, host.classifier(weighed.looking.subject).labels
     if turn.amount == _TAUGHT and looked.teachers:
-        seen, head = seen.beside(Survey.join(looked.teachers)), host.teacher().head(labels, dict(weighed.descriptions))
+        seen = seen.beside(Survey.join(looked.teachers))
+        head = teachers_head(host, weighed.looking.subject, dict(weighed.descriptions))
     yield Desk(turn.amount, Evidence.of(looked.collection.pictures, seen, labels, head), seen.indices.tolist())

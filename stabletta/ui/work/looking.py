@@ -1,23 +1,27 @@
 """The Label tab's passes: the user's model goes through the pictures first, and then the teacher."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
 
+import torch
+
 from stabletta.core import seeds
 from stabletta.core.errors import StablettaError
 from stabletta.core.labels import Labels
-from stabletta.core.paths import cache_folder, example_photos
+from stabletta.core.paths import cache_folder, example_photos, scratch_cache
 from stabletta.core.storage import write_bytes
 from stabletta.data.containers import ZipContainer
 from stabletta.data.dataset import Dataset, in_pieces
-from stabletta.data.table_files import Packed
+from stabletta.data.table_files import Packed, TableFile
 from stabletta.imaging.images import load_image
-from stabletta.inference.driver import Driver
+from stabletta.inference.driver import Advance, Driver
 from stabletta.inference.store import Store
 from stabletta.labelling import label_table
+from stabletta.labelling.label_table import Entry
 from stabletta.labelling.survey import BATCH, Survey, open_pictures, survey_batches
 from stabletta.models.classifier import Classifier
 from stabletta.ui.collection import Collection
@@ -109,11 +113,20 @@ def _run(model: Classifier, work: _Batches, turn: Turn) -> Updates[Survey]:
     yield from survey_batches(work.pictures, turn.steps(work.batches), networks, driver, allow_truncated)
 
 
+def teachers_head(
+    host: Host, subject: Subject, descriptions: Mapping[str, str], advance: Advance = lambda share: None
+) -> torch.Tensor | None:
+    """Return the teacher's head for the subject's classes. What comes of a visitor's own names is not kept on disk."""
+    with scratch_cache("names") if subject.categories else nullcontext():
+        return host.teacher().head(host.classifier(subject).labels, descriptions, advance)
+
+
 def _prepare_teacher(host: Host, looking: Looking, turn: Turn) -> Iterator[Progress]:
     yield from download_teacher(host)
     yield Progress("Loading the teacher…")
-    labels = host.classifier(looking.subject).labels
-    yield from with_progress("The teacher is reading the class names…", partial(host.teacher().head, labels, {}), turn)
+    host.teacher()
+    reading = partial(teachers_head, host, looking.subject, {})
+    yield from with_progress("The teacher is reading the class names…", reading, turn)
     yield Progress("The teacher is starting. The first time, it is tuned to this machine, which takes a minute or two…")
 
 
@@ -122,7 +135,7 @@ def _opened(host: Host, looking: Looking) -> Looked:
     if not files:
         collection = Collection(host.folder.pictures if host.folder else open_pictures(_example_folder()))
     elif all(file.suffix.lower() != ".zip" for file in files):
-        collection = Collection(replace(Dataset.of_files(list(map(str, files))), names=looking.names))
+        collection = _open_photos(files, looking.names)
     elif len(files) > 1:
         raise StablettaError("Choose one zip, or photos without a zip.")
     else:
@@ -137,9 +150,27 @@ def _open_zip(file: Path) -> Collection:
     pictures = open_pictures(file)
     archive = pictures.container
     assert isinstance(archive, ZipContainer)
-    tables = (name for name in archive.tables if PurePosixPath(name).name == label_table.NAME)
-    earlier = [label_table.read_entries(Packed(Path(name), archive.read_table(name))) for name in tables]
-    return Collection(pictures, {key: entry for table in earlier for key, entry in table.items()})
+    tables = [Packed(Path(name), archive.read_table(name)) for name in archive.tables if _is_label_table(name)]
+    return Collection(pictures, _earlier_labels(tables))
+
+
+def _open_photos(files: Sequence[Path], names: Sequence[str]) -> Collection:
+    named = list(zip(files, names, strict=False))
+    photos = [(str(file), name) for file, name in named if not _is_label_table(name)]
+    if not photos:
+        raise StablettaError("Drop the photos together with their labels.")
+    pictures = replace(Dataset.of_files([file for file, _ in photos]), names=[name for _, name in photos])
+    return Collection(pictures, _earlier_labels([file for file, name in named if _is_label_table(name)]))
+
+
+def _is_label_table(name: str) -> bool:
+    """A browser numbers a download whose name is taken, as in `stabletta-labels (1).csv`."""
+    return PurePosixPath(name).match(f"*{label_table.NAME.replace('.', '*.')}")
+
+
+def _earlier_labels(tables: Sequence[TableFile]) -> dict[str, Entry]:
+    entries = (pair for table in tables for pair in label_table.read_entries(table).items())
+    return dict(sorted(entries, key=lambda pair: pair[1].time))
 
 
 def _example_folder() -> Path:
