@@ -10,15 +10,31 @@ from torch.nn import functional
 from stabletta.labelling.evidence import DUO, Evidence
 
 _RIDGE = 0.05
-# The kernel is exp(sharpness * (cosine - 1)). The broad ones reach the whole folder, and the sharp one look-alikes.
-_BROAD, _SHARP = (2, 1), (5,)
 # With labels for less of the folder than this, a broad kernel would pull the other classes towards theirs.
 _COVERED = 0.7
+# Labels that confirm less often than this were picked as errors, and say nothing of the pictures that were right.
+_CONFIRMING = 0.1
 # An opinion that is often sure and wrong is easier to correct at half strength, given enough labels to replace it.
 _FADING, _PLENTY_FOR_A_CLASS = 0.5, 5
 _MOST_FITTED = 1500
 _ROWS_AT_ONCE = 4096
 _FEWEST_TO_SWITCH, _DEVIATIONS_TO_SWITCH, _RIGHT_TO_SWITCH = 3, 1.3, 2 / 3
+
+
+@dataclass(frozen=True)
+class _Kernel:
+    """How much a label says about a picture, given their cosine."""
+
+    sharpness: float
+    linear: float = 0
+    """The share of the cosine itself, which reaches a whole class and is near 0 for all others."""
+
+    def __call__(self, cosines: torch.Tensor) -> torch.Tensor:
+        return (cosines - 1).mul_(self.sharpness).exp_().lerp_(cosines, self.linear)
+
+
+# The broad ones reach the whole folder, and the sharp one only look-alikes.
+_BROAD, _SHARP, _FOR_NEW_CLASSES = (_Kernel(2), _Kernel(1)), _Kernel(5), _Kernel(5, linear=0.5)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +47,7 @@ class Correction:
 
 @dataclass(frozen=True, eq=False)
 class _Fit:
-    sharpness: float
+    kernel: _Kernel
     fading: float
     """How far the opinion is moved towards equal chances."""
     weights: torch.Tensor
@@ -46,35 +62,30 @@ def correct(evidence: Evidence, targets: torch.Tensor, classes: int) -> Correcti
     scores = functional.pad(evidence.opinions[opinion], (0, classes - len(evidence.labels)))
     if not len(labelled):
         return Correction(opinion, scores)
+    kernels: Sequence[_Kernel] = [_FOR_NEW_CLASSES if classes > len(evidence.labels) else _SHARP]
+    fadings, confirming = [0.0], (scores[labelled].argmax(-1) == targets[labelled]).float().mean()
+    if confirming >= _CONFIRMING and _covers(scores, labelled, targets[labelled]):
+        kernels = _BROAD
+        fadings += [_FADING] * (len(labelled) >= _PLENTY_FOR_A_CLASS * len(targets[labelled].unique()))
     fitted = _evenly_by_class(labelled, targets)
     truth, features = functional.one_hot(targets[fitted], classes), evidence.features[fitted]
-    is_covered = _covers(scores, labelled, targets[labelled])
-    has_plenty = is_covered and len(labelled) >= _PLENTY_FOR_A_CLASS * len(targets[labelled].unique())
-    fits = [
-        fit
-        for sharpness in (_BROAD if is_covered else _SHARP)
-        for fit in _fits(features, truth, scores[fitted], sharpness, (0, _FADING) if has_plenty else (0,))
-    ]
+    fits = (fit for kernel in kernels for fit in _fits(features, truth, scores[fitted], kernel, fadings))
     best = min(fits, key=lambda fit: float(fit.left_out_errors.square().sum()))
     scores.mul_(1 - best.fading).add_(best.fading / classes)
     for own, rows in zip(scores.split(_ROWS_AT_ONCE), evidence.features.split(_ROWS_AT_ONCE), strict=True):
-        own.addmm_(_kernel(rows @ features.T, best.sharpness), best.weights)
+        own.addmm_(best.kernel(rows @ features.T), best.weights)
     scores[fitted] = truth - best.left_out_errors
     return Correction(opinion, scores)
 
 
 def _fits(
-    features: torch.Tensor, truth: torch.Tensor, opinion: torch.Tensor, sharpness: float, fadings: Sequence[float]
+    features: torch.Tensor, truth: torch.Tensor, opinion: torch.Tensor, kernel: _Kernel, fadings: Sequence[float]
 ) -> Iterator[_Fit]:
-    kernel = _kernel((features @ features.T).double(), sharpness)
-    inverse = torch.cholesky_inverse(torch.linalg.cholesky(kernel + _RIDGE * torch.eye(len(kernel))))
+    likeness = kernel((features @ features.T).double())
+    inverse = torch.cholesky_inverse(torch.linalg.cholesky(likeness + _RIDGE * torch.eye(len(features))))
     for fading in fadings:
         weights = inverse @ (truth - (1 - fading) * opinion - fading / truth.shape[1]).double()
-        yield _Fit(sharpness, fading, weights.float(), (weights / inverse.diagonal()[:, None]).float())
-
-
-def _kernel(cosines: torch.Tensor, sharpness: float) -> torch.Tensor:
-    return (cosines - 1).mul_(sharpness).exp_()
+        yield _Fit(kernel, fading, weights.float(), (weights / inverse.diagonal()[:, None]).float())
 
 
 def _trusted_opinion(evidence: Evidence, rows: torch.Tensor, targets: torch.Tensor) -> str:

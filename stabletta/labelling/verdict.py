@@ -24,7 +24,7 @@ def verdict(answers: Answers) -> list[str]:
 def headline(answers: Answers) -> str:
     labels, changed = int(answers.is_labelled.sum()), int((answers.indices != answers.evidence.plain_answers).sum())
     source = _SOURCES[answers.opinion] + f", with {counted(labels, 'label')}" * bool(labels)
-    differing = f" The plain model answers {changed:,} otherwise." * bool(changed)
+    differing = f" The plain model differs on {counted(changed, 'picture')}." * bool(changed)
     return f"{counted(len(answers.evidence), 'answer')} from {source}.{differing}"
 
 
@@ -64,7 +64,7 @@ def about_accuracy(answers: Answers) -> Iterator[str]:
         return
     untold, unlabelled = (int((answers.targets == mark).sum()) for mark in (UNTOLD, NO_LABEL))
     if unlabelled:
-        yield f"Accuracy: {ours}, against {plain} for the plain model."
+        yield f"Accuracy, with your labels counted as right: {ours}, against {plain} for the plain model."
         more = min(unlabelled, checks_to_halve(ours.images, len(answers.evidence)))
         yield f"These are 95% intervals, from {ours.images:,} checks. About {more:,} more would halve their width."
     else:

@@ -56,7 +56,7 @@ def test_corrections_alone_do_not_hand_the_folder_to_a_teacher_that_guesses():
 
 
 def test_the_scores_are_those_of_kernel_ridge_regression_and_never_see_their_own_label(monkeypatch):
-    monkeypatch.setattr(correction, "_BROAD", (2,))
+    monkeypatch.setattr(correction, "_BROAD", correction._BROAD[:1])
     evidence, rows = made_up(EVEN, noise=3), list(range(24))
     features, prior = evidence.features.double(), evidence.opinions[evidence.first_opinion].double()
 
@@ -94,6 +94,19 @@ def test_a_new_class_and_no_class_are_learned_from_a_few_labels():
     answers = labelled(made_up(truth, noise=1), truth, range(80))
     assert answers.classes.new == ("kiwi", "no class") and top1(answers.indices[truth >= 8], truth[truth >= 8]) > 0.9
     assert "add 1 class to the model's: kiwi." in " ".join(verdict(answers))
+
+
+def test_examples_of_a_new_class_alone_or_corrections_alone_leave_the_other_answers():
+    truth = torch.tensor([0, 1, 8]).repeat(150)
+    evidence, known = made_up(truth, classes=2), truth < 2
+    before = Answers.of(evidence, {}).indices
+    after = labelled(evidence, truth, (~known).nonzero()[:15, 0].tolist()).indices
+    assert top1(after[known], truth[known]) >= top1(before[known], truth[known]) - 0.02
+    assert (after[~known] == 2).float().mean() > 0.7
+    truth = torch.arange(400) % 2
+    evidence = made_up(truth, names=(8, 9), classes=2)
+    errors = ((evidence.plain_answers == 0) & (truth == 1)).nonzero()[:15, 0].tolist()
+    assert top1(labelled(evidence, truth, errors).indices, truth) > top1(Answers.of(evidence, {}).indices, truth)
 
 
 def test_slips_are_suspect_until_they_are_confirmed_and_the_label_stands():
