@@ -12,8 +12,10 @@ from torch.nn import functional
 
 _DIMENSIONS = 384
 _NEIGHBOURS = 5
-# Each round, this share of a picture's probabilities comes from its neighbours, and the rest from its own.
+# Each round, up to this share of a picture's probabilities comes from its neighbours, and the rest from its own.
 _FROM_NEIGHBOURS, _ROUNDS = 0.6, 10
+# In a smaller set, the nearest pictures are often of other classes.
+_ENOUGH_PICTURES = 100
 _SAMPLE = 8192
 _CELL = 2048
 _MOST_LEAVES = 500
@@ -57,7 +59,7 @@ def nearest_neighbours(features: torch.Tensor) -> torch.Tensor:
 
 
 def smoothed(probabilities: torch.Tensor, nearest: torch.Tensor) -> torch.Tensor:
-    """Let probabilities spread between each picture and its neighbours, in both directions."""
+    """Let probabilities spread between each picture and its neighbours, in both directions. A sure answer resists."""
     count, neighbours = nearest.shape
     if not neighbours:
         return probabilities
@@ -65,9 +67,10 @@ def smoothed(probabilities: torch.Tensor, nearest: torch.Tensor) -> torch.Tensor
     links = torch.cat([pairs, pairs.flip(0)], 1)
     shares = 1 / torch.bincount(links[0])[links[0]]
     graph = torch.sparse_coo_tensor(links, shares, (count, count), check_invariants=False).coalesce()
-    spread = probabilities
+    openness = 1 - probabilities.amax(1, keepdim=True) ** 4
+    spread, taken = probabilities, _FROM_NEIGHBOURS * min(1, count / _ENOUGH_PICTURES) * openness
     for _ in range(_ROUNDS):
-        spread = torch.lerp(probabilities, graph @ spread, _FROM_NEIGHBOURS)
+        spread = torch.lerp(probabilities, graph @ spread, taken)
     return spread
 
 
