@@ -159,7 +159,9 @@ class Outcome:
             run.reset or ""
         )
         words = {"span": self._by_groups(run) and "groups", "reset": reset}
-        words |= {"on": run.on == "small" and "small model", "fit": GATE if fit == GATE else fit and f"T {fit}"}
+        words |= {"on": run.on == "small" and "small model", "fit": fit and f"T {fit}"}
+        if fit == GATE:
+            words["fit"] = not run.chain.needs("members") and GATE
         return {key: text for key, text in words.items() if isinstance(text, str)}
 
     def _scored(self, number: int, rows: np.ndarray, condition: Condition) -> Scored:

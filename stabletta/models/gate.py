@@ -77,6 +77,9 @@ def weigh(members: torch.Tensor, teacher: int | None = None) -> Weighing:
     That rewards a model which scatters over a set of few classes, so the two must also agree more than chance.
     """
     if len(members) < _FEWEST_PICTURES:
+        # A teacher that gives the plain answer is not set aside without evidence against it.
+        if teacher == 0:
+            return Weighing(teacher=teacher)
         return Weighing(obstacle=f"it takes at least {_FEWEST_PICTURES} pictures to compare them", teacher=teacher)
     logs = _log_probabilities(members.cpu())
     lead = (_variety(logs[:, 0]).logit(1e-6) - _variety(logs[:, 1]).logit(1e-6)).item()

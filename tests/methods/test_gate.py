@@ -69,15 +69,21 @@ def test_a_ruled_out_class_and_a_large_set_in_class_order_are_weighed():
     assert (gated("gate", logits, 128).argmax(-1) == truth).float().mean() > 0.97
 
 
-def test_a_pair_without_temperatures_is_gated_and_a_lone_photo_gets_the_trained_model(
+def test_a_pair_without_temperatures_is_gated_and_a_teacher_that_guesses_is_set_aside(
     tiny_cnn, tiny_teachers, class_folders
 ):
-    names, files = tiny_cnn.labels.names, sorted(class_folders.glob("*/*.png"))
-    duo = stabletta.load_duo(stabletta.load(tiny_teachers[0], labels=names, backend="eager", device="cpu"), tiny_cnn)
-    alone = stabletta.predict(files, tiny_cnn, "plain")
-    for answers in (stabletta.predict(files, duo), [stabletta.predict(files[0], duo)]):
-        assert answers[0].method == "duo+gate"
-        assert [one.index for one in answers] == [one.index for one in alone[: len(answers)]]
+    teacher = stabletta.load(tiny_teachers[0], labels=tiny_cnn.labels.names, backend="eager", device="cpu")
+    files = sorted(class_folders.glob("*/*.png"))
+    alone = [one.index for one in stabletta.predict(files, tiny_cnn, "plain")]
+    for pair in ((teacher, tiny_cnn), (tiny_cnn, teacher)):
+        answers = stabletta.predict(files, stabletta.load_duo(*pair))
+        assert answers[0].method == "duo+gate" and [one.index for one in answers] == alone
+
+    def lone(*pair):
+        return stabletta.predict(files[0], stabletta.load_duo(*pair)).log_probabilities
+
+    assert_close(lone(teacher, tiny_cnn), lone(teacher, tiny_cnn, (1, 1)))
+    assert_close(lone(tiny_cnn, teacher), lone(tiny_cnn, tiny_cnn, (1, 1)), atol=0.01, rtol=0)
 
 
 def test_eval_reports_the_gate_beside_fixed_temperatures(tiny_cnn, tiny_vit, class_folders):
