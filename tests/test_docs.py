@@ -97,7 +97,6 @@ def files(tmp_path_factory, class_folders, tiny_cnn, paint):
     save_tiny_model(root / "siglip", "siglip")
     save_tiny_backbone(root / "dinov2")
     (root / "descriptions.txt").write_text("teal: the colour of a duck")
-    stabletta.label(root / "photos", tiny_cnn, teacher=None, ask=2, out=root / "answers.xlsx")
     stabletta.tune(labelled, tiny_cnn, 1, per_image=True, workers=0).save(root / "recipe.json")
     return root
 

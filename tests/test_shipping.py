@@ -9,6 +9,7 @@ from pathlib import Path
 import yaml
 from packaging.requirements import Requirement
 
+from stabletta.core.choices import DINOV2
 from stabletta.ui.host import Host
 
 ROOT = Path(__file__).parents[1]
@@ -38,5 +39,5 @@ def test_the_front_matter_describes_a_space():
     requirements = {one.name: one for one in map(Requirement, (ROOT / "requirements.txt").read_text().splitlines())}
     assert front["sdk"] == "gradio" and front["sdk_version"] in requirements["gradio"].specifier
     assert front["python_version"] == "3.12" and len(front["short_description"]) <= 60
-    assert [entry.split()[0] for entry in front["preload_from_hub"]] == list(Host().models)
+    assert [entry.split()[0] for entry in front["preload_from_hub"]] == [*Host().models, DINOV2]
     assert "2.8.0" in requirements["torch"].specifier, "ZeroGPU offers few versions of torch"

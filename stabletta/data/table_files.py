@@ -73,9 +73,11 @@ def read_text(file: TableFile) -> str:
 def split_text(file: TableFile, text: str, separator: str) -> list[Row]:
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     try:
-        return _filled((reader.line_num, list(map(_unquoted, cells))) for cells in reader)
+        rows = _filled((reader.line_num, cells) for cells in reader)
     except csv.Error as error:
         raise StablettaError(f"{file}, line {reader.line_num}: {error}. Look for an unclosed quote.") from error
+    is_ours = bool(rows) and not {"your_label", "plain_label"}.isdisjoint(rows[0][1])
+    return [(line, list(map(_unquoted, cells))) for line, cells in rows] if is_ours else rows
 
 
 def read_sheets(file: TableFile) -> dict[str, list[Row]]:

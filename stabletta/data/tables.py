@@ -64,7 +64,8 @@ class Table:
         listed = (_cell(cells, self._file_column) for _, cells in self._rows)
         absent = [cell for cell in listed if _has_image_suffix(cell) and not self._files.find(cell)]
         if absent:
-            warn(f"{self._path} lists images that are not there ({len(absent)}), such as {absent[0]}.")
+            count = "1 image that is" if len(absent) == 1 else f"{len(absent)} images that are"
+            warn(f"{self._path} lists {count} not there, such as {absent[0]}.")
         return self._column("label", label_headings(self._path, self._headings))
 
     def groups(self) -> dict[str, str]:

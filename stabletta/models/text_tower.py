@@ -44,13 +44,13 @@ class TextTower:
         self.scale = float(model.logit_scale.exp())
         self.bias = float(getattr(model, "logit_bias", 0))
 
-    def fingerprint(self, names: Sequence[str], templates: Sequence[str] = TEMPLATES) -> str:
+    def fingerprint(self, names: Sequence[str], templates: Sequence[str] = ()) -> str:
         """Hash the names' sentences. The last digits of their embeddings differ between machines."""
         described = json.dumps([self._fingerprint, *(prompts(name, templates) for name in names)])
         return hashlib.sha256(described.encode()).hexdigest()[:32]
 
     def embed(
-        self, names: Sequence[str], templates: Sequence[str] = TEMPLATES, advance: Advance = lambda share: None
+        self, names: Sequence[str], templates: Sequence[str] = (), advance: Advance = lambda share: None
     ) -> torch.Tensor:
         """Return unit vectors `[names, D]`, each the mean direction of its name's prompts."""
         pieces, starts = [], range(0, len(names), _NAMES_IN_A_PASS)
@@ -66,7 +66,7 @@ class TextTower:
         return torch.stack(pieces)
 
     def embed_once(
-        self, names: Sequence[str], templates: Sequence[str] = TEMPLATES, advance: Advance = lambda share: None
+        self, names: Sequence[str], templates: Sequence[str] = (), advance: Advance = lambda share: None
     ) -> torch.Tensor:
         """Do as `embed` does, and keep the result on disk for later runs."""
         path = cache_folder("names") / f"{self.fingerprint(names, templates)}.safetensors"
@@ -118,8 +118,9 @@ def categories(names: Sequence[str]) -> Labels:
     return labels
 
 
-def prompts(name: str, templates: Sequence[str] = TEMPLATES) -> list[str]:
-    return [template.format(in_words(name)) for template in templates]
+def prompts(name: str, templates: Sequence[str] = ()) -> list[str]:
+    """Put a name into each template, or into the usual ones."""
+    return [template.format(in_words(name)) for template in templates or TEMPLATES]
 
 
 def in_words(name: str) -> str:

@@ -78,7 +78,7 @@ def test_kaggles_solution_gives_its_first_wnid(table):
 
 
 def test_rows_for_absent_images_are_counted(table):
-    with pytest.warns(StablettaWarning, match=r"1 images that are not there, such as gone\.jpg"):
+    with pytest.warns(StablettaWarning, match=r"1 image that is not there, such as gone\.jpg"):
         assert table(PLAIN + "gone.jpg,tench").labels() == LABELS
 
 

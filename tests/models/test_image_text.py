@@ -125,7 +125,7 @@ def test_names_are_embedded_once_and_again_if_the_cache_is_damaged(folder, monke
     first = load(folder, labels=["a", "b"])
     first.with_labels(["b", "c"])
     assert_close(load(folder, labels=["a", "b"])(pixels), first(pixels))
-    assert runs == [["a", "b"], ["c"]]
+    assert [[prompts[-1] for prompts in one] for one in runs] == [["a", "b"], ["c"]]
     (cached,) = tmp_path.glob("names/*")
     cached.write_bytes(cached.read_bytes()[:-4] + b"\0\0\0\x40")
     assert_close(load(folder, labels=["a", "b"])(pixels), first(pixels))

@@ -173,7 +173,11 @@ def test_the_gate_weighs_the_pair_on_the_visitors_photos(app, class_folders, tin
     visitor = Visitor(app, "duo", preset="gate").upload("photo", files[0]).upload("set", *files).settle()
     answers = stabletta.predict(files, stabletta.load_duo(tiny_cnn, tiny_vit))
     assert f"Both have seen {len(files)} photos. The gate gives" in visitor.text("gate")
-    assert f"small {shown(answers[0])}" in visitor.text("status")
+    # The controls hold the gate's temperatures to two decimals.
+    pair = tuple(visitor.control(role)["value"] for role in ("large", "small"))
+    rounded = stabletta.predict(files[0], stabletta.load_duo(tiny_cnn, tiny_vit, pair))
+    assert pair != (1, 1) and rounded.confidence == pytest.approx(answers[0].confidence, abs=0.003)
+    assert f"small {shown(rounded)}" in visitor.text("status")
     assert "at least 8 pictures" in visitor.upload("set", *files[:3]).settle().text("gate")
     assert visitor.control("large")["value"] == 1
 
