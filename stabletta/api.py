@@ -13,6 +13,7 @@ from torch import nn
 
 from stabletta.core.choices import DEFAULT_MODEL
 from stabletta.core.errors import StablettaError, warn
+from stabletta.core.paths import PathLike
 from stabletta.core.storage import write_bytes
 from stabletta.evaluation.evaluate import Progress, carry_out
 from stabletta.evaluation.gallery import Gallery
@@ -30,7 +31,6 @@ from stabletta.reporting.corruption_tables import corruption_tables
 from stabletta.reporting.table_files import write_tables
 from stabletta.reporting.tables import TextTable
 
-PathLike = str | os.PathLike[str]
 Headline = Callable[[Summary], Sequence[TextTable]]
 
 # The arguments of `load` that leave results alone, so that a folder may be resumed under others.

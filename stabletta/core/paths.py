@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
+PathLike = str | os.PathLike[str]
+
 PACKAGE = Path(__file__).resolve().parents[1]
 # The wheel carries the assets inside the package; a checkout has them beside it.
 ASSETS = PACKAGE / "assets" if (PACKAGE / "assets").is_dir() else PACKAGE.parent / "assets"

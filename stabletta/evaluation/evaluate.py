@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import stabletta
 from stabletta.core.devices import device_name
@@ -62,9 +62,9 @@ def carry_out(
             dataset, failure = data.dataset(next(iter(conditions.values()))[0]), None
             try:
                 subject = EvaluatedModel.load((loaded or {}).get(name, name), plan, dataset, machine)
-                is_gated = isinstance(subject.model, Duo) and subject.model.is_gated
-                if is_gated and folder.began_without_the_gate(f"model{number}"):
-                    subject = replace(subject, model=cast(Duo, subject.model).with_fixed_temperatures())
+                model = subject.model
+                if isinstance(model, Duo) and model.is_gated and folder.began_without_the_gate(f"model{number}"):
+                    subject = replace(subject, model=model.with_fixed_temperatures())
                     folder.differences.append("the pair runs at the temperatures 1 and 1, without the gate")
                 subject.warm_up([run for runs in plan.runs.values() for run in runs], plan.batch_sizes, conditions)
             except StablettaError as error:

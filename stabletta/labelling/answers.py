@@ -69,6 +69,12 @@ class Answers:
         first, second = self._leading_shares.T
         return (1 - first + second).masked_fill(self.is_labelled, 0)
 
+    @cached_property
+    def your_labels(self) -> dict[int, str]:
+        """What the user gave, by row, in the spelling that stands for its class."""
+        rows = (~self.is_free).nonzero()[:, 0]
+        return dict(zip(rows.tolist(), map(self.classes.as_label, self.targets[rows].tolist()), strict=True))
+
     def likeliest(self, row: int, count: int) -> list[tuple[int, float]]:
         """Return the index and the probability of a picture's likeliest classes."""
         best = self.scores[row].topk(min(count, len(self.classes)))

@@ -30,6 +30,11 @@ class Classes:
     def names(self) -> tuple[str, ...]:
         return self.known.names + self.new
 
+    @property
+    def added(self) -> list[str]:
+        """The new classes that are real ones."""
+        return [name for name in self.new if name != NO_CLASS]
+
     def as_label(self, index: int) -> str:
         """Return the text that stands for this class alone: its name or, if two classes share that, its number."""
         if index == UNTOLD:

@@ -9,8 +9,9 @@ from typing import Any
 from torch import nn
 
 from stabletta.core.choices import DEFAULT_MODEL, SIGLIP
-from stabletta.core.errors import StablettaError, require_range, warn
+from stabletta.core.errors import StablettaError, warn
 from stabletta.core.overwriting import require_safe
+from stabletta.core.paths import PathLike
 from stabletta.core.processes import Processes
 from stabletta.core.records import require_record_file, write_records
 from stabletta.core.storage import write_json
@@ -22,14 +23,12 @@ from stabletta.labelling.classes import read_labels
 from stabletta.labelling.evidence import Evidence
 from stabletta.labelling.given import Given, LabelSource, Merged, require_kept
 from stabletta.labelling.label_table import NAME, read_entries, table_for
-from stabletta.labelling.result import Labelling
+from stabletta.labelling.result import Labelling, require_counts
 from stabletta.labelling.sorting import require_sortable, sort_pictures
 from stabletta.labelling.survey import open_pictures, survey
 from stabletta.labelling.teacher import AUTO, load_teacher, require_described, teacher_names
 from stabletta.models.classifier import Classifier
 from stabletta.models.loading import load
-
-PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,7 @@ class Destinations:
         answers, pictures = result.answers, result.answers.evidence.pictures
         if self.out:
             # Again, since the user may have typed into it while the teacher worked.
-            labels = {row["file"]: row["your_label"] for row in result.records() if row["your_label"]}
+            labels = {pictures.names[row]: text for row, text in answers.your_labels.items()}
             require_kept(self.out, labels | {file: given.labels[file] for file in labels.keys() & given.labels})
             write_records(self.out, result.records())
         if self.summary:
@@ -142,8 +141,7 @@ class Request:
     allow_truncated: bool
 
     def __post_init__(self) -> None:
-        require_range("The number to ask", self.ask, 0)
-        require_range("The number to check", self.check, 0)
+        require_counts(self.ask, self.check)
         if self.descriptions and not self.teacher:
             raise StablettaError("Descriptions are for the teacher, so they cannot go with --teacher none.")
 
@@ -180,6 +178,7 @@ def carry_out(
         causes = listing([f"{file} ({cause})" for file, cause in seen.unreadable.items()], 100)
         warn(f"Left out {counted(len(seen.unreadable), 'file')} that cannot be read: {causes}.")
     evidence = Evidence.of(pictures, seen, classifier.labels, teacher.head(classifier.labels, request.descriptions))
+    # The table is read again, since the app may have saved labels while the teacher worked.
     merged = Merged.of(evidence, given, read_entries(table))
     for note in (*[f"The labels in {table} are used too."] * bool(saved), *merged.notes):
         warn(note)

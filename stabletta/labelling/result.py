@@ -1,4 +1,4 @@
-"""What `label` returns, and the files that it writes."""
+"""What `label` returns."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -8,9 +8,7 @@ import torch
 
 from stabletta.core.errors import require_range
 from stabletta.core.records import Record
-from stabletta.data.dataset import NO_LABEL
 from stabletta.labelling.answers import Answers
-from stabletta.labelling.classes import NO_CLASS
 from stabletta.labelling.estimate import Accuracy, checks_to_halve
 from stabletta.labelling.given import Given
 from stabletta.labelling.verdict import verdict
@@ -38,8 +36,7 @@ class Labelling:
     @classmethod
     def asking(cls, answers: Answers, ask: int = 0, check: int = 0) -> "Labelling":
         """Return the answers with so many pictures to learn from, and so many others to check."""
-        require_range("The number to ask", ask, 0)
-        require_range("The number to check", check, 0)
+        require_counts(ask, check)
         to_check = answers.to_check(int(check))
         return cls(answers, answers.to_learn(int(ask), but=to_check), to_check)
 
@@ -91,7 +88,7 @@ class Labelling:
             "answers_from": answers.opinion,
             "teacher": weighing and {"weight": 1 - weighing.share, "kappa": weighing.agreement},
             "classes": {answers.classes.as_label(index): count for index, count in enumerate(counts) if count},
-            "new_classes": [name for name in answers.classes.new if name != NO_CLASS],
+            "new_classes": answers.classes.added,
             "suspects": [evidence.pictures.names[row] for row in answers.suspects],
             "unreadable": [{"file": file, "cause": cause} for file, cause in evidence.unreadable.items()],
             "verdict": self.verdict,
@@ -101,8 +98,7 @@ class Labelling:
         """Return the answers with more labels, by file, and with other pictures to ask for. It runs no model."""
         answers, names = self.answers, self.answers.evidence.pictures.names
         more = Given.read(labels, names).labels
-        texts = {row: self._your_label(row) for row in (~answers.is_free).nonzero()[:, 0].tolist()}
-        texts |= {row: more[name] for row, name in enumerate(names) if name in more}
+        texts = answers.your_labels | {row: more[name] for row, name in enumerate(names) if name in more}
         return Labelling.asking(Answers.of(answers.evidence, texts, answers.confirmed), ask, check)
 
     def records(self) -> Iterator[Record]:
@@ -118,11 +114,12 @@ class Labelling:
                 "label": names[indices[row]],
                 "confidence": confidences[row],
                 "plain_label": names[plain[row]],
-                "your_label": self._your_label(row),
+                "your_label": answers.your_labels.get(row, ""),
                 "ask": asked.get(row, ""),
                 "suspect": row in suspects,
             }
 
-    def _your_label(self, row: int) -> str:
-        target = int(self.answers.targets[row])
-        return "" if target == NO_LABEL else self.answers.classes.as_label(target)
+
+def require_counts(ask: int, check: int) -> None:
+    require_range("The number to ask", ask, 0)
+    require_range("The number to check", check, 0)

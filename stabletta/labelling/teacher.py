@@ -1,6 +1,5 @@
 """The teacher: an image-text model that knows the classes by name, and a feature model that knows what looks alike."""
 
-import os
 import platform
 import re
 from collections.abc import Callable, Mapping
@@ -13,7 +12,7 @@ from stabletta.core.choices import DINOV2, SIGLIP
 from stabletta.core.devices import choose_device
 from stabletta.core.errors import StablettaError, warn
 from stabletta.core.labels import Labels
-from stabletta.core.paths import example_photos
+from stabletta.core.paths import PathLike, example_photos
 from stabletta.models.classifier import Classifier
 from stabletta.models.engines.selection import EngineChoice
 from stabletta.models.hub import is_downloaded
@@ -21,8 +20,6 @@ from stabletta.models.loading import is_image_text, locate_model, reading
 from stabletta.models.preprocessing import Overrides
 from stabletta.models.text_tower import TextTower
 from stabletta.models.towers import load_backbone, load_towers
-
-_Place = str | os.PathLike[str]
 
 NONE, AUTO = "none", "auto"
 _MEGABYTES = {SIGLIP: 815, DINOV2: 88}
@@ -55,7 +52,7 @@ class Teacher:
         return self.text.scale * names
 
 
-def teacher_names(teacher: _Place | None, features: _Place | None = AUTO) -> tuple[str | None, str | None]:
+def teacher_names(teacher: PathLike | None, features: PathLike | None = AUTO) -> tuple[str | None, str | None]:
     """Return the image-text model and the feature model that these arguments stand for."""
     first, second = (None if str(name).lower() == NONE else str(name) for name in (teacher, features))
     return first, (first and DINOV2) if second == AUTO else second

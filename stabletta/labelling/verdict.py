@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from stabletta.core.text import counted, listing
 from stabletta.data.dataset import NO_LABEL
 from stabletta.labelling.answers import SETTLING_LABELS, Answers
-from stabletta.labelling.classes import NO_CLASS, UNTOLD
+from stabletta.labelling.classes import UNTOLD
 from stabletta.labelling.estimate import FEWEST_CHECKS, checks_to_halve
 from stabletta.labelling.evidence import DUO, PLAIN, TEACHER
 
@@ -51,7 +51,7 @@ def about_the_teacher(answers: Answers) -> Iterator[str]:
 
 def about_new_classes(answers: Answers) -> Iterator[str]:
     known, described = answers.classes.known, []
-    for name in (name for name in answers.classes.new if name != NO_CLASS):
+    for name in answers.classes.added:
         described.append(name + "".join(f" (did you mean {known[index]}?)" for index in known.resembling(name)[:1]))
     if described:
         yield f"Your labels add {counted(len(described), 'class', 'es')} to the model's: {listing(described)}."

@@ -9,6 +9,7 @@ from torch import nn
 
 from stabletta.core.choices import DEFAULT_MODEL
 from stabletta.core.errors import Message, StablettaError
+from stabletta.core.paths import PathLike
 from stabletta.data.conditions import Data
 from stabletta.evaluation.evaluate import Progress
 from stabletta.inference.driver import Driver
@@ -19,7 +20,6 @@ from stabletta.models.model import ModelSource
 from stabletta.tuning.findings import Findings, Goal
 from stabletta.tuning.search import choose_recipe, run_trials
 
-PathLike = str | os.PathLike[str]
 TREE_REFUSED = Message(
     "A recipe is tuned on one set of images, not an ImageNet-C tree.",
     "corruption tree",

@@ -106,8 +106,8 @@ def _draw_gate(
     except (Pending, StablettaError) as reason:
         yield "gate", explained(reason)
         return fixed
-    weighing = known.value.weighing
-    finding = f"Both have seen {counted(len(known.value.members), 'photo')}. {weighing.in_words}"
+    weighing, seen = known.value.window.weighing, len(photos) - len(known.value.unreadable)
+    finding = f"Both have seen {counted(seen, 'photo')}. {weighing.in_words}"
     yield "gate", part("notice", finding, "calm") + unreadable_files(known.value.unreadable)
     return fixed if weighing.obstacle else weighing.temperatures
 

@@ -118,7 +118,7 @@ def _arranged(answers: Answers, group: str, order: str) -> torch.Tensor:
 def _tile(desk: Desk, answers: Answers, row: int, is_suspect: bool) -> dict[str, Any]:
     tile = _picture(desk, answers, row) | _class(answers, int(answers.indices[row]))
     tile["share"], tile["confirmed"] = float(answers.confidences[row]), row in answers.confirmed
-    tile["yours"] = "" if answers.is_free[row] else answers.classes.as_label(int(answers.targets[row]))
+    tile["yours"] = answers.your_labels.get(row, "")
     return tile | {"instead": _class(answers, int(answers.guesses[row])) if is_suspect else None}
 
 

@@ -1,7 +1,7 @@
 """A duo's logits for one photo at every severity of one corruption, and the gate's weights for a set of photos."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -13,7 +13,7 @@ from stabletta.imaging.framing import Batch
 from stabletta.imaging.preparation import prepare
 from stabletta.inference.pipeline import PLAIN, Pipeline, run_batch
 from stabletta.models.duo import Duo
-from stabletta.models.gate import Weighing, weigh
+from stabletta.models.gate import Window
 from stabletta.models.passes import join_engines
 from stabletta.models.temperatures import Temperatures
 from stabletta.ui.host import Subject
@@ -81,23 +81,21 @@ class Gating:
 class Gated:
     """The members' logits for the photos that have had their turn."""
 
+    window: Window
     amount: int = 0
-    members: tuple[torch.Tensor, ...] = ()
     unreadable: tuple[str, ...] = ()
-    weighing: Weighing = field(default_factory=Weighing)
 
 
 @model_work(LONG, "Weighing the two models…")
 def run_gate(duo: Duo, gating: Gating, turn: Turn) -> Updates[Gated]:
-    """Yield the gate's finding on more and more of the photos."""
-    known, pipelines = turn.known or Gated(), [Pipeline(member, PLAIN) for member in duo.members]
+    """Yield a window that holds more and more of the photos."""
+    known = turn.known or Gated(Window(duo.teacher, len(gating.photos)))
+    pipelines = [Pipeline(member, PLAIN) for member in duo.members]
     for photo in turn.steps(gating.photos[known.amount :]):
         try:
             results = run_batch(pipelines, Scene(photo, gating.condition).batch(duo.framings()))
-            members = (*known.members, torch.cat([result.outputs.logits.cpu() for result in results]))
-            known = replace(known, members=members)
+            known = replace(known, window=known.window.after(torch.stack([one.outputs.logits for one in results], 1)))
         except StablettaError as error:
             known = replace(known, unreadable=(*known.unreadable, error.message))
-        weighing = weigh(torch.stack(known.members) if known.members else torch.empty(0), duo.teacher)
-        known = replace(known, amount=known.amount + 1, weighing=weighing)
+        known = replace(known, amount=known.amount + 1)
         yield known
