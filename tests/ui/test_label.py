@@ -145,18 +145,21 @@ def test_labelling_a_local_folder_by_keyboard_and_in_the_grid(page, serve, local
     visitor = opened(page, app)
     assert saved()[late] == "no class" and not page.evaluate("Object.keys(localStorage).join().includes('label')")
 
-    page.locator(".counts button", has_text="teal").click()
+    # The wrong labels above can nearly empty a class, so the grid is that of the largest.
+    largest = page.locator(".counts button span").first.inner_text()
+    page.locator(".counts button").first.click()
     visitor.settle()
     page.locator(".tile").nth(0).click()
     page.locator(".tile").nth(2).click(modifiers=["Shift"])
     files = [tile.get_attribute("alt") for tile in page.locator(".tile[aria-pressed=true] img").all()]
     order = [tile.get_attribute("alt") for tile in page.locator(".tile img").all()]
     keys.press("Enter")
-    assert len(files) == 3 and [saved()[file] for file in files] == ["teal"] * 3
+    assert len(files) == 3 and [saved()[file] for file in files] == [largest] * 3
     page.locator(".tile").nth(0).click()
-    keys.type("yel")
+    other = "purple" if largest == "yellow" else "yellow"
+    keys.type(other[:3])
     page.locator(".desk").get_by_role("button", name="Relabel").click()
-    assert saved()[files[0]] == "yellow"
+    assert saved()[files[0]] == other
     assert order == [tile.get_attribute("alt") for tile in page.locator(".tile img").all()]
     with page.expect_download() as download:
         page.get_by_text("Answers, CSV").click()
