@@ -41,7 +41,7 @@ def connect(page: gr.Blocks, tabs: gr.Tabs, screen: Screen) -> None:
     )
     in_browser(drawn.success, "reply => stabletta.show(reply)", [reply], list(screen.form.components.values()))
     in_browser(step.change, "() => { stabletta.redraw(); }")
-    in_browser(page.load, "() => ({__type__: 'update', selected: stabletta.choices.tab})", outputs=[tabs])
+    in_browser(page.load, "() => ({__type__: 'update', selected: stabletta.openingTab()})", outputs=[tabs])
     with gr.Column(elem_id="lines"):
         for lane in LANES:
             _connect_lane(lane, hub, screen, request, step)

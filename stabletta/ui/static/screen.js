@@ -11,10 +11,15 @@ window.stabletta = (() => {
   function kept() {
     try {
       const storage = sessionStorage;
-      addEventListener("pagehide", () => storage.setItem(storageKey, JSON.stringify({visitor, choices})));
+      for (const event of ["beforeunload", "pagehide"]) addEventListener(event, () => storage.setItem(storageKey, JSON.stringify({visitor, choices})));
       if (performance.getEntriesByType("navigation")[0].type === "reload") return JSON.parse(storage.getItem(storageKey));
     } catch {}
   }
+
+  // Gradio may report its first tab as chosen before the kept one is opened. Only a visitor's own choice replaces that.
+  let keptTab = choices.tab;
+  for (const event of ["pointerdown", "keydown"]) addEventListener(event, () => { keptTab = undefined; }, true);
+  const openingTab = () => keptTab ?? choices.tab;
 
   const fullName = name => layout?.choices.includes(`${choices.tab}-${name}`) ? `${choices.tab}-${name}` : name;
 
@@ -128,5 +133,5 @@ window.stabletta = (() => {
     return JSON.stringify({visitor, choices: {...choices, ...Object.fromEntries(more)}, shown, edits});
   }
 
-  return {visitor, choices, start, request, show, redraw, leave, change, choose, enter, press, sendWith};
+  return {visitor, choices, start, request, show, redraw, leave, change, choose, enter, press, sendWith, openingTab};
 })();
