@@ -3,6 +3,7 @@ from .api import Evaluation as Evaluation
 from .api import evaluate as evaluate
 from .core.errors import StablettaError as StablettaError
 from .core.errors import StablettaWarning as StablettaWarning
+from .exporting.export import export as export
 from .imaging.corruptions import corrupt as corrupt
 from .imaging.images import load_image as load_image
 from .inference.prediction import Prediction as Prediction
@@ -21,7 +22,6 @@ from .models.duo import load_duo as load_duo
 from .models.loading import load as load
 from .models.network import Preprocessing as Preprocessing
 from .models.outputs import Outputs as Outputs
-from .tuning.export import export as export
 from .tuning.tune import tune as tune
 from .video.markov import CoherentStream as CoherentStream
 from .video.markov import coherent as coherent

@@ -84,7 +84,7 @@ def evaluate(
     methods: str | Sequence[str] | None = None,
     *,
     out: PathLike | None = None,
-    recipe: Recipe | PathLike | None = None,
+    recipe: Recipe | PathLike | Sequence[Recipe | PathLike] | None = None,
     labels: PathLike | None = None,
     order: str | Sequence[str] = "shuffled",
     corruption: str | Sequence[str] = (),
@@ -118,7 +118,7 @@ def evaluate(
         model: A name, several names, a module or a loaded model. By default it is the recipe's, or ResNet-50.
         methods: Chains such as `scales+centre`. By default they are `stable` (or `duo`) and `auto`.
         out: A folder for the results and the report. The same call resumes it.
-        recipe: A recipe from `tune`, or its file, to run beside the methods.
+        recipe: A recipe from `tune`, or its file, to run beside the methods. Several are compared.
         labels: A table of files and their labels, if the data does not hold them.
         order: `shuffled`, `sorted`, `bursts:L`, `dirichlet:A` or `groups`.
         corruption: Names, or the groups `test`, `held-out`, `all` and `clean`.
@@ -156,11 +156,11 @@ def evaluate(
         ['plain', 'auto', 'stable', 'stable']
     """
     loading, loaded = {"precision": "auto", **(loading or {})}, {}
-    if recipe is not None:
+    recipes = _recipes(recipe)
+    if recipes:
         if mask_classes or temperatures or fit:
             raise StablettaError("A recipe is finished, so it takes no --mask-classes, --temperatures or --fit.")
-        recipe = recipe if isinstance(recipe, Recipe) else Recipe.load(recipe)
-        model, small = _model_of(recipe, model, small, loading), None
+        model, small = _model_of(recipes, model, small, loading), None
         loading = {"precision": loading["precision"]}
     elif model is None:
         model = DEFAULT_MODEL
@@ -173,17 +173,17 @@ def evaluate(
         loaded, model = {model.lead.name: model}, model.lead.name
 
     chains = [chain for text in _several(methods or ()) for chain in split(text, ",")]
-    if not chains and recipe is None:
+    if not chains and not recipes:
         chains = [BothModels.name if small else Stable.name, Auto.name]
     if partner_image is not None:
         require_taken(["partner"], chains)
     how: dict[str, Any] = {"fits": _several(fit) or [None], "resets": _several(reset), "seeded": seed is not None}
     chosen = grid(chains, duo=small is not None, members=members, **how, **settings)
-    if recipe is not None:
-        on, stages = "duo" if recipe.temperatures else "model", tuple(one.name for one in recipe.chain.methods)
-        own = Run("recipe", recipe.chain, on, own_seeds=stages)
+    for name, tuned in recipes.items():
+        on, stages = "duo" if tuned.temperatures else "model", tuple(one.name for one in tuned.chain.methods)
+        own = Run(name, tuned.chain, on, own_seeds=stages)
         chosen = list(dict.fromkeys([*chosen, *filter(None, [own.unadapted]), own]))
-    elif not methods:
+    if not (methods or recipes):
         chosen = [replace(run, implied=run.name == Auto.name) for run in chosen]
     plan = Plan(
         Path(data),
@@ -225,11 +225,29 @@ def run_plan(plan: Plan, out: Path | None, headline: Headline = lambda summary: 
     return evaluation
 
 
-def _model_of(recipe: Recipe, model: Any, small: str | None, loading: Mapping[str, Any]) -> Model:
+def _recipes(given: Recipe | PathLike | Sequence[Recipe | PathLike] | None) -> dict[str, Recipe]:
+    """Return each recipe under the name of its run: `recipe` or, if there are several, its file's."""
+    sources = [] if given is None else [given] if isinstance(given, Recipe | str | os.PathLike) else list(given)
+    names = [f"recipe {at}" if isinstance(one, Recipe) else Path(one).name for at, one in enumerate(sources, 1)]
+    if len(set(names)) < len(names):
+        names = [f"{name} #{at}" for at, name in enumerate(names, 1)]
+    loaded = (one if isinstance(one, Recipe) else Recipe.load(one) for one in sources)
+    return dict(zip(["recipe"] if len(sources) == 1 else names, loaded, strict=True))
+
+
+def _model_of(recipes: Mapping[str, Recipe], model: Any, small: str | None, loading: Mapping[str, Any]) -> Model:
+    """Return the one model that serves all the recipes, with every class that any of them has added."""
     given, *more = [model] if isinstance(model, nn.Module) else _several(model) or [None]
     if more:
         raise StablettaError("A recipe belongs to one model. --model may only say where its weights now are.")
-    return recipe.model(given, small, **{name: value for name, value in loading.items() if value != "auto"})
+    widest = max(recipes.values(), key=lambda one: (len(one.members), len(one.class_names)))
+    shared = widest.model(given, small, **{name: value for name, value in loading.items() if value != "auto"})
+    for name, recipe in recipes.items():
+        try:
+            recipe.require_fits(shared)
+        except StablettaError as error:
+            raise StablettaError(f"{name} cannot run beside the others, so evaluate it alone. {error}") from error
+    return shared
 
 
 def _several(value: Any) -> list[Any]:

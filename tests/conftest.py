@@ -65,6 +65,12 @@ def _empty_store(_private_cache):
     Store().clear()
 
 
+@pytest.fixture(autouse=True)
+def _brief_training(monkeypatch):
+    """The tests of what training achieves set a longer one."""
+    monkeypatch.setattr("stabletta.tuning.training.course._EPOCHS", 1)
+
+
 @pytest.fixture
 def forwards(monkeypatch):
     """The size of every batch that goes through any model."""
@@ -170,3 +176,16 @@ def tiny_cnn(tiny_cnn_folder):
 @pytest.fixture(scope="session")
 def tiny_vit(tiny_vit_folder):
     return stabletta.load(tiny_vit_folder, device="cpu", backend="eager")
+
+
+@pytest.fixture(scope="session")
+def tinted(tmp_path_factory, paint, tiny_cnn):
+    """Two sets under a red light, which the tiny model has never seen."""
+    root = tmp_path_factory.mktemp("tinted")
+    for half, name, number in (
+        (half, name, at) for half in (0, 1) for name in tiny_cnn.labels.names for at in range(30)
+    ):
+        (root / str(half) / name).mkdir(parents=True, exist_ok=True)
+        picture = Image.blend(paint(name, 200 + 30 * half + number), Image.new("RGB", (48, 40), (255, 90, 60)), 0.5)
+        picture.save(root / str(half) / name / f"{number}.png")
+    return root

@@ -97,7 +97,11 @@ def files(tmp_path_factory, class_folders, tiny_cnn, paint):
     save_tiny_model(root / "siglip", "siglip")
     save_tiny_backbone(root / "dinov2")
     (root / "descriptions.txt").write_text("teal: the colour of a duck")
-    stabletta.tune(labelled, tiny_cnn, 1, per_image=True, workers=0).save(root / "recipe.json")
+    recipe = stabletta.tune(labelled, tiny_cnn, 1, per_image=True, workers=0)
+    for name in ("recipe.json", "old.json", "new.json"):
+        recipe.save(root / name)
+    rows = (f"{file.relative_to(labelled)},{file.parent.name}" for file in sorted(labelled.glob("*/*"))[::3])
+    (root / "mine.csv").write_text("\n".join(rows))
     return root
 
 

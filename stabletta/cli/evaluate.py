@@ -22,7 +22,9 @@ def evaluate(
             f"Default: the recipe's, or {choices.DEFAULT_MODEL}."
         ),
     ] = None,
-    recipe: Annotated[Path | None, Option(help="A file from tune, to run beside plain. It names its model.")] = None,
+    recipe: Annotated[
+        str | None, Option(help="Files from tune, with commas between, to run beside plain. They name their model.")
+    ] = None,
     method: Annotated[
         str | None, Option(help=f"{options.CHAINS} plain always runs. Default: stable (or duo) and auto.")
     ] = None,
@@ -71,7 +73,7 @@ def evaluate(
             listed(model) or None,
             method,
             out=out,
-            recipe=recipe,
+            recipe=recipe if recipe and Path(recipe).is_file() else listed(recipe),
             labels=labels,
             order=listed(order),
             corruption=listed(corruption),

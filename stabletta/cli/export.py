@@ -3,25 +3,28 @@ from typing import Annotated
 
 from typer import Option
 
-from stabletta.cli.command import Writes
 from stabletta.cli.model_flags import ModelFlags
-from stabletta.cli.terminal import say
+from stabletta.core.overwriting import require_safe
+from stabletta.core.text import printable
 
 
 def export(
     recipe: Annotated[Path, Option(help="A file from tune.")],
-    out: Annotated[Path, Option(help="The .onnx file to write."), Writes("an exported model")],
+    out: Annotated[Path, Option(help="The file to write: an .onnx graph, or weights as .safetensors, .pth or .pt.")],
+    whole_photo: Annotated[
+        bool, Option("--whole-photo", help="Put the resize and crop inside the graph, which then takes any photo.")
+    ] = False,
     model: Annotated[str | None, Option(help="Where the recipe's model is now, if it has moved.")] = None,
     small: Annotated[str | None, Option(help="The same for the small model of a duo.")] = None,
     *,
     flags: ModelFlags,
 ) -> None:
-    """Write a recipe as one ONNX graph, which runs without stabletta."""
+    """Write a recipe as an ONNX graph, or as weights for your own code. Neither needs stabletta."""
+    from stabletta.exporting import export as exporting
     from stabletta.inference.recipe import Recipe
-    from stabletta.tuning import export as exporting
 
     loaded = Recipe.load(recipe)
-    exporting.require_exportable(loaded, out)
-    exporting.export(loaded, out, loaded.model(model, small, **flags.arguments()))
-    height, width = loaded.members[0].preprocessing["size"]
-    say(f"Wrote {out}: from float32 [B, 3, {height}, {width}] in 0..1 to {len(loaded.class_names):,} probabilities.")
+    exporting.require_exportable(loaded, out, whole_photo)
+    require_safe(list(exporting.outputs_of(out).items()), [recipe, *filter(None, [flags.class_names])])
+    for line in exporting.export(loaded, out, loaded.model(model, small, **flags.arguments()), whole_photo=whole_photo):
+        print(printable(line))

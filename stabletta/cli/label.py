@@ -22,9 +22,7 @@ def label(
     ] = None,
     teacher: options.Teacher = choices.SIGLIP,
     features: options.Features = None,
-    descriptions: Annotated[
-        Path | None, Option(help="Words for the teacher, in lines like A17: a cracked solar cell.")
-    ] = None,
+    descriptions: options.Descriptions = None,
     ask: Annotated[int, Option(min=0, help="Ask for this many labels that would improve the other answers most.")] = 0,
     check: Annotated[int, Option(min=0, help="Ask for this many more at random, which measure the accuracy.")] = 0,
     out: Annotated[Path | None, Option(help="Write the answers to a .csv, .xlsx, .json or .jsonl file.")] = None,

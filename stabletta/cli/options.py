@@ -26,7 +26,15 @@ Small = Annotated[str | None, Option(help="The small model of a duo; --model is 
 Temperatures = Annotated[
     str | None, Option(help="A file from calibrate, or LARGE,SMALL. Default: shipped, or the gate.")
 ]
+ModelOrRecipes = Annotated[
+    str | None,
+    Option(
+        help="A Hub id, torchvision/NAME.WEIGHTS, a folder, a checkpoint or an ONNX file. "
+        f"Default: the recipe's, or {choices.DEFAULT_MODEL}."
+    ),
+]
 Teacher = Annotated[str, Option(help="An image-text model such as CLIP or SigLIP, or none, which works offline.")]
+Descriptions = Annotated[Path | None, Option(help="Words for the teacher, in lines like A17: a cracked solar cell.")]
 Features = Annotated[
     str | None,
     Option(help=f"A vision model that tells what looks alike, or none. Default: {choices.DINOV2} beside a teacher."),

@@ -18,13 +18,7 @@ _ANSWERS = Writes("a table of answers")
 
 def predict(
     files: Annotated[list[Path], Argument(help="Images, folders, videos, animated GIFs, zips or shards.")],
-    model: Annotated[
-        str | None,
-        Option(
-            help="A Hub id, torchvision/NAME.WEIGHTS, a folder, a checkpoint or an ONNX file. "
-            f"Default: the recipe's, or {choices.DEFAULT_MODEL}."
-        ),
-    ] = None,
+    model: options.ModelOrRecipes = None,
     method: Annotated[str | None, Option(help=f"{options.CHAINS} Default: auto.")] = None,
     recipe: Annotated[Path | None, Option(help="A file from tune, in place of --method. It names its model.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object a line.")] = False,

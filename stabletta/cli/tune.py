@@ -1,7 +1,9 @@
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from stabletta.cli import options
 from stabletta.cli.command import Writes
@@ -19,20 +21,37 @@ def _report_beside(recipe: Path) -> dict[Path, str]:
     return {recipe.with_suffix(".html"): "a report"}
 
 
+@contextmanager
+def _phase(title: str) -> Iterator[Callable[[float], None]]:
+    with showing_progress(title) as progress:
+        yield lambda share: progress(share, False)
+
+
 def tune(
-    data: options.Data,
+    data: Annotated[Path, Argument(help="Pictures with labels for all, some or none: a folder, a zip or shards.")],
     out: Annotated[
         Path,
         Option(help="The recipe to write. Its report goes beside it, as .html."),
         Writes("a recipe", _report_beside),
     ],
     labels: options.Labels = None,
-    model: options.Model = choices.DEFAULT_MODEL,
+    model: options.ModelOrRecipes = None,
+    recipe: Annotated[Path | None, Option(help="An earlier recipe to go on from. It names its model.")] = None,
+    teacher: options.Teacher = choices.SIGLIP,
+    features: options.Features = None,
+    descriptions: options.Descriptions = None,
+    labelled_only: Annotated[
+        bool, Option("--labelled-only", help="Leave out pictures without a label, and take the rest as a fair sample.")
+    ] = False,
+    minutes: Annotated[
+        float, Option(help="Training ends in time for the command to take about so long. 0 trains no layer.")
+    ] = 9,
     budget: Annotated[int, Option(help="The most forward passes that the recipe may spend on an image.")] = 4,
     max_error: Annotated[float, Option(help="The largest share of sure answers that may be wrong.")] = 0.05,
     max_class_loss: Annotated[
-        float, Option(help="The most recall that any class may lose against plain. 1 allows any loss.")
-    ] = 0.05,
+        float | None,
+        Option(help="The most recall that a class may lose against plain. Default: 0.05 if all have labels, else 1."),
+    ] = None,
     only_labelled_classes: Annotated[
         bool,
         Option(
@@ -53,19 +72,23 @@ def tune(
     *,
     flags: ModelFlags,
 ) -> None:
-    """Find what makes a model better on your labelled images, and save it as a recipe."""
+    """Make a model better on your pictures, with labels or a teacher, and save the result as a recipe."""
+    from stabletta.data.table_files import read_text
+    from stabletta.labelling.teacher import AUTO, read_descriptions, teacher_names
     from stabletta.reporting.tuning_report import render_tuning
     from stabletta.reporting.verdict import verdict
-    from stabletta.tuning.findings import Goal
+    from stabletta.tuning.gathering import Material
+    from stabletta.tuning.goal import Goal
     from stabletta.tuning.tune import investigate
 
-    goal = Goal(budget, max_error, max_class_loss, only_labelled_classes, per_image, limit, seed)
+    goal = Goal(budget, max_error, max_class_loss, only_labelled_classes, per_image, limit, seed, minutes)
+    words = read_descriptions(read_text(descriptions)) if descriptions else {}
+    material = Material(data, labels, *teacher_names(teacher, features or AUTO), words, labelled_only)
     pair = options.temperature_source(temperatures, None, small)
-    with showing_progress("Tuning") as progress:
-        findings = investigate(data, model, goal, labels, small, pair, flags.arguments(), workers, progress)
+    findings = investigate(material, model, goal, recipe, small, pair, flags.arguments(), workers, _phase)
     findings.recipe.save(out)
     (report,) = _report_beside(out)
     write_bytes(report, render_tuning(findings).encode(errors="replace"))
     for line in (*verdict(findings), "", *(f"  {step}" for step in findings.recipe.steps)):
         print(printable(line))
-    say(f"Wrote {out} and {report}. Use it with: stabletta predict PHOTOS --recipe {out}")
+    say(f"Wrote {out} and {report}. Give it as --recipe to predict, eval or export.")

@@ -17,7 +17,6 @@ Situation = Literal[
     "no images",
     "no labels",
     "several splits",
-    "corruption tree",
     "one class",
     "few classes",
     "coded names",
@@ -27,6 +26,10 @@ Situation = Literal[
     "class loss",
     "absent classes",
     "needs a set",
+    "needs checks",
+    "needs labels",
+    "needs passes",
+    "needs time",
 ]
 """What a message is about, where the next step depends on whether its reader has flags and paths or a browser."""
 

@@ -31,6 +31,10 @@ class Labels:
     def subset(self, indices: Sequence[int]) -> "Labels":
         return Labels(tuple(self.names[index] for index in indices))
 
+    def grown(self, names: Sequence[str]) -> "Labels":
+        """Return these classes, followed by new ones."""
+        return Labels((*self.names, *names), self.synonyms and (*self.synonyms, *((name,) for name in names)))
+
     def spellings(self, index: int) -> set[str]:
         """Return a class's name and its code, such as its wnid, in lower case."""
         return {self.names[index].casefold(), self._describe(index).casefold()}

@@ -3,6 +3,7 @@
 import csv
 import json
 import tempfile
+import zipfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from stabletta.core.errors import StablettaError
 _ANSWER_KEYS = {"file", "index", "label", "confidence"}
 _USERS_KEYS = {"your_label", "true_label"}
 _LABEL_KEYS = {"file", "label", "confidence", "plain_label", "your_label", "ask", "suspect"}
-_LARGEST_JSON = 2**26
+_LARGEST_JSON = 2**29
 
 
 def require_safe(outputs: Sequence[tuple[Path, str]], inputs: Iterable[Path]) -> None:
@@ -97,6 +98,27 @@ def _is_an_export(path: Path) -> bool:
     return bool(onnx.load(path, load_external_data=False).producer_name == "stabletta")
 
 
+def _holds_exported_weights(path: Path) -> bool:
+    from safetensors import safe_open
+
+    if path.suffix.lower() != ".safetensors":
+        with zipfile.ZipFile(path) as archive:
+            return "stabletta/data.pkl" in archive.namelist()
+    with safe_open(path, "np") as file:
+        return bool(file.metadata()["producer"] == "stabletta")
+
+
+def _lists_exported_classes(path: Path) -> bool:
+    """A list of names cannot say who wrote it, but the weights beside it can."""
+    stem = path.name.removesuffix(".classes.txt")
+    return any(_is_ours(path.with_name(stem + end), "exported weights") for end in (".safetensors", ".pth", ".pt"))
+
+
+def _is_a_script(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(32).startswith(b'"""Written by stabletta export.')
+
+
 RECOGNISERS: Mapping[str, Callable[[Path], bool]] = {
     "a table of answers": _holds_answers,
     "a table of answers to label": lambda path: _headings(path) == _LABEL_KEYS,
@@ -107,4 +129,8 @@ RECOGNISERS: Mapping[str, Callable[[Path], bool]] = {
     "a recipe": _json_with("chain"),
     "a report": _is_a_page,
     "an exported model": _is_an_export,
+    "a model's metadata": _json_with("preprocessing"),
+    "a script": _is_a_script,
+    "exported weights": _holds_exported_weights,
+    "a list of classes": _lists_exported_classes,
 }

@@ -27,6 +27,6 @@ def unpack(text: str, device: torch.device | None = None) -> torch.Tensor:
     try:
         dtype, shape, data = text.split(" ")
         array = np.frombuffer(base64.b64decode(data, validate=True), np.dtype(dtype).newbyteorder("<"))
-        return torch.from_numpy(array.astype(np.float32).reshape(*map(int, shape.split("x")))).to(device)
+        return torch.from_numpy(array.astype(np.float32).reshape([*map(int, shape.split("x"))])).to(device)
     except (ValueError, TypeError) as error:
         raise StablettaError(f"Cannot read {text[:24]!r} as learned values.") from error

@@ -66,6 +66,15 @@ class Data:
             self._latest = key, self._labelled(location, self._prefixes.get(condition, self._below))
         return self._latest[1]
 
+    def everything(self) -> Dataset:
+        """Return all the images, with or without a label. It is not for a tree."""
+        assert self._location is not None
+        return read_dataset(self._location.container, self._table, self._below)
+
+    @property
+    def has_table(self) -> bool:
+        return self._table is not None
+
     def _labelled(self, location: Location, below: str) -> Dataset:
         container = location.container
         whole = read_dataset(container, self._table, below, self.is_tree)

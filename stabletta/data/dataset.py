@@ -126,7 +126,7 @@ def read_dataset(container: Container, table: TableFile | None, below: str = "",
         classes = {name: container.labels.get(below + name, "") for name in names}
         layout = f"the labels inside the {container.kind} files"
     else:
-        (classes, groups), layout = _by_folder(names), "the names of class folders"
+        (classes, groups), layout = by_folder(names), "the names of class folders"
     bursts = [groups.get(name) or name for name in names] if groups and any(groups.values()) else None
     # macOS stores an accent apart from its letter, which an image-text model may read as another word.
     written = [unicodedata.normalize("NFC", classes.get(name, "")) for name in names]
@@ -157,7 +157,7 @@ def _explain(unknown: Mapping[str, str]) -> str:
     return f"{count} class names are unknown to the model or ambiguous: {', '.join(map(repr, unknown))}. {reasons}"
 
 
-def _by_folder(names: Sequence[str]) -> tuple[dict[str, str], dict[str, str]]:
+def by_folder(names: Sequence[str]) -> tuple[dict[str, str], dict[str, str]]:
     """Return each image's class folder, and its burst if there are folders inside that."""
     folders = {name: PurePosixPath(name).parts[:-1] for name in names}
     # An archive often wraps the class folders in one more, such as `val`. Loose images on the way have no say.

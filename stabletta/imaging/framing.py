@@ -12,7 +12,7 @@ from stabletta.core.seeds import identify
 from stabletta.imaging.images import to_levels, to_tensor
 
 # A strip is trimmed to this shape first: 20,000 x 1 pixels, resized by the short side, would fill gigabytes.
-_MAX_ASPECT = 12
+MAX_ASPECT = 12
 _MOST_THREADS, _LARGE_PIXELS = 8, 4_000_000
 
 
@@ -147,7 +147,7 @@ def _cuts(image: Image.Image, framings: Sequence[Framing]) -> list[torch.Tensor]
 
 
 def _trim(image: Image.Image) -> Image.Image:
-    longest = min(image.size) * _MAX_ASPECT
+    longest = min(image.size) * MAX_ASPECT
     if max(image.size) <= longest:
         return image
     left, top = max(0, image.width - longest) // 2, max(0, image.height - longest) // 2

@@ -13,6 +13,7 @@ from stabletta.inference.set_stages import corrected_by, require_shape
 from stabletta.methods.adaptation.state import AdaptationState
 from stabletta.methods.base import Adapter, Step
 from stabletta.methods.chain import Chain
+from stabletta.methods.learned.restraint import Restraint
 from stabletta.methods.view_stage.duo import BothModels
 from stabletta.methods.view_stage.plain import Plain
 from stabletta.models.model import Model
@@ -48,6 +49,9 @@ class Pipeline:
         self.chain = chain.resolve(model.is_pair, sequence).gated(model, sequence)
         self.model, self.learn = self.chain.subject(model), learn
         self.framings = self.chain.framings(self.model)
+        restraints = (stage for stage in self.chain.set_stages if isinstance(stage, Restraint))
+        self.standing = next(restraints, Restraint()).standing(self.model.lead)
+        """The classifier that gives the `plain answer`, for the stages that need it."""
         self.adapter: Adapter | None = None
         stage = self.chain.model_stage
         if stage is not None:
@@ -81,7 +85,7 @@ class Pipeline:
             if self.chain.needs("members"):
                 outputs = outputs.with_extras(members=torch.stack([corrected(one.logits) for one in own], 1))
             if self.chain.needs("plain answer"):
-                outputs = outputs.with_extras(plain_answer=passes.outputs(self.model.lead).logits.argmax(-1))
+                outputs = outputs.with_extras(plain_answer=passes.outputs(self.standing).logits.argmax(-1))
         require_shape(
             self.chain.view_stage or self.chain.methods[0], outputs.logits, len(passes.batch), len(self.model.labels)
         )

@@ -14,15 +14,19 @@ from torch import nn
 from stabletta.core.errors import StablettaError, first_line
 from stabletta.core.storage import read_json, write_json
 from stabletta.methods.chain import Chain
+from stabletta.methods.learned.base import Linear
+from stabletta.methods.learned.fixed import Fixed
 from stabletta.methods.wording import as_step
 from stabletta.models.classifier import Classifier
 from stabletta.models.duo import load_duo
 from stabletta.models.hub import cached_revisions
+from stabletta.models.last_layer import last_layer, with_last_layer
 from stabletta.models.loading import load
 from stabletta.models.model import Model, ModelSource
 
-FORMAT = 2
-"""Format 1 reads the same. It lacks the stages `look-alikes` and `restraint`, and the revision of a Hub model."""
+FORMAT = 3
+"""Earlier formats read the same. Format 2 lacks the stage `taught`, new classes and the bare network. Format 1 also
+lacks the stages `look-alikes` and `restraint`, and the revision of a Hub model."""
 BESIDE = "./"
 """A model whose name begins so is looked for beside the recipe."""
 
@@ -89,9 +93,11 @@ class Recipe:
     Attributes:
         chain: The methods, with their settings and learned values.
         members: The one model or the two that it was tuned for, with their weights' fingerprints.
-        class_names: The model's classes.
+        class_names: The model's classes, followed by any that only the labels had.
         temperatures: Those of a duo, and otherwise None.
         measured: What `tune` found on images that played no part in its choice, such as `top1` and `plain_top1`.
+            Those two are None if no random sample had labels.
+        new_classes: Those of `class_names` that the model itself lacks.
 
     Example:
         >>> recipe = stabletta.Recipe.load("recipe.json")
@@ -107,15 +113,19 @@ class Recipe:
     class_names: tuple[str, ...]
     temperatures: tuple[float, float] | None = None
     measured: Mapping[str, Any] = field(default_factory=dict)
+    new_classes: tuple[str, ...] = ()
+    folds: Chain | None = None
+    """The stages for the last layer of a bare network, if they are not simply the chain's linear ones."""
     loaded: Model | None = field(default=None, compare=False)
     """Its own model, once it has been in hand, so that each call does not load it again."""
 
     @classmethod
-    def of(cls, chain: Chain, model: Model, measured: Mapping[str, Any]) -> "Recipe":
+    def of(cls, chain: Chain, model: Model, measured: Mapping[str, Any], folds: Chain | None = None) -> "Recipe":
         model = chain.subject(model)
         pair = model.details.get("temperatures")
         temperatures = (pair["large"], pair["small"]) if pair else None
-        return cls(chain, tuple(map(Member.of, model.members)), model.labels.names, temperatures, measured, model)
+        members, names = tuple(map(Member.of, model.members)), model.labels.names
+        return cls(chain, members, names, temperatures, measured, _new_classes(model), folds, model)
 
     def __repr__(self) -> str:
         return f"Recipe({self.chain.name} on {' + '.join(member.name for member in self.members)})"
@@ -131,18 +141,44 @@ class Recipe:
     def model(self, name: ModelSource | None = None, small: str | None = None, **arguments: Any) -> Model:
         """Return the recipe's model, or the same weights from the places given. `arguments` go to `load`."""
         if not (name is None or isinstance(name, str | os.PathLike | nn.Module)):
-            self.require_fits(name)
-            return name
+            return self._fitting(name)
         is_own = name is None and small is None and not arguments
         if is_own and self.loaded is not None:
             return self.loaded
         if small is not None and len(self.members) == 1:
             raise StablettaError("This recipe has one model, so it takes no --small.")
         first, *others = (one.load(given, arguments) for one, given in zip(self.members, (name, small), strict=False))
-        model: Model = load_duo(first, others[0], self.temperatures) if others else first
-        self.require_fits(model)
+        model = self._fitting(load_duo(first, others[0], self.temperatures) if others else first)
         if is_own:
             object.__setattr__(self, "loaded", model)
+        return model
+
+    @property
+    def bare_chain(self) -> Chain:
+        """All that one network can hold: the weights that were learned, and the linear stages."""
+        own = Chain(tuple(stage for stage in self.chain.methods if isinstance(stage, Linear)))
+        return Chain((*filter(None, [self.chain.model_stage]), *(self.folds or own).methods))
+
+    def bare(self, model: Model) -> Classifier:
+        """Return the recipe's model with `bare_chain` folded into its weights."""
+        if len(self.members) > 1:
+            raise StablettaError("This recipe runs two models, so it cannot become the weights of one.")
+        chain, classifier = self.bare_chain, model.lead
+        if isinstance(chain.model_stage, Fixed):
+            classifier = chain.model_stage.applied(classifier)
+        matrix = last_layer(classifier)
+        if matrix is None:
+            cause = "is a graph" if "layers" not in model.abilities else "has no linear last layer for these classes"
+            raise StablettaError(f"{model.name} {cause}, so this recipe cannot be folded into its weights.")
+        for stage in chain.set_stages:
+            assert isinstance(stage, Linear)
+            matrix = stage.folded(matrix)
+        return classifier.running(with_last_layer(classifier.network, matrix), compiled=True)
+
+    def _fitting(self, model: Model) -> Model:
+        if self.new_classes:
+            model = model.lead.grown(self.new_classes[len(_new_classes(model)) :])
+        self.require_fits(model)
         return model
 
     def require_fits(self, model: Model) -> None:
@@ -150,13 +186,14 @@ class Recipe:
         if len(model.members) < len(self.members):
             raise StablettaError(f"This recipe is for a duo, with {self.members[1].name} as its small model.")
         for ours, theirs in zip(self.members, model.members, strict=False):
-            if ours.fingerprint != theirs.fingerprint or len(theirs.labels) != len(self.class_names):
+            own_classes = len(theirs.labels) - theirs.network.added == len(self.class_names) - len(self.new_classes)
+            if ours.fingerprint != theirs.fingerprint or not own_classes:
                 raise StablettaError(f"This recipe was tuned for other weights or classes than {theirs.name} has now.")
             if ours.preprocessing != preprocessing_of(theirs):
                 raise StablettaError(
                     f"This recipe was tuned with another preprocessing: {json.dumps(ours.preprocessing)}."
                 )
-            if theirs.labels.names != self.class_names:
+            if theirs.labels.names[: len(self.class_names)] != self.class_names:
                 raise StablettaError(
                     f"This recipe has other class names, such as {self.class_names[0]!r}, than the model."
                 )
@@ -168,8 +205,9 @@ class Recipe:
         folder = Path(path).absolute().parent
         content = {"format": FORMAT, "steps": self.steps, "measured": self.measured}
         content |= {"models": [member.stored(folder) for member in self.members], "temperatures": self.temperatures}
-        content |= {"class_names": self.class_names, "chain": self.chain.stored}
-        write_json(Path(path), content | {"checksum": _checksum(self.chain.stored)})
+        content |= {"class_names": self.class_names, "new_classes": self.new_classes}
+        content |= {"chain": self.chain.stored, "folds": self.folds and self.folds.stored}
+        write_json(Path(path), content | {"checksum": _checksum(content)})
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Recipe":
@@ -178,13 +216,13 @@ class Recipe:
         try:
             if len(content["chain"]) != len(content["steps"]) or not (content["chain"] and content["models"]):
                 raise StablettaError(f"{path} is not a whole recipe: a stage or a model is missing.")
-            if content["checksum"] != _checksum(content["chain"]):
+            if content["checksum"] != _checksum(content):
                 raise StablettaError(f"{path} is damaged: its learned values do not match its checksum.")
             members = tuple(Member.read(member, Path(path).absolute().parent) for member in content["models"])
             temperatures = content["temperatures"] and tuple(content["temperatures"])
-            return cls(
-                Chain.read(content["chain"]), members, tuple(content["class_names"]), temperatures, content["measured"]
-            )
+            chain, folds = Chain.read(content["chain"]), Chain.read(content["folds"]) if content.get("folds") else None
+            names, new = tuple(content["class_names"]), tuple(content.get("new_classes", ()))
+            return cls(chain, members, names, temperatures, content["measured"], new, folds)
         except (KeyError, TypeError, AttributeError) as error:
             raise StablettaError(f"{path} is not a whole recipe: {first_line(error)} is wrong or missing.") from error
 
@@ -198,7 +236,12 @@ def preprocessing_of(classifier: Classifier) -> dict[str, Any]:
     return found | {"pad_to_square": framing.border is not None, "cover": framing.cover, "mean": mean, "std": std}
 
 
-def _checksum(chain: Any) -> str:
+def _new_classes(model: Model) -> tuple[str, ...]:
+    return model.labels.names[len(model.labels) - model.lead.network.added :]
+
+
+def _checksum(content: Mapping[str, Any]) -> str:
     """Hash the packed values alone. The numbers, such as the threshold, are there to be read and changed."""
+    chain = [*content["chain"], *(content.get("folds") or ())]
     texts = [value for stage in chain for _, value in sorted(stage["settings"].items()) if isinstance(value, str)]
     return hashlib.sha256(" ".join(text for text in texts if " " in text).encode()).hexdigest()[:16]

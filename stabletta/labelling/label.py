@@ -16,6 +16,7 @@ from stabletta.core.processes import Processes
 from stabletta.core.records import require_record_file, write_records
 from stabletta.core.storage import write_json
 from stabletta.core.text import counted, listing
+from stabletta.data.dataset import Dataset
 from stabletta.inference.driver import Driver
 from stabletta.inference.store import Store
 from stabletta.labelling.answers import Answers
@@ -157,14 +158,33 @@ def carry_out(
 ) -> Labelling | None:
     """Do what `label` does. Under torchrun the processes share the passes, and only the first gets the result."""
     destinations.check(request.folder)
-    pictures, table = open_pictures(request.folder), table_for(request.folder)
-    given, saved = Given.read(request.labels, pictures.names), read_entries(table)
+    pictures, saved = open_pictures(request.folder), read_entries(table_for(request.folder))
+    given = Given.read(request.labels, pictures.names)
     # Which pictures the app's labels belong to is known only once the files are read.
     if destinations.out and not saved:
         require_kept(destinations.out, given.labels)
     classifier = load(model, **loading or {}) if isinstance(model, str | os.PathLike | nn.Module) else model
     if classifier.is_pair:
         raise StablettaError("label takes one model, since the teacher is the other half of its duo.")
+    answers = answer(request, pictures, given, classifier, loading, workers, progress, processes)
+    if answers is None:
+        return None
+    result = Labelling.asking(answers, request.ask, request.check)
+    destinations.write(result, given)
+    return result
+
+
+def answer(
+    request: Request,
+    pictures: Dataset,
+    given: Given,
+    classifier: Classifier,
+    loading: Mapping[str, Any] | None,
+    workers: int | None,
+    progress: Callable[[float], None],
+    processes: Processes = Processes(),  # noqa: B008  It is frozen.
+) -> Answers | None:
+    """Run the model and the teacher, and answer with the given labels and those that the app has saved."""
     # A mistake in a class name must not wait for the passes.
     read_labels(classifier.labels, dict(enumerate(given.labels.values())), len(given.labels))
     require_described(classifier.labels, request.descriptions)
@@ -178,10 +198,10 @@ def carry_out(
         causes = listing([f"{file} ({cause})" for file, cause in seen.unreadable.items()], 100)
         warn(f"Left out {counted(len(seen.unreadable), 'file')} that cannot be read: {causes}.")
     evidence = Evidence.of(pictures, seen, classifier.labels, teacher.head(classifier.labels, request.descriptions))
-    # The table is read again, since the app may have saved labels while the teacher worked.
-    merged = Merged.of(evidence, given, read_entries(table))
+    # The table is read only now, since the app may have saved labels while the teacher worked.
+    table = table_for(request.folder)
+    saved = read_entries(table)
+    merged = Merged.of(evidence, given, saved)
     for note in (*[f"The labels in {table} are used too."] * bool(saved), *merged.notes):
         warn(note)
-    result = Labelling.asking(Answers.of(evidence, merged.labels, merged.confirmed), request.ask, request.check)
-    destinations.write(result, given)
-    return result
+    return Answers.of(evidence, merged.labels, merged.confirmed)

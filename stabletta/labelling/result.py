@@ -78,13 +78,14 @@ class Labelling:
         """What `--summary` writes."""
         answers, evidence, ours, plain = self.answers, self.answers.evidence, self.accuracy, self.plain_accuracy
         weighing, counts = evidence.weighing, answers.indices.bincount().tolist()
+        unlabelled = int(answers.is_free.sum())
         return {
             "format": SUMMARY_FORMAT,
             "images": len(evidence),
             "labels": int(answers.is_labelled.sum()),
             "accuracy": ours and asdict(ours),
             "plain_accuracy": plain and asdict(plain),
-            "checks_to_halve": ours and checks_to_halve(ours.images, len(evidence)),
+            "checks_to_halve": ours and min(unlabelled, checks_to_halve(ours.images, len(evidence))),
             "answers_from": answers.opinion,
             "teacher": weighing and {"weight": 1 - weighing.share, "kappa": weighing.agreement},
             "classes": {answers.classes.as_label(index): count for index, count in enumerate(counts) if count},

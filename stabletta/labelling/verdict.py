@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from stabletta.core.text import counted, listing
 from stabletta.data.dataset import NO_LABEL
 from stabletta.labelling.answers import SETTLING_LABELS, Answers
-from stabletta.labelling.classes import UNTOLD
+from stabletta.labelling.classes import UNTOLD, Classes
 from stabletta.labelling.estimate import FEWEST_CHECKS, checks_to_halve
 from stabletta.labelling.evidence import DUO, PLAIN, TEACHER
 
@@ -14,7 +14,7 @@ _SOURCES = {PLAIN: "your model", DUO: "your model and the teacher", TEACHER: "th
 
 def verdict(answers: Answers) -> list[str]:
     """Return the sentences. The first is the headline."""
-    lines = [headline(answers), *about_the_teacher(answers), *about_new_classes(answers)]
+    lines = [headline(answers), *about_the_teacher(answers), *about_new_classes(answers.classes)]
     if answers.suspects:
         files = listing([answers.evidence.pictures.names[row] for row in answers.suspects])
         lines.append(f"These labels look wrong, and are marked suspect: {files}.")
@@ -49,9 +49,9 @@ def about_the_teacher(answers: Answers) -> Iterator[str]:
             yield f"It seems to misread some names, so there your model decides: {names}. A description may help."
 
 
-def about_new_classes(answers: Answers) -> Iterator[str]:
-    known, described = answers.classes.known, []
-    for name in answers.classes.added:
+def about_new_classes(classes: Classes) -> Iterator[str]:
+    known, described = classes.known, []
+    for name in classes.added:
         described.append(name + "".join(f" (did you mean {known[index]}?)" for index in known.resembling(name)[:1]))
     if described:
         yield f"Your labels add {counted(len(described), 'class', 'es')} to the model's: {listing(described)}."

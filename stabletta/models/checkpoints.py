@@ -21,7 +21,7 @@ FOLDER_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 
 # DataParallel, torch.compile, FSDP and activation checkpointing each put a name of their own into the keys.
 _WRAPPERS = {"module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"}
-_CLASS_NAMES = ("class_to_idx", "idx_to_class", "class_names", "classes")
+CLASS_NAME_KEYS = ("class_to_idx", "idx_to_class", "class_names", "classes")
 _DICTIONARY = re.compile("(dict|cfgnode|munch)$", re.IGNORECASE)
 _DEEPEST = 4
 # Files from before PyTorch 1.6 cannot be asked what they hold.
@@ -49,15 +49,39 @@ def read_config(folder: Path) -> dict[str, Any]:
     return json.loads(file.read_bytes()) if file.is_file() else {}
 
 
+def read_content(path: Path) -> Any:
+    """Return what a file of weights holds, in its own layout."""
+    return safetensors.torch.load_file(path) if path.suffix.lower() == ".safetensors" else _unpickled(path)
+
+
+def without_stand_ins(content: dict[Any, Any]) -> tuple[dict[Any, Any], list[str]]:
+    """Take out, in place, each entry that holds an object which was not read. Return the rest, and those keys."""
+    dropped = []
+    for key, value in list(content.items()):
+        if isinstance(value, dict):
+            dropped += [f"{key}.{inner}" for inner in without_stand_ins(value)[1]]
+        elif _holds_a_stand_in(value):
+            dropped.append(str(key))
+            del content[key]
+    return content, dropped
+
+
+def _holds_a_stand_in(value: object) -> bool:
+    if isinstance(value, _Ignored | type):
+        return True
+    parts = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple | set) else ()
+    return any(map(_holds_a_stand_in, parts))
+
+
 def read_checkpoint(path: Path) -> Checkpoint:
-    content: Any = safetensors.torch.load_file(path) if path.suffix.lower() == ".safetensors" else _unpickled(path)
+    content = read_content(path)
     tensors: Tensors = {}
     for names, tensor in _tensors_in(content):
         tensors.setdefault(".".join(name for name in ".".join(names).split(".") if name not in _WRAPPERS), tensor)
     if not any(key.endswith("weight") for key in tensors):
         raise _not_a_state_dict(path)
     architecture = content.get("arch")
-    saved = (content.get(key) for key in _CLASS_NAMES)
+    saved = (content.get(key) for key in CLASS_NAME_KEYS)
     class_names = next((names for names in saved if isinstance(names, list | tuple | dict) and names), None)
     return Checkpoint(tensors, architecture if isinstance(architecture, str) else None, class_names)
 

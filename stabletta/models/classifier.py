@@ -111,6 +111,16 @@ class Classifier:
             adapted.choice, adapted.is_changing = EngineChoice(self.device, backend="eager"), True
         return adapted
 
+    def grown(self, names: Sequence[str]) -> Self:
+        """Return the same classifier with more classes, none of which it ever answers."""
+        if not names:
+            return self
+        network = twin(self.network)
+        network.added += len(names)
+        grown = self._with(network)
+        grown.labels, grown.arguments = self.labels.grown(names), self.arguments
+        return grown
+
     def named(self, name: str) -> Self:
         """Return the same classifier, with the same engines, under another name."""
         other = copy.copy(self)

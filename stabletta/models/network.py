@@ -15,6 +15,9 @@ from stabletta.imaging.framing import Framing
 
 Module = TypeVar("Module", bound=nn.Module)
 
+NEW_CLASS_GAP = 10.0
+"""Until it is learned, a new class's logit lies so far under the mean of the others that it changes no answer."""
+
 # Threads share a network, so what its head saw is kept for each thread.
 _TAP = threading.local()
 
@@ -70,6 +73,9 @@ class Network(nn.Module):
         super().__init__()
         self.model, self.behaviour = model, behaviour
         self.has_features = head is not None
+        self.head_name = next((name for name, layer in model.named_modules() if layer is head), None)
+        self.added = 0
+        """How many new classes follow those of the model."""
         if head is not None:
             head.register_forward_pre_hook(_keep_input)
         self.register_buffer("mean", torch.tensor(preprocessing.mean).view(1, -1, 1, 1))
@@ -79,6 +85,8 @@ class Network(nn.Module):
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
         output = self.model((pixels - self.mean) / self.std)
         logits = output if isinstance(output, torch.Tensor) else output["logits"]
+        if self.added:
+            logits = torch.cat([logits, (logits.mean(1, keepdim=True) - NEW_CLASS_GAP).expand(-1, self.added)], 1)
         return logits if self.classes is None else logits[:, self.classes]
 
     def with_features(self, pixels: torch.Tensor) -> torch.Tensor:

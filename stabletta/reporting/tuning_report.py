@@ -21,10 +21,12 @@ _CHOSEN = "#2f8fe0"
 def render_tuning(findings: Findings, word: Callable[[str], str] = str) -> str:
     """Return a search's page. `word` gives each line of the verdict the next step that suits the reader."""
     recipe, found = findings.recipe, findings.recipe.measured
+    is_taught, is_measured = not findings.lessons.is_complete, found["top1"] is not None
+    score = "Agreement" if is_taught else "Right"
     charts = [
         Chart(
             "Higher is better, and further left is cheaper",
-            _accuracy_against_cost(findings.tried),
+            _accuracy_against_cost(findings.tried, "Agreement with the teacher" if is_taught else "Top-1"),
             "Each point is a chain, coloured by its last stage; the ring is the recipe. The highest of many points is "
             "flattered by luck, so the gain above was measured apart.",
         ),
@@ -33,7 +35,7 @@ def render_tuning(findings: Findings, word: Callable[[str], str] = str) -> str:
             _reliability(findings.reliability),
             "Answers are grouped by confidence. Below the diagonal they are too sure, and above it too modest.",
         ),
-    ]
+    ][: 1 + is_measured]
     gained = [one for one in findings.classes if one.recipe > one.plain]
     lost = [one for one in reversed(findings.classes) if one.recipe < one.plain]
     facts = {
@@ -41,7 +43,9 @@ def render_tuning(findings: Findings, word: Callable[[str], str] = str) -> str:
         "Images": f"{found['images']:,}, of {found['classes']:,} classes; {found['different_images']:,} with "
         "near-duplicates counted once",
         "Method": "Five folds, near-duplicates in one. Each fold is scored by the chain that the others choose and "
-        f"teach. The {found['images'] - found['held_out']:,} images on which losers were dropped early score nothing.",
+        "teach. A trained network is scored on pictures that it never saw."
+        + " Both are scored against the teacher's answers. Only random checks measure accuracy."
+        * is_taught,
     }
     pictures = zip(recipe.class_names, findings.labels.pictures, strict=True)
     absent = [name for name, count in pictures if not count]
@@ -49,7 +53,8 @@ def render_tuning(findings: Findings, word: Callable[[str], str] = str) -> str:
         facts["Classes without labels"] = ", ".join(absent)
     facts |= {f"Not tried: {name}": cause for name, cause in findings.skipped.items()}
     tables = {
-        "tried": [_leaders(findings.tried), _dropped(findings)],
+        "tried": [_leaders(findings.tried, score), _dropped(findings)],
+        "sure": [_sure(found)] if is_measured else [],
         "classes": [_classes("Classes that gained", gained), _classes("Classes that lost", lost)],
     }
     lines = list(map(word, verdict(findings)))
@@ -58,7 +63,7 @@ def render_tuning(findings: Findings, word: Callable[[str], str] = str) -> str:
     return page("tuning.html", "Tuning report", steps=steps, **values, **tables)
 
 
-def _accuracy_against_cost(tried: Sequence[Tried]) -> Figure:
+def _accuracy_against_cost(tried: Sequence[Tried], score: str) -> Figure:
     by_stage: dict[str, list[Tried]] = defaultdict(list)
     for one in tried:
         by_stage[one.last.name].append(one)
@@ -85,7 +90,7 @@ def _accuracy_against_cost(tried: Sequence[Tried]) -> Figure:
     # Left to itself, Plotly would put equal scores on an axis that runs past 100%.
     scores = [one.top1 for one in tried]
     span = [max(0, min(scores) - 0.03), min(1.01, max(scores) + 0.03)]
-    return figure(traces, cost, {"title": "Top-1 (dotted: plain)", "tickformat": ".1~%", "range": span}, 360)
+    return figure(traces, cost, {"title": f"{score} (dotted: unchanged)", "tickformat": ".1~%", "range": span}, 360)
 
 
 def _reliability(bins: Mapping[str, Sequence[Bin]]) -> Figure:
@@ -98,14 +103,23 @@ def _reliability(bins: Mapping[str, Sequence[Bin]]) -> Figure:
     return figure(traces, {"title": "Confidence", **unit}, {"title": "Accuracy", **unit}, 360)
 
 
-def _leaders(tried: Sequence[Tried]) -> TextTable:
+def _leaders(tried: Sequence[Tried], score: str) -> TextTable:
     ranked = sorted(tried, key=lambda one: -one.top1)
     shown = [one for rank, one in enumerate(ranked) if rank < _ROWS or one.chosen or one is tried[0]]
     rows = [[one.label + " ← the recipe" * one.chosen, f"{one.passes:.3g}", percent(one.top1)] for one in shown]
+    notes = {score: "in per cent of all images, from stages that never saw the image's class. For taught, of a few."}
+    return TextTable(f"The best of {len(tried)} chains", ["Chain", "Passes", score], rows, notes=notes)
+
+
+def _sure(found: Mapping[str, Any]) -> TextTable:
+    rows = [
+        [f"{100 * one['max_error']:g}%", percent(one["share"]), percent(one["seen"])] for one in found["sure_by_error"]
+    ]
     notes = {
-        "Right": "the percentage of right answers on all the images, from stages that never saw the image's label."
+        "Sure": "the percentage of answers that can be promised, with 90% confidence.",
+        "Seen here": "the percentage that was this good on these images. More labels bring the promise closer to it.",
     }
-    return TextTable(f"The best of {len(tried)} chains", ["Chain", "Passes", "Right"], rows, notes=notes)
+    return TextTable("What share would be sure", ["Error allowed", "Sure", "Seen here"], rows, notes=notes)
 
 
 def _dropped(findings: Findings) -> TextTable:

@@ -1,38 +1,107 @@
 """What `tune` found, in a few plain sentences."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from stabletta.core.errors import Message
-from stabletta.core.text import listing
+from stabletta.core.text import counted, listing
 from stabletta.evaluation.winner import sign
 from stabletta.methods.learned.refit import FEWEST_PER_CLASS
+from stabletta.tuning.confidence import fewest_to_promise
 from stabletta.tuning.findings import Findings
-from stabletta.tuning.search import USUAL_PER_CLASS
+from stabletta.tuning.goal import USUAL_PER_CLASS
 
 # A set is lopsided if its commonest class is this many times the size of its rarest.
 _LOPSIDED = 1.5
 # With fewer different pictures of a class, a failure to tell it apart says little about the labels.
 _ENOUGH_TO_JUDGE = 50
 _WORTH_TELLING = 0.02
+_FEWEST_LOST, _LARGE_LOSS = 3, 0.1
 _MOST_NAMED = 30
 
 
 def verdict(findings: Findings) -> list[str]:
     """Return the findings as sentences. The first is the headline."""
-    parts = _gain, _balance, _unlabelled_classes, _confidence, _images, _limits
+    gain = _gain if findings.lessons.is_complete else _taught_gain
+    parts = gain, _earlier, _background, _balance, _unlabelled_classes, _confidence, _images, _limits
     return [line for part in parts for line in part(findings)]
+
+
+def _points(gain: float, interval: list[float]) -> str:
+    return f"{100 * gain:+.1f} points (95% interval {100 * interval[0]:+.1f} to {100 * interval[1]:+.1f})"
+
+
+def _unchanged(findings: Findings) -> str:
+    return "the earlier one's bare network" if findings.recipe.chain.model_stage else "plain"
+
+
+def _cost(found: Mapping[str, Any]) -> str:
+    return f"It costs {found['passes']:g} pass{'es' * (found['passes'] != 1)} an image."
+
+
+def _taught_gain(findings: Findings) -> Iterator[str]:
+    """Keep what the user's checks measured apart from what only agrees with the teacher."""
+    found, agreement = findings.recipe.measured, findings.recipe.measured["agreement"]
+    if findings.lessons.repeats_plain:
+        yield f"The recipe is {_unchanged(findings)}: there are no labels, and the teacher cannot be trusted here."
+        next_step = " Get some with `stabletta label --ask 20`, and give them as --labels."
+        yield Message("It takes labels to learn anything here.", "needs labels", next_step)
+        return
+    if found["top1"] is not None and not findings.has_learned:
+        checks = f"It scores {found['top1']:.1%} on your {found['held_out']:,} random checks."
+        yield f"Nothing is shown to be better, so the recipe is {_unchanged(findings)}. {checks}"
+        return
+    if found["top1"] is not None:
+        scores = f"{found['top1']:.1%} against {found['plain_top1']:.1%} for the plain model"
+        yield f"On your {found['held_out']:,} random checks, the recipe scores {scores}."
+        yield f"That is {_points(found['gain'], found['interval'])}. It learned from no check, nor from a copy of one."
+    elif findings.has_learned:
+        yield "The recipe has learned from the teacher's answers, but its gain is unmeasured."
+    else:
+        yield f"Nothing follows the teacher's answers convincingly better, so the recipe is {_unchanged(findings)}."
+    labels = found["labels"] - found["held_out"]
+    source = "the teacher's answers" + f" and {counted(labels, 'label')}" * bool(labels)
+    yield (
+        f"Agreement, which is no accuracy: it follows {source} on {agreement['top1']:.0%} of {agreement['held_out']:,} "
+        f"pictures that were kept back, and the plain model on {agreement['plain_top1']:.0%}. {_cost(found)}"
+    )
+    if found["top1"] is None:
+        finding = "Only labels of a random sample can measure it" + ", and yours are not known to be one" * bool(labels)
+        next_step = " Run `stabletta label --check 100`, fill those in, and tune again."
+        next_step += " If you did draw yours at random, --labelled-only measures with them alone." * bool(labels)
+        yield Message(f"{finding}.", "needs checks", next_step)
+
+
+def _earlier(findings: Findings) -> Iterator[str]:
+    found = findings.recipe.measured
+    if "earlier_top1" in found:
+        change = _points(found["top1"] - found["earlier_top1"], found["earlier_interval"])
+        yield f"The earlier recipe's bare network scores {found['earlier_top1']:.1%} there. The new recipe is {change}."
+
+
+def _background(findings: Findings) -> Iterator[str]:
+    yield from findings.training
+    yield from findings.lessons.notes
+    worst = max(findings.classes, key=lambda one: one.loss)
+    if findings.goal.max_class_loss == 1 and worst.plain - worst.recipe >= _FEWEST_LOST and worst.loss > _LARGE_LOSS:
+        kind = "that the teacher calls" if findings.recipe.measured["top1"] is None else "of"
+        finding = (
+            f"The gain has a price: of {worst.images:,} pictures {kind} {worst.name}, the plain model answers that for "
+            f"{worst.plain:,} and the recipe for {worst.recipe:,}."
+        )
+        yield Message(finding, "class loss", " --max-class-loss 0.05 forbids such a loss.")
 
 
 def _gain(findings: Findings) -> Iterator[str]:
     found, names, pictures = findings.recipe.measured, findings.recipe.class_names, findings.labels.pictures
     held_out, plain = f"{found['held_out']:,} images that played no part in the choice", f"{found['plain_top1']:.1%}"
-    low, high = found["search_interval"]
-    gain = f"{100 * found['search_gain']:+.1f} points (95% interval {100 * low:+.1f} to {100 * high:+.1f})"
-    if found["convincing"]:
+    gain = _points(found["search_gain"], found["search_interval"])
+    if found["convincing"] or found["gain"]:
         where = " on the classes with labels" * (found["classes"] < len(names))
         yield f"The recipe gains {gain}{where}: {found['top1']:.1%} against {plain} for the plain model."
-        yield f"That is on {held_out}. It costs {found['passes']:g} pass{'es' * (found['passes'] != 1)} an image."
-    elif sign([low, high]) > 0:
+        yield f"That is on {held_out}. {_cost(found)}"
+    elif sign(found["search_interval"]) > 0:
         yield f"No method is shown to tell the classes apart, so the recipe is plain ({plain})."
         yield f"The best gave {gain} on {held_out}, but answering the commonest class more often would do that too."
     else:
@@ -48,10 +117,10 @@ def _gain(findings: Findings) -> Iterator[str]:
             )
         else:
             yield "Neither the model nor any method clearly beats chance here. Check the labels and the class names."
-    if findings.gains_without["loss"] > found["gain"] + _WORTH_TELLING:
-        losers = findings.spared
+    if findings.goal.max_class_loss != 1 and findings.gains_without["loss"] > found["gain"] + _WORTH_TELLING:
+        losers, most = findings.spared, findings.goal.max_class_loss or 0
         finding = (
-            f"No class may lose more than {100 * findings.goal.max_class_loss:g} points of recall. Without that rule, "
+            f"No class may lose more than {100 * most:g} points of recall. Without that rule, "
             f"the gain would be {100 * findings.gains_without['loss']:+.1f} points"
             + (f", at the cost of {listing(losers, 5)}." if losers else ".")
         )
@@ -60,7 +129,7 @@ def _gain(findings: Findings) -> Iterator[str]:
 
 def _balance(findings: Findings) -> Iterator[str]:
     found, images = findings.recipe.measured, findings.labels.images
-    if max(images) >= _LOPSIDED * min(filter(None, images)):
+    if found["top1"] is not None and max(images) >= _LOPSIDED * min(filter(None, images)):
         commonest = findings.recipe.class_names[images.index(max(images))]
         against = f", against {found['plain_balanced']:.1%} for plain" * found["convincing"]
         yield (
@@ -73,11 +142,14 @@ def _unlabelled_classes(findings: Findings) -> Iterator[str]:
     found, names, pictures = findings.recipe.measured, findings.recipe.class_names, findings.labels.pictures
     absent = [name for name, count in zip(names, pictures, strict=True) if not count]
     scarce = [name for name, count in zip(names, pictures, strict=True) if 0 < count < FEWEST_PER_CLASS]
+    if findings.lessons.repeats_plain:
+        return
     if absent:
         verb = "has" if len(absent) == 1 else "have"
+        evidence = "labels" if findings.lessons.is_complete else "pictures here"
         # A list that could not be complete anyway only gives examples.
         named = listing(absent, _MOST_NAMED if len(absent) <= _MOST_NAMED else 5)
-        yield f"{len(absent):,} of the model's {len(names):,} classes {verb} no labels: {named}."
+        yield f"{len(absent):,} of the model's {len(names):,} classes {verb} no {evidence}: {named}."
     if scarce:
         yield f"These have only one or two different pictures, too few to learn from: {listing(scarce, _MOST_NAMED)}."
     if absent and findings.goal.only_labelled_classes:
@@ -90,7 +162,7 @@ def _unlabelled_classes(findings: Findings) -> Iterator[str]:
                 "very like a labelled one."
             )
         gain = findings.gains_without["unlabelled"]
-        if absent and gain > found["gain"] + _WORTH_TELLING:
+        if absent and findings.lessons.is_complete and gain > found["gain"] + _WORTH_TELLING:
             care += f" With no classes to spare, it would gain {100 * gain:+.1f} points."
         next_step = " If no class without labels can occur, say so with --only-labelled-classes."
         yield Message(care, "absent classes", next_step) if absent else care
@@ -98,18 +170,32 @@ def _unlabelled_classes(findings: Findings) -> Iterator[str]:
 
 def _confidence(findings: Findings) -> Iterator[str]:
     found = findings.recipe.measured
+    if found["top1"] is None:
+        checks = fewest_to_promise(found["max_error"])
+        yield f"Nothing is marked sure. At {100 * found['max_error']:g}% error, that takes {checks:,} checks or more."
+        if findings.has_learned:
+            shares = _by_error(found["agreement"], "seen")
+            yield f"If the teacher were always right, this share of the answers could be sure at an error of {shares}."
+        return
     yield f"Its confidence is off by {found['ece']:.3f} on average (ECE), against {found['plain_ece']:.3f} for plain."
     promise = f"at most {100 * found['max_error']:g}% of sure answers are wrong"
     if found["sure_error"] is None:
-        yield (
-            f"These images are too few, or too hard, to promise that {promise}, so nothing is marked sure. "
-            "Give more different pictures, or allow more error."
-        )
+        seen = next(one["seen"] for one in found["sure_by_error"] if one["max_error"] == found["max_error"])
+        yield f"These images are too few, or too hard, to promise that {promise}, so nothing is marked sure."
+        if seen and found["max_error"]:
+            needed = max(math.ceil(2 * fewest_to_promise(found["max_error"]) / seen), 2 * found["held_out"])
+            yield f"The most confident {seen:.0%} were that good here. About {needed:,} such labels in all may show it."
     else:
         yield (
             f"{found['sure_share']:.0%} of the answers are sure, and {found['sure_error']:.1%} of those were wrong. "
             f"On new images like these, {promise}, with 90% confidence."
         )
+    yield f"This share of the answers would be sure at an error of {_by_error(found, 'share')}."
+
+
+def _by_error(found: Mapping[str, Any], key: str) -> str:
+    shares = ((one["max_error"], f"{one[key]:.0%}" if one[key] else "none") for one in found["sure_by_error"])
+    return "; ".join(f"{100 * error:g}%: {share}" for error, share in shares)
 
 
 def _images(findings: Findings) -> Iterator[str]:
@@ -118,9 +204,11 @@ def _images(findings: Findings) -> Iterator[str]:
     if found["images"] < found["of"]:
         cause = f" {len(unreadable):,} could not be read: {listing(unreadable, _MOST_NAMED)}." * bool(unreadable)
         yield f"{found['images']:,} of the {found['of']:,} images were used.{cause}"
-    if found["different_images"] < found["images"]:
+    if found["different_images"] < sum(labels.images):
+        which = " that teach" * (sum(labels.images) < found["images"])
         yield (
-            f"The {found['images']:,} images are {found['different_images']:,} different pictures. The rest are copies "
+            f"The {sum(labels.images):,} images{which} are "
+            f"{found['different_images']:,} different pictures. The rest are copies "
             "or very alike, and no picture was scored on what its copy taught."
         )
     if labels.disputed:
@@ -144,5 +232,5 @@ def _limits(findings: Findings) -> Iterator[str]:
             "for which these figures do not hold, and the recipe cannot be exported."
         )
         yield Message(finding, "needs a set", " --per-image leaves such stages out.")
-    if not chain.needs("features"):
+    if not chain.needs("features") and findings.recipe.measured["threshold"] is not None:
         yield "The model offers no features, so an unfamiliar picture can still be marked sure."

@@ -11,8 +11,8 @@ from scipy.special import betaincinv
 from scipy.stats import binom
 from torch.nn import functional
 
+from stabletta.data.dataset import Indices
 from stabletta.evaluation.metrics import Scores, score
-from stabletta.methods.base import Method
 from stabletta.methods.learned.calibrated import Calibrated
 from stabletta.methods.learned.familiar import Familiar
 from stabletta.models.outputs import Outputs
@@ -21,6 +21,7 @@ from stabletta.tuning.folds import FOLDS, Split
 _TEMPERATURES = (0.05, 100.0)
 # The shares of sure answers that the search starts from, and its step.
 _STARTS, _STEP = (0.25, 0.5, 0.75), 0.025
+_ERROR_RATES = (0.01, 0.02, 0.05, 0.1, 0.2)
 # The chance that the promise fails, shared among the starts.
 _RISK = 0.1
 # The largest share of one class that may be wrong and sure, unless more error is allowed of all.
@@ -30,23 +31,46 @@ _MISJUDGED = 0.02
 
 
 def calibrate(
-    held_out: Outputs, plain_logits: torch.Tensor, targets: torch.Tensor, split: Split, max_error: float
-) -> tuple[list[Method], dict[str, Any], dict[str, Any]]:
-    """Return the recipe's last stages, their figures, and the reliability bins before and after."""
+    held_out: Outputs, plain_logits: torch.Tensor, targets: torch.Tensor, groups: Indices, max_error: float
+) -> tuple[Calibrated, dict[str, Any], dict[str, Any]]:
+    """Return the recipe's calibration, its figures, and the reliability bins before and after.
+
+    An answer may be sure only where the outputs' extra `sure` allows it, if they have one.
+    """
     temperature, _ = fit_temperature(held_out.logits, targets)
     plain, own = (Scores.of(score(logits, targets)) for logits in (plain_logits, held_out.logits / temperature))
-    may_be_sure, familiar = held_out.extras["sure"], []
-    if held_out.features.shape[1]:
-        stage, is_familiar = fit_familiar(held_out.features, split)
-        may_be_sure, familiar = may_be_sure & is_familiar, [stage]
-    confidence, rows = own.confidence * may_be_sure.numpy(), split.representatives
-    threshold = sure_threshold(confidence[rows], own.correct[rows], targets.numpy()[rows], max_error)
-    sure = confidence >= (2 if threshold is None else threshold)
+    confidence = own.confidence * held_out.extras.get("sure", torch.tensor(True)).numpy()
+    rows = np.unique(groups, return_index=True)[1]
+
+    def sure_at(error: float) -> tuple[float | None, np.ndarray]:
+        threshold = sure_threshold(confidence[rows], own.correct[rows], targets.numpy()[rows], error)
+        return threshold, confidence >= (2 if threshold is None else threshold)
+
+    threshold, sure = sure_at(max_error)
     figures: dict[str, Any] = {"plain_ece": round(plain.metrics()["ece"], 4), "ece": round(own.metrics()["ece"], 4)}
     figures |= {"max_error": max_error, "threshold": threshold, "sure_share": round(float(sure.mean()), 4)}
     figures["sure_error"] = round(float((~own.correct[sure]).mean()), 4) if sure.any() else None
-    reliability = {"plain": plain.reliability(), "recipe": own.reliability()}
-    return [Calibrated(temperature, threshold), *familiar], figures, reliability
+    figures["sure_by_error"] = [
+        {
+            "max_error": error,
+            "share": round(float(sure_at(error)[1].mean()), 4),
+            "seen": round(_share_within(confidence, own.correct, error), 4),
+        }
+        for error in sorted({*_ERROR_RATES, max_error})
+    ]
+    return Calibrated(temperature, threshold), figures, {"plain": plain.reliability(), "recipe": own.reliability()}
+
+
+def fewest_to_promise(max_error: float, risk: float = _RISK) -> float:
+    """Return how many sure answers it takes to promise this error, even if none of them is wrong."""
+    return math.ceil(math.log(risk) / math.log1p(-min(max_error, 1 - risk))) if max_error else math.inf
+
+
+def _share_within(confidence: np.ndarray, correct: np.ndarray, error: float) -> float:
+    """Return the largest share of the most confident answers that had no more error here. It promises nothing."""
+    order = np.argsort(-confidence, kind="stable")[: np.count_nonzero(confidence)]
+    counts = np.arange(1, len(order) + 1)
+    return float(counts[np.cumsum(~correct[order]) <= error * counts].max(initial=0) / len(confidence))
 
 
 def fit_temperature(logits: torch.Tensor, targets: torch.Tensor) -> tuple[float, float]:
@@ -73,19 +97,25 @@ def sure_threshold(confidence: np.ndarray, correct: np.ndarray, targets: np.ndar
     of those errors, so no class may have more than a few of its images wrong and sure. An image that may never be sure
     has a confidence of 0.
     """
-    eligible, allowed = confidence[confidence > 0], _allowed_errors(np.bincount(targets), max_error)
+    eligible, allowed = np.sort(confidence[confidence > 0]), _allowed_errors(np.bincount(targets), max_error)
+    # A start with too few answers could never hold, so one start takes the place of all such, as early as it can.
+    usual = [round(share * len(eligible)) for share in _STARTS]
+    starts = [count for count in usual if count >= fewest_to_promise(max_error, _RISK / len(usual))]
+    if len(starts) < len(usual):
+        starts.append(int(min(fewest_to_promise(max_error, _RISK / (len(starts) + 1)), len(eligible))))
 
-    def threshold(share: float) -> float:
+    def threshold(count: int) -> float:
         # Rounded down, so that an engine's rounding does not move the image that sets it.
-        return math.floor(np.quantile(eligible, max(0.0, 1 - share), method="lower") * 1e4) / 1e4
+        return math.floor(eligible[-count] * 1e4) / 1e4
 
     def holds(least: float) -> bool:
         right, wrong = (outcome & (confidence >= least) for outcome in (correct, ~correct))
         if not right.any() or (np.bincount(targets, wrong) > allowed).any():
             return False
-        return bool(betaincinv(wrong.sum() + 1, right.sum(), 1 - _RISK / len(_STARTS)) <= max_error)
+        return bool(betaincinv(wrong.sum() + 1, right.sum(), 1 - _RISK / len(starts)) <= max_error)
 
-    sequences = (map(threshold, np.arange(start, 1 + _STEP, _STEP)) for start in (_STARTS if len(eligible) else ()))
+    step = math.ceil(_STEP * len(eligible))
+    sequences = (map(threshold, [*range(start, len(eligible), step), len(eligible)]) for start in starts if start)
     return min((least for sequence in sequences for least in takewhile(holds, sequence)), default=None)
 
 
@@ -96,10 +126,15 @@ def _allowed_errors(counts: np.ndarray, max_error: float) -> np.ndarray:
     return np.maximum(binom.ppf(_RISK, counts, most) - 1, 1)
 
 
-def fit_familiar(features: torch.Tensor, split: Split) -> tuple[Familiar, torch.Tensor]:
-    """Return the stage, and which of these images it would call familiar had it not seen them."""
+def fit_familiar(
+    features: torch.Tensor, split: Split, unseen: np.ndarray | None = None
+) -> tuple[Familiar, torch.Tensor]:
+    """Return the stage, and which of these images it would call familiar had it not seen them.
+
+    If the features come from a network that was trained on some of them, the `unseen` ones set the bar.
+    """
     familiarity = torch.empty(len(features))
     for held in (torch.from_numpy(split.folds == fold) for fold in range(FOLDS)):
         familiarity[held] = Familiar.like(features[~held]).familiarity(features[held])
-    least = math.floor(float(familiarity.quantile(_MISJUDGED)) * 1e4) / 1e4
+    least = math.floor(float(familiarity[... if unseen is None else unseen].quantile(_MISJUDGED)) * 1e4) / 1e4
     return Familiar.like(features, least), familiarity >= least

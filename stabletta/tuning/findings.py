@@ -1,4 +1,4 @@
-"""What a search is asked for, and the evidence that it hands to the verdict and the report."""
+"""The evidence that a search hands to the verdict and the report."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -6,8 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stabletta.core.choices import MAX_VIEWS
-from stabletta.core.errors import require_range
 from stabletta.data.loader import Loader, Request
 from stabletta.evaluation.gallery import THUMBNAIL, Case
 from stabletta.evaluation.summary import Bin
@@ -15,37 +13,12 @@ from stabletta.inference.recipe import Recipe
 from stabletta.methods.base import Method
 from stabletta.methods.chain import Chain
 from stabletta.methods.wording import setting_words
-from stabletta.tuning.folds import FEWEST_IMAGES
+from stabletta.tuning.goal import Goal
+from stabletta.tuning.lessons import Lessons
 from stabletta.tuning.sample import Sample
 from stabletta.tuning.trial import Dropped
 
-MOST_IMAGES = 20_000
 _CASES = 8
-
-
-@dataclass(frozen=True)
-class Goal:
-    """What a search is asked for. `tune` describes each field."""
-
-    budget: int = 4
-    max_error: float = 0.05
-    max_class_loss: float = 0.05
-    only_labelled_classes: bool = False
-    per_image: bool = False
-    limit: int | None = None
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        require_range("The budget", self.budget, 1, MAX_VIEWS)
-        require_range("The largest error", self.max_error, 0, 1, whole=False)
-        require_range("The largest loss of a class", self.max_class_loss, 0, 1, whole=False)
-        if self.limit is not None:
-            require_range("The limit", self.limit, FEWEST_IMAGES, MOST_IMAGES)
-        require_range("The seed", self.seed, 0, 2**63)
-        # NumPy's numbers cannot be written as JSON.
-        for name, kind in (("budget", int), ("max_error", float), ("limit", int), ("seed", int)):
-            if getattr(self, name) is not None:
-                object.__setattr__(self, name, kind(getattr(self, name)))
 
 
 @dataclass(frozen=True)
@@ -94,6 +67,11 @@ class Findings:
 
     recipe: Recipe
     goal: Goal
+    lessons: Lessons
+    has_learned: bool
+    """Whether the recipe answers otherwise than the model that the search began with."""
+    training: Sequence[str]
+    """Sentences on what came of training, or why there was none."""
     labels: LabelFacts
     unreadable: Sequence[str]
     """The names of the files that were left out because they could not be read."""
@@ -135,7 +113,7 @@ class Outcomes:
 
     def __init__(self, sample: Sample, answers: np.ndarray, scored: np.ndarray) -> None:
         self._sample, self._answers, self._scored = sample, answers, scored
-        self._targets, self._plain = sample.targets.numpy(), sample.plain.outputs.logits.argmax(1).numpy()
+        self._targets, self._plain = sample.targets.numpy(), sample.plain.answers
 
     def classes(self) -> list[ClassChange]:
         changes = []

@@ -1,6 +1,6 @@
 """Split a sample so that near-duplicates stay together: an image must not be scored on what its twin taught."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -49,6 +49,15 @@ class Split:
             sizes[part] += len(rows)
             own[part] += len(rows)
         return cls(groups, parts, in_trial)
+
+    @classmethod
+    def whole(cls, groups: Indices) -> "Split":
+        """Return the split of images that only score."""
+        return cls(groups, np.zeros(len(groups), np.int64), np.zeros(len(groups), bool))
+
+    def scoring(self, rows: np.ndarray) -> "Split":
+        """Return the same split, in which only the marked rows score."""
+        return replace(self, in_trial=~rows)
 
     @property
     def folds(self) -> Indices:

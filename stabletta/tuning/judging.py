@@ -8,6 +8,12 @@ from scipy.special import ndtri
 from stabletta.evaluation.metrics import compare
 from stabletta.evaluation.winner import sign
 from stabletta.tuning.folds import Split
+from stabletta.tuning.sample import ChainOutputs
+
+UNMEASURED: dict[str, Any] = {"held_out": 0, "convincing": False, "sure_share": 0.0} | dict.fromkeys(
+    ("plain_top1", "top1", "gain", "interval", "bare_top1", "threshold", "sure_error")
+)
+"""A recipe's figures where no random sample has labels."""
 
 
 def judge(answers: np.ndarray, plain: np.ndarray, targets: np.ndarray, split: Split) -> dict[str, Any]:
@@ -48,6 +54,29 @@ def widened(measured: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
         return measured
     interval = [min(measured["interval"][0], own["interval"][0]), max(measured["interval"][1], own["interval"][1])]
     return measured | {"interval": interval, "search_interval": interval, "convincing": sign(interval) > 0}
+
+
+def against_plain(
+    found: dict[str, Any],
+    answers: np.ndarray,
+    plain: np.ndarray,
+    earlier: ChainOutputs | None,
+    targets: np.ndarray,
+    split: Split,
+) -> dict[str, Any]:
+    """Return what was `found`, unless a search went on from an `earlier` network. It is then set against both."""
+    if earlier is None:
+        return found
+    progress = judge(answers, earlier.answers, targets, split)
+    since = {"earlier_top1": progress["plain_top1"], "earlier_interval": progress["interval"]}
+    return judge(answers, plain, targets, split) | since
+
+
+def advantage(answers: np.ndarray, others: np.ndarray, targets: np.ndarray, split: Split) -> tuple[float, float]:
+    """Return how much more often the answers are right than the others, and the standard error of that."""
+    scored = ~split.in_trial
+    change = ((answers == targets).astype(float) - (others == targets))[scored]
+    return float(change.mean()), float(change.std() / split.weights[scored].sum() ** 0.5)
 
 
 def _balanced_accuracy(is_right: np.ndarray, targets: np.ndarray) -> float:

@@ -98,6 +98,8 @@ class Protection:
     """Marks the classes whose few labels could not show what they lose to the much commoner ones."""
     max_loss: float
     """The most recall that a class with labels may lose."""
+    earlier: str = ""
+    """As in `Restraint`. `plain` then holds that network's answers."""
 
     @classmethod
     def of(
@@ -109,9 +111,14 @@ class Protection:
         few = min(_ENOUGH_PICTURES, _OUTNUMBERED * pictures[pictures > 0].mean()) if max_loss < 1 else 0
         return cls(targets, plain, split, unlabelled, (pictures > 0) & (pictures < few), max_loss)
 
+    @property
+    def is_spared(self) -> np.ndarray:
+        """Marks the classes whose plain answers stand against any lead."""
+        return self.unlabelled | self.outnumbered
+
     def leads(self, proposals: Proposals, rows: np.ndarray) -> np.ndarray:
         """Return the least leads, one for each class, with which no class loses too much on these rows."""
-        leads = np.where(self.unlabelled | self.outnumbered, np.inf, 0).astype(np.float32)
+        leads = np.where(self.is_spared, np.inf, 0).astype(np.float32)
         at_stake = rows & (self.plain == self.targets) & (leads[self.targets] == 0)
         if self.max_loss >= 1 or not at_stake.any():
             return leads
@@ -135,7 +142,8 @@ class Protection:
         return np.where(keeps(*map(torch.from_numpy, parts)).numpy(), self.plain, proposals.answers)
 
     def stage(self, leads: np.ndarray, resemblance: Resemblance, without: int | None = None) -> Restraint:
-        stage = Restraint(pack(torch.from_numpy(leads)), wary=bool(np.isinf(leads[self.unlabelled]).any()))
+        is_wary = bool(np.isinf(leads[self.unlabelled]).any())
+        stage = Restraint(pack(torch.from_numpy(leads)), is_wary, earlier=self.earlier)
         if not (np.isinf(leads).any() and resemblance.is_usable):
             return stage
         examples, classes = resemblance.examples(without)

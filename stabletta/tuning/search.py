@@ -1,117 +1,89 @@
-"""The whole search, from labelled images to a recipe and the evidence for it."""
+"""The choice among all that was tried, as a recipe with the evidence for it. It runs no pass."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+import torch
 
-from stabletta.data.dataset import Dataset
-from stabletta.inference.driver import Advance, Driver
+from stabletta.core.errors import Message
+from stabletta.inference.driver import Advance
 from stabletta.inference.recipe import Recipe
+from stabletta.methods.base import Method
 from stabletta.methods.chain import Chain
+from stabletta.methods.learned.calibrated import Calibrated
 from stabletta.models.model import Model
-from stabletta.tuning.confidence import calibrate
-from stabletta.tuning.copies import near_duplicates
-from stabletta.tuning.findings import (
-    MOST_IMAGES,
-    Findings,
-    Goal,
-    LabelFacts,
-    Outcomes,
-    Tried,
-    chain_label,
-    disputed_pictures,
-)
+from stabletta.tuning.confidence import calibrate, fit_familiar, fit_temperature
+from stabletta.tuning.earlier import earlier_among
+from stabletta.tuning.findings import Findings, LabelFacts, Outcomes, Tried, chain_label, disputed_pictures
 from stabletta.tuning.folds import Split
-from stabletta.tuning.judging import judge, widened
-from stabletta.tuning.protection import Protection
-from stabletta.tuning.sample import ChainOutputs, Sample, choose_images
+from stabletta.tuning.judging import UNMEASURED, advantage, against_plain, judge, widened
 from stabletta.tuning.selection import Restrained, Selection
-from stabletta.tuning.trial import Dropped, Trial
-
-# Without a limit, a sample has this many images, or more if that leaves the classes too few each.
-USUAL_LIMIT, USUAL_PER_CLASS = 2000, 5
-_SAMPLING, _SPLITTING, _VIEWING, _ADAPTING = 0.08, 0.04, 0.43, 0.3
-TRIALS_SHARE = _SAMPLING + _SPLITTING + _VIEWING + _ADAPTING
-"""The share of a search's progress that `run_trials` reports."""
+from stabletta.tuning.training.pupil import Pupil
+from stabletta.tuning.trials import Trials
 
 
 @dataclass(frozen=True)
-class Trials:
-    """All that a search needs of the model's passes. It holds no model, and nothing on a GPU."""
-
-    sample: Sample
+class _Choice:
+    winner: Restrained
+    answers: np.ndarray
+    """Each image's answer from a choice that it had no part in."""
     split: Split
-    classes_in_all: int
-    views: Sequence[ChainOutputs]
-    adapted: Sequence[ChainOutputs]
-    dropped: Sequence[Dropped]
-    skipped: Mapping[str, str]
+    """It says which of those answers score."""
+    found: dict[str, Any]
+    """What `judge` makes of the search, against the answers that stand."""
+    pupil: Pupil | None = None
+    """The trained network, if it has won."""
 
 
-def run_trials(model: Model, dataset: Dataset, goal: Goal, driver: Driver, advance: Advance) -> Trials:
-    """Try chains on a sample of the dataset. This part of a search has all of its passes."""
-    every_target = dataset.targets(model.labels)
-    present = len(np.unique(every_target))
-    limit = goal.limit or min(max(USUAL_LIMIT, USUAL_PER_CLASS * present), MOST_IMAGES)
-    sample = Sample(model, dataset, choose_images(every_target, limit, goal.seed), driver, _part(advance, _SAMPLING))
-    bursts = dataset.groups and [dataset.groups[index] for index in sample.indices]
-    groups = near_duplicates(sample.thumbnails, sample.sketches, sample.plain.outputs.features, bursts)
-    split = Split.of(groups, sample.targets.numpy(), goal.seed)
-    advance(_SPLITTING)
-    trial = Trial(model, driver, sample, np.flatnonzero(split.in_trial), goal.budget)
-    views = trial.views(_part(advance, _VIEWING))
-    adapted = trial.adaptation(views, _part(advance, _ADAPTING))
-    return Trials(sample, split, present, views, adapted, trial.dropped, trial.skipped)
+def choose_recipe(model: Model, trials: Trials, pupil: Pupil | None, advance: Advance) -> Findings:
+    """Return the best chain as a recipe. If the lessons have checks, `check_recipe` must follow."""
+    sample, goal, lessons = trials.sample, trials.goal, trials.lessons
+    # A recipe from a teacher is for pictures that come one at a time, and its checks are no set like the folder.
+    selection = Selection(trials.protection(), goal.budget, goal.per_image or not lessons.is_complete)
+    sources = [*trials.unchanged, *trials.views, *trials.adapted]
+    selection.add(sources, [*trials.unchanged, *trials.views[:1], *trials.adapted], advance)
+    choices, searched = selection.restrained(), _searched(selection, trials)
+    rival = _trained(selection, trials, pupil) if pupil else None
+    choice = rival if rival and _prefers(rival, searched, trials) else searched
+    chain, folds, figures, reliability = _finished(selection, trials, choice)
 
-
-def choose_recipe(model: Model, trials: Trials, goal: Goal, advance: Advance) -> Findings:
-    """Return the best chain as a recipe, with the evidence for it. This is the rest of a search, and runs no pass."""
-    sample, split, views, adapted = trials.sample, trials.split, trials.views, trials.adapted
-    targets, plain = sample.targets.numpy(), sample.plain.outputs.logits.argmax(1).numpy()
-    pictures = split.pictures(targets, len(model.labels))
-    protect = partial(Protection.of, targets, plain, split, len(model.labels))
-    protection = protect(goal.max_class_loss, goal.only_labelled_classes)
-    selection = Selection(protection, goal.budget, goal.per_image)
-    bases = [sample.plain, *views[:1], *adapted[-1:]]
-    selection.add([sample.plain, *views, *adapted], bases, _part(advance, 1 - TRIALS_SHARE))
-
-    answers, choices = selection.held_out_answers(), selection.restrained()
-    best = selection.best(choices)
-    measured = widened(judge(answers, plain, targets, split), judge(best.answers, plain, targets, split))
-    winner = best if measured["convincing"] else choices[0]
-    if winner is choices[0]:
-        answers = plain
-        measured |= {"convincing": False, "top1": measured["plain_top1"], "balanced": measured["plain_balanced"]}
-        measured |= {"gain": 0.0, "interval": [0.0, 0.0]}
-    held_out = selection.held_out_outputs(winner)
-    stages, figures, reliability = calibrate(
-        held_out, sample.plain.outputs.logits, sample.targets, split, goal.max_error
+    targets, scored = sample.targets.numpy(), ~choice.split.in_trial
+    earlier = earlier_among(trials.unchanged)
+    figures = (
+        against_plain(choice.found, choice.answers, sample.plain.answers, earlier, targets, choice.split) | figures
     )
-    measured |= figures | {"images": len(sample), "different_images": len(split.representatives)}
-    measured["of"] = len(sample.dataset)
-    measured |= {"classes": int((pictures > 0).sum()), "passes": round(winner.passes, 2), "seed": goal.seed}
+    pictures = trials.split.pictures(targets, len(model.labels))
+    measured = figures if lessons.is_complete else UNMEASURED | {"max_error": goal.max_error, "agreement": figures}
+    measured |= {"images": trials.images, "different_images": len(trials.split.representatives)}
+    measured |= {"of": len(sample.dataset), "labels": int(lessons.is_labelled.sum())}
+    measured |= {"classes": int((pictures > 0).sum()), "passes": round(choice.winner.passes, 2), "seed": goal.seed}
 
     def gain_of(others: np.ndarray) -> float:
-        found = judge(others, plain, targets, split)
+        found = judge(others, sample.plain.answers, targets, trials.split)
         return found["gain"] if found["convincing"] else 0.0
 
-    closed = selection.held_out_answers(protect(goal.max_class_loss, True))
-    ruthless = selection.held_out_answers(protect(1, goal.only_labelled_classes))
-    losers = sorted(Outcomes(sample, ruthless, ~split.in_trial).classes(), key=lambda one: -one.loss)
-    changes = Outcomes(sample, answers, ~split.in_trial)
-    fixed, broken = changes.cases()
-    images = np.bincount(targets, minlength=len(pictures))
+    closed = selection.held_out_answers(trials.protection(only_labelled=True))
+    ruthless = selection.held_out_answers(trials.protection(max_loss=1))
+    losers = sorted(Outcomes(sample, ruthless, ~trials.split.in_trial).classes(), key=lambda one: -one.loss)
+    changes = Outcomes(sample, choice.answers, scored)
+    fixed, broken = changes.cases() if lessons.is_complete else ([], [])
+    images, classes_in_all = np.bincount(targets, minlength=len(pictures)), len(sample.dataset.class_names)
+    tried = [_tried(one, targets, np.ones_like(scored), one.candidate is choice.winner.candidate) for one in choices]
+    tried += [_tried(rival.winner, targets, ~rival.split.in_trial, choice is rival)] if rival else []
     return Findings(
-        Recipe.of(Chain((*selection.learned(winner).methods, *stages)), model, measured),
-        goal,
-        labels=LabelFacts(pictures.tolist(), images.tolist(), disputed_pictures(sample), trials.classes_in_all),
+        Recipe.of(chain, model, measured, folds),
+        replace(goal, max_class_loss=trials.max_class_loss),
+        lessons,
+        has_learned=bool(choice.found["gain"]),
+        training=list(_about_training(trials, pupil, rival, searched, choice)),
+        labels=LabelFacts(pictures.tolist(), images.tolist(), disputed_pictures(sample), classes_in_all),
         unreadable=sample.unreadable,
         untaught=list(selection.too_few),
         gains_without={"unlabelled": gain_of(closed), "loss": gain_of(ruthless)},
-        spared=[one.name for one in losers if one.loss > goal.max_class_loss],
-        tried=[_tried(one, targets, one is winner) for one in choices],
+        spared=[one.name for one in losers if one.loss > trials.max_class_loss],
+        tried=tried,
         dropped=trials.dropped,
         skipped=trials.skipped,
         classes=changes.classes(),
@@ -121,10 +93,97 @@ def choose_recipe(model: Model, trials: Trials, goal: Goal, advance: Advance) ->
     )
 
 
-def _part(advance: Advance, size: float) -> Advance:
-    return lambda share: advance(size * share)
+def _searched(selection: Selection, trials: Trials) -> _Choice:
+    """Return the best chain of the folds or, unless it is convincing, the one whose answers stand."""
+    targets, standing, split = trials.sample.targets.numpy(), trials.unchanged[0].answers, trials.split
+    answers, choices = selection.held_out_answers(), selection.restrained()
+    best = selection.best(choices)
+    found = widened(judge(answers, standing, targets, split), judge(best.answers, standing, targets, split))
+    # A new class may be too rare to move the whole convincingly, but it is what the user has asked for.
+    is_kept = found["convincing"] or (bool(trials.lessons.new_classes) and found["gain"] > 0)
+    if is_kept and best is not choices[0]:
+        return _Choice(best, answers, split, found)
+    found |= {"convincing": False, "top1": found["plain_top1"], "balanced": found["plain_balanced"]}
+    return _Choice(choices[0], standing, split, found | {"gain": 0.0, "interval": [0.0, 0.0]})
 
 
-def _tried(one: Restrained, targets: np.ndarray, chosen: bool) -> Tried:
-    chain = one.candidate.chain
-    return Tried(chain_label(chain), chain.methods[-1], one.passes, float((one.answers == targets).mean()), chosen)
+def _trained(selection: Selection, trials: Trials, pupil: Pupil) -> _Choice | None:
+    """Return the trained network in its best form within the budget, scored on the pictures that it never saw."""
+    targets, unseen = trials.sample.targets, pupil.is_unseen
+    forms = [selection.outsider(source, unseen) for source in pupil.sources]
+    forms = [one for one in forms if one.passes <= trials.goal.budget]
+    if not forms:
+        return None
+    best = min(forms, key=lambda one: fit_temperature(one.candidate.source.outputs.logits[unseen], targets[unseen])[1])
+    split = trials.split.scoring(unseen)
+    return _Choice(
+        best, best.answers, split, judge(best.answers, trials.unchanged[0].answers, targets.numpy(), split), pupil
+    )
+
+
+def _prefers(trained: _Choice, searched: _Choice, trials: Trials) -> bool:
+    """With labels, the network must be clearly better, since fewer of them are left to say when it is sure.
+
+    With a teacher's answers it need only not be clearly worse: it usually wins on new pictures, and exports whole.
+    """
+    gain, error = advantage(trained.answers, searched.answers, trials.sample.targets.numpy(), trained.split)
+    if trials.lessons.is_complete:
+        return trained.found["convincing"] and gain > error
+    return trained.found["gain"] > 0 and (trained.found["convincing"] or searched.found["gain"] > 0) and gain >= -error
+
+
+def _finished(
+    selection: Selection, trials: Trials, choice: _Choice
+) -> tuple[Chain, Chain, dict[str, Any], dict[str, Any]]:
+    """Return the chain with its last stages, the bare network's stages, their figures, and the reliability bins."""
+    sample, pupil, winner = trials.sample, choice.pupil, choice.winner
+    rows = pupil.is_unseen if pupil else np.ones(len(sample), bool)
+    held_out, familiar = selection.held_out_outputs(winner), list[Method]()
+    if held_out.features.shape[1]:
+        stage, is_familiar = fit_familiar(held_out.features, trials.split, rows)
+        held_out, familiar = held_out.with_extras(sure=held_out.extras["sure"] & is_familiar), [stage]
+    kept, targets = torch.from_numpy(rows), sample.targets[rows]
+    plain, groups = sample.plain.outputs.logits[kept], trials.split.groups[rows]
+    calibrated, figures, reliability = calibrate(held_out[kept], plain, targets, groups, trials.goal.max_error)
+    bare = (
+        replace(selection.outsider(pupil.sources[0], rows), leads=np.zeros_like(winner.leads))
+        if pupil
+        else selection.bare(winner)
+    )
+    bare_logits = selection.held_out_outputs(bare).logits
+    is_right = (bare_logits.argmax(1) == sample.targets).numpy()
+    figures["bare_top1"] = round(float(is_right[~choice.split.in_trial].mean()), 4)
+    warmth = Calibrated(fit_temperature(bare_logits[kept], targets)[0])
+    if not trials.lessons.is_complete:
+        # A teacher's answers promise nothing, and where they are the model's own they cannot calibrate it either.
+        has_learned = bool(choice.found["gain"])
+        calibrated, warmth = (Calibrated(one.temperature if has_learned else 1) for one in (calibrated, warmth))
+    learned = selection.learned(winner).methods
+    learned = (pupil.final, *learned[1:]) if pupil else learned
+    folds = Chain((*selection.learned(bare).set_stages, warmth))
+    return Chain((*learned, calibrated, *familiar)), folds, figures, reliability
+
+
+def _about_training(
+    trials: Trials, pupil: Pupil | None, rival: _Choice | None, searched: _Choice, choice: _Choice
+) -> Iterator[str]:
+    if pupil is None:
+        yield from filter(None, [trials.obstacle])
+        return
+    trained = f"The upper layers were trained for {pupil.epochs:.0f} epochs"
+    if rival is None:
+        finding = f"{trained}, but protecting each class from that network would take a second pass."
+        yield Message(finding, "needs passes", " Give --budget 2.")
+    elif choice is rival:
+        yield f"{trained}."
+    else:
+        gain = advantage(rival.answers, searched.answers, trials.sample.targets.numpy(), rival.split)[0]
+        count = f"{pupil.is_unseen.sum():,} pictures that it never saw"
+        yield f"{trained}, but that network is left out: on {count}, it was {100 * gain:+.1f} points from the recipe."
+    if pupil.was_hurried:
+        yield Message("The time limit cut the training short.", "needs time", " More --minutes may gain a little more.")
+
+
+def _tried(one: Restrained, targets: np.ndarray, rows: np.ndarray, chosen: bool) -> Tried:
+    chain, top1 = one.candidate.chain, float((one.answers == targets)[rows].mean())
+    return Tried(chain_label(chain), chain.methods[-1 if rows.all() else 0], one.passes, top1, chosen)

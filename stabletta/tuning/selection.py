@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from stabletta.inference.driver import Advance
+from stabletta.inference.pipeline import PLAIN
 from stabletta.inference.set_stages import corrected_by, finish
 from stabletta.methods.base import SetMethod
 from stabletta.methods.chain import Chain
@@ -137,6 +138,31 @@ class Selection:
             stages.append(self._protection.stage(chosen.leads, chosen.candidate.resemblance))
         return Chain((*source.chain.methods, *filter(None, stages)))
 
+    def outsider(self, source: ChainOutputs, rows: np.ndarray) -> Restrained:
+        """Return a source that has learned from all but the marked rows, with the leads that those call for."""
+        candidate, protection = self._alone(source), self._protection
+        leads = protection.leads(candidate.proposals, rows)
+        return Restrained(candidate, leads, protection.answers(candidate.proposals, leads, candidate.resemblance))
+
+    def bare(self, chosen: Restrained) -> Restrained:
+        """Return the best candidate that one network can hold, with the model stage of the `chosen` one."""
+
+        def fits(one: Candidate) -> bool:
+            chain = one.source.chain
+            is_alone = chain.view_stage in (None, PLAIN.view_stage) and chain.model_stage == own.chain.model_stage
+            return is_alone and all(isinstance(stage, Fittable) and stage.becomes_linear for stage in one.stages)
+
+        own, nothing = chosen.candidate.source, np.zeros_like(chosen.leads)
+        found = [Restrained(one, nothing, one.proposals.answers) for one in self.candidates if fits(one)]
+        return found[0] if chosen.candidate is self.candidates[0] else self.best(found)
+
+    def _alone(self, source: ChainOutputs) -> Candidate:
+        outputs, protection = source.outputs, self._protection
+        features = outputs.features if protection.is_spared.any() else outputs.features[:, :0]
+        resemblance = Resemblance(features, protection.targets, self._split, ~protection.unlabelled)
+        proposals = Proposals.of(outputs.logits, protection.plain)
+        return Candidate(source, (), proposals, [proposals] * FOLDS, resemblance)
+
     def _needed_by(self, candidate: Candidate, protection: Protection) -> Protection:
         nothing = np.zeros_like(protection.unlabelled)
         if candidate is self.candidates[0]:
@@ -148,19 +174,16 @@ class Selection:
         return protection
 
     def _extensions(self, source: ChainOutputs, taught: bool) -> Iterator[Candidate]:
-        outputs, protection = source.outputs, self._protection
-        is_needed = (protection.unlabelled | protection.outnumbered).any()
-        features = outputs.features if is_needed else outputs.features[:, :0]
-        resemblance = Resemblance(features, protection.targets, self._split, ~protection.unlabelled)
+        outputs, alone = source.outputs, self._alone(source)
 
         def candidate(stages: tuple[SetMethod, ...], logits: torch.Tensor) -> Candidate:
             proposals = Proposals.of(logits, self._protection.plain)
-            return Candidate(source, stages, proposals, [proposals] * FOLDS, resemblance)
+            return Candidate(source, stages, proposals, [proposals] * FOLDS, alone.resemblance)
 
         stages = [one for one in self._stages if "features" not in one.needs or outputs.features.shape[1]]
         # These stay what they are when they are fitted, and so need a whole set to answer.
         waiting = [one for one in stages if not isinstance(one, Fittable) and one.reach != "image"]
-        yield candidate((), outputs.logits)
+        yield alone
         starts: list[tuple[tuple[SetMethod, ...], Outputs]] = [((), outputs)]
         for stage in (one for one in stages if one not in waiting and (taught or not _uses_labels(one))):
             logits = self._cross_fitted(stage, outputs)

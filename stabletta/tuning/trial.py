@@ -10,11 +10,10 @@ import torch
 from stabletta.core import seeds
 from stabletta.core.errors import StablettaError
 from stabletta.data.dataset import Indices
-from stabletta.data.loader import Loader, Request
-from stabletta.imaging.framing import Batch, Framing
+from stabletta.imaging.framing import Batch
 from stabletta.inference.driver import Advance, Driver
-from stabletta.inference.pipeline import PLAIN, Pipeline, framings_of
-from stabletta.inference.replay import Replay, chain_key
+from stabletta.inference.pipeline import PLAIN, Pipeline
+from stabletta.inference.replay import chain_key
 from stabletta.inference.store import key_of
 from stabletta.methods.base import Method, ViewMethod
 from stabletta.methods.chain import Chain
@@ -23,7 +22,6 @@ from stabletta.methods.table import table
 from stabletta.methods.view_stage.auto import Auto
 from stabletta.models.model import Model
 from stabletta.models.outputs import Outputs
-from stabletta.models.passes import Passes
 from stabletta.tuning.confidence import fit_temperature
 from stabletta.tuning.sample import ChainOutputs, Sample, in_parts
 
@@ -87,30 +85,10 @@ class Trial:
         chains = [chain for chain in chains if self._runs(chain, lead, cost=True)]
         return self._run(chains, np.arange(len(sample)), lambda share: advance(0.4 * share))
 
-    def _batches(self, parts: Sequence[Indices], framings: Sequence[Framing]) -> Iterator[Passes]:
-        """Yield the passes for each part of the rows."""
-        loader = Loader(self._sample.dataset, [self._model.lead.framing, *framings])
-        requests = [Request(self._sample.indices[rows].tolist()) for rows in parts]
-        for loaded, passes in self._driver.feed(loader, requests):
-            if passes is None or loaded.failures:
-                raise StablettaError(f"{loaded.failures[0]['file']} could be read at first, but no longer.")
-            yield passes
-
     def _run(
         self, chains: Sequence[Chain], rows: Indices, advance: Advance, model: Model | None = None
     ) -> list[ChainOutputs]:
-        """Run the chains on these rows, in order. They share their passes."""
-        pipelines, parts = [Pipeline(model or self._model, chain) for chain in chains], in_parts(rows)
-        streams = [Replay(self._driver.store) for _ in chains]
-        results: list[list[ChainOutputs]] = [[] for _ in chains]
-        for passes in self._batches(parts, framings_of(pipelines)) if chains else ():
-            for chain, pipeline, stream, own in zip(chains, pipelines, streams, results, strict=True):
-                result = stream.run(pipeline, passes)
-                outputs, cost = result.outputs.map(torch.Tensor.cpu), result.cost
-                own.append(ChainOutputs(chain, outputs, cost.passes, cost.has_plain_pass(self._model.lead)))
-                advance(1 / len(parts) / len(chains))
-        advance(not chains)
-        return list(map(_joined, results))
+        return self._sample.run(model or self._model, self._driver, chains, advance, rows)
 
     def _view_chains(self) -> Iterator[Chain]:
         """Yield the view stages that give each photo an answer of its own, within the budget."""
@@ -146,7 +124,7 @@ class Trial:
             return FixedNorms(chain.name, values.decode())
         pipeline = Pipeline(lead, chain)
         assert pipeline.adapter is not None
-        *learning, last = self._batches(parts, pipeline.framings)
+        *learning, last = sample.batches(self._driver, parts, pipeline.framings)
         for passes in learning:
             pipeline(passes)
         with torch.no_grad():
@@ -167,12 +145,6 @@ class Trial:
         for source in sources:
             gain = (int((source.outputs.logits.argmax(1) == targets).sum()) - plain) / len(rows)
             self.dropped.append(Dropped(source.chain, source.passes, gain, len(rows)))
-
-
-def _joined(batches: Sequence[ChainOutputs]) -> ChainOutputs:
-    outputs = Outputs.join(batch.outputs for batch in batches)
-    passes = sum(batch.passes * len(batch.outputs) for batch in batches) / len(outputs)
-    return ChainOutputs(batches[0].chain, outputs, passes, all(batch.has_plain_pass for batch in batches))
 
 
 def _candidates(stage: str, budget: int) -> list[Method]:

@@ -162,6 +162,10 @@ class Host:
         require_choice("model", names[0], self.models)
         return names
 
+    def is_published(self, name: str) -> bool:
+        """Tell whether anybody can download this model's weights anyway. A model on the Hub may be private."""
+        return self.place(name) in _TITLES
+
     def takes_names(self, name: str) -> bool:
         """Tell whether a visitor may name the classes. In a duo, an ordinary model's classes hold for both."""
         return all(_is_image_text(self.place(member)) for member in self.member_names(name))

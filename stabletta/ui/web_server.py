@@ -14,7 +14,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from stabletta.core.paths import example_photos
-from stabletta.ui import collection
+from stabletta.ui import collection, handover
 
 PLOTLY = Path(plotly.__file__).parent / "package_data" / "plotly.min.js"
 
@@ -27,7 +27,7 @@ def address(file: Path) -> str:
 def server_settings(arguments_of_classify: int) -> dict[str, Any]:
     """Return the arguments for Gradio's FastAPI app."""
     middleware = [Middleware(_unbuffered), Middleware(_with_optional_arguments, arguments_of_classify)]
-    routes = [_route(file) for file in (PLOTLY, *example_photos())] + collection.routes()
+    routes = [_route(file) for file in (PLOTLY, *example_photos())] + [*collection.routes(), *handover.routes()]
     return {"routes": routes, "middleware": middleware}
 
 

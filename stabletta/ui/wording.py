@@ -16,7 +16,6 @@ NEXT_STEPS: dict[Situation, str] = {
     "no images": _ZIP_OF_FOLDERS,
     "no labels": ", and zip them again.",
     "several splits": " Zip just one of them.",
-    "corruption tree": " Zip one severity's folder, or choose “Compare methods”.",
     "one class": " Untick “Predict only the classes in the zip” under Settings.",
     "few classes": " To limit the answers to them, tick “Predict only the classes in the zip” under Settings.",
     "coded names": " Write the names in words.",
@@ -24,8 +23,12 @@ NEXT_STEPS: dict[Situation, str] = {
     "not finite": " Choose another model.",
     "unreadable files": ". The end of this report names them.",
     "class loss": "",
-    "absent classes": " If no class without labels can occur, tick “Only the zip's classes occur” under Settings.",
-    "needs a set": " The setting “One photo at a time” leaves such stages out.",
+    "absent classes": " If no other class can occur, tick “Only these pictures' classes occur” under Settings.",
+    "needs a set": "",
+    "needs checks": " Answer about 100 under Check, and start again.",
+    "needs labels": " Answer a few questions under “Ask me”, and start again.",
+    "needs passes": " Allow two passes under Settings.",
+    "needs time": " Settings allows more minutes.",
 }
 _FOLDERS_OF_A_PATH = re.compile(r"(?<![^\s('\"])(?:[A-Za-z]:)?[\\/](?:[^\s\\/]+[\\/])+")
 

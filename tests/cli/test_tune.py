@@ -29,21 +29,9 @@ from stabletta.models.outputs import Outputs
 from stabletta.models.passes import Passes
 from stabletta.reporting.tuning_report import render_tuning
 from stabletta.reporting.verdict import verdict
-from stabletta.tuning.findings import Goal
+from stabletta.tuning.gathering import Material
+from stabletta.tuning.goal import Goal
 from stabletta.tuning.tune import investigate
-
-
-@pytest.fixture(scope="module")
-def tinted(tmp_path_factory, paint, tiny_cnn):
-    """Two sets under a red light, which the tiny model has never seen."""
-    root = tmp_path_factory.mktemp("tinted")
-    for half, name, number in (
-        (half, name, at) for half in (0, 1) for name in tiny_cnn.labels.names for at in range(30)
-    ):
-        (root / str(half) / name).mkdir(parents=True, exist_ok=True)
-        picture = Image.blend(paint(name, 200 + 30 * half + number), Image.new("RGB", (48, 40), (255, 90, 60)), 0.5)
-        picture.save(root / str(half) / name / f"{number}.png")
-    return root
 
 
 def top1(folder, model, **how):
@@ -57,7 +45,7 @@ def test_tune_predict_eval_and_export(cli, tiny, tiny_cnn, tinted, tmp_path):
     recipe, graph = tmp_path / "recipe.json", tmp_path / "model.onnx"
     result = cli("tune", tinted / "0", *tiny, "--out", recipe, "--per-image", "--max-error", 0.4, "--workers", 0)
     measured, page = json.loads(recipe.read_text())["measured"], recipe.with_suffix(".html").read_text()
-    assert f"gains {100 * measured['gain']:+.1f} points" in result.out and "Tuning" in result.err
+    assert f"gains {100 * measured['gain']:+.1f} points" in result.out and "Training" in result.err
     assert all(part in page for part in ("The recipe gains", "Classes that gained", "data:image/jpeg"))
 
     records = cli("predict", tinted / "1", "--recipe", recipe, "--json").records
@@ -74,7 +62,7 @@ def test_tune_predict_eval_and_export(cli, tiny, tiny_cnn, tinted, tmp_path):
     sure = np.array([record["sure"] for record in records])
     assert sure.mean() > 0.3 and 1 - right[sure].mean() <= 0.4 and run["nll"] < plain["nll"]
 
-    assert "must end in .onnx" in cli("export", "--recipe", recipe, "--out", tmp_path / "m.pth", status=1).error
+    assert "ends in .onnx" in cli("export", "--recipe", recipe, "--out", tmp_path / "m.h5", status=1).error
     cli("export", "--recipe", recipe, "--out", graph)
     session = onnxruntime.InferenceSession(graph)
     metadata = {key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()}
@@ -82,9 +70,11 @@ def test_tune_predict_eval_and_export(cli, tiny, tiny_cnn, tinted, tmp_path):
     assert [(one.shape, one.type) for one in (*session.get_inputs(), *session.get_outputs())] == [
         (["batch", 3, 32, 32], "tensor(float)"),
         (["batch", 6], "tensor(float)"),
+        (["batch"], "tensor(bool)"),
     ]
     pixels = np.stack([tiny_cnn.framing.cut(Image.open(record["file"])) for record in records]) / np.float32(255)
-    (probabilities,) = session.run(None, {"pixels": pixels})
+    probabilities, flags = session.run(None, {"pixels": pixels})
+    assert (flags == sure).mean() > 0.98
     assert probabilities.max(1) == pytest.approx([record["confidence"] for record in records], abs=2e-3)
     cli("export", "--recipe", recipe, "--out", graph)
 
@@ -96,7 +86,7 @@ def test_labels_without_signal_give_plain_and_nothing_sure(tiny_cnn, tinted, tmp
     (tmp_path / "labels.csv").write_text(
         "\n".join(f"{file},{label}" for file, label in zip(files, labels, strict=True))
     )
-    tuning = investigate(tinted / "0", tiny_cnn, Goal(), labels=tmp_path / "labels.csv", workers=0)
+    tuning = investigate(Material(tinted / "0", tmp_path / "labels.csv"), tiny_cnn, Goal(), workers=0)
     assert tuning.recipe.chain.name == "plain+calibrated+familiar" and tuning.recipe.measured["gain"] == 0
     for part in ("recipe is plain", "nothing is marked sure", "are too few to learn it"):
         assert part in " ".join(verdict(tuning))
@@ -131,19 +121,21 @@ def test_a_limit_that_starves_the_stages_that_learn_is_named(tinted, tmp_path):
     (tmp_path / "labels.csv").write_text("\n".join(f"{file},{at % 9}" for at, file in enumerate(files)))
     module = nn.Sequential(nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(12, 9))
     model = stabletta.load(module, size=16, backend="eager", device="cpu")
-    told = verdict(investigate(tinted / "0", model, Goal(1, limit=24), tmp_path / "labels.csv", workers=0))[-1]
+    told = verdict(investigate(Material(tinted / "0", tmp_path / "labels.csv"), model, Goal(1, limit=24), workers=0))[
+        -1
+    ]
     assert "were not tried" in told and "had 2.7. Raise --limit to 45." in told
 
 
 def test_another_search_on_renamed_files_runs_no_pass_and_finds_the_same(tiny_cnn, tinted, tmp_path, forwards):
-    expected = stabletta.tune(tinted / "0", tiny_cnn, 2, workers=0)
+    expected = stabletta.tune(tinted / "0", tiny_cnn, 2, minutes=0, workers=0)
     files, lines = sorted((tinted / "0").glob("*/*.png")), []
     for number, at in enumerate(np.random.default_rng(1).permutation(len(files))):
         shutil.copy(files[at], tmp_path / f"{number}.png")
         lines.append(f"{number}.png,{files[at].parent.name}")
     (tmp_path / "labels.csv").write_text("\n".join(lines))
     forwards.clear()
-    again = stabletta.tune(tmp_path, tiny_cnn, 2, max_error=0.3, workers=0)
+    again = stabletta.tune(tmp_path, tiny_cnn, 2, max_error=0.3, minutes=0, workers=0)
     assert (again.chain.name, again.measured["gain"]) == (expected.chain.name, expected.measured["gain"])
     assert not forwards and again.measured["passes"] <= 2 and again.measured["max_error"] == 0.3
 
@@ -165,7 +157,9 @@ def test_a_users_method_takes_part_within_the_budget_and_a_module_is_a_model(tin
             return passes.changed(classifier, untinted)
 
     loading = {"labels": tiny_cnn.labels.names, "backend": "eager", "device": "cpu"}
-    tuning = investigate(tinted / "0", tiny_cnn.network.model, Goal(1, max_class_loss=1), loading=loading, workers=0)
+    tuning = investigate(
+        Material(tinted / "0"), tiny_cnn.network.model, Goal(1, max_class_loss=1, minutes=0), loading=loading, workers=0
+    )
     assert tuning.recipe.chain.view_stage.name == "untint" and [one.label for one in tuning.tried] == [
         "plain",
         "untint",
@@ -183,7 +177,7 @@ def test_adaptation_is_kept_as_it_was_learned_and_answers_one_photo(tiny_cnn, pa
         (tmp_path / name).mkdir(exist_ok=True)
         dim = Image.blend(paint(name, number), Image.new("RGB", (48, 40), "white"), 0.8)
         ImageEnhance.Brightness(dim).enhance(0.9).save(tmp_path / name / f"{number}.png")
-    recipe = stabletta.tune(tmp_path, tiny_cnn, max_class_loss=1, workers=0)
+    recipe = stabletta.tune(tmp_path, tiny_cnn, max_class_loss=1, minutes=0, workers=0)
     assert recipe.chain.model_stage.origin == "batch-stats" and pickle.loads(pickle.dumps(recipe)) == recipe
     assert top1(tmp_path, tiny_cnn, recipe=recipe, batch_size=1) > top1(tmp_path, tiny_cnn, method="plain") + 0.2
 
@@ -228,13 +222,15 @@ def test_every_view_stage_is_exported_with_the_recipes_answers(tiny_cnn, tiny_vi
     norms, stages = learned_stages(model, files)
     methods = (*[norms] * (view != "duo"), replace(Chain.parse(view).view_stage, portable=True), *stages)
     Recipe.of(Chain(methods), model, {}).save(tmp_path / "recipe.json")
-    with pytest.warns(stabletta.StablettaWarning, match="no threshold"):
-        stabletta.export(tmp_path / "recipe.json", tmp_path / "model.onnx")
-    expected = [one.log_probabilities.exp() for one in stabletta.predict(files, recipe=tmp_path / "recipe.json")]
+    stabletta.export(tmp_path / "recipe.json", tmp_path / "model.onnx")
+    assert json.loads((tmp_path / "model.metadata.json").read_text())["threshold"] is None
+    answers = stabletta.predict(files, recipe=tmp_path / "recipe.json")
+    expected = [one.log_probabilities.exp() for one in answers]
     pixels = np.stack([model.lead.framing.cut(Image.open(file)) for file in files]) / np.float32(255)
     for count in (1, len(files)):
-        (actual,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"pixels": pixels[:count]})
+        actual, sure = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"pixels": pixels[:count]})
         assert actual == pytest.approx(torch.stack(expected[:count]).numpy(), abs=2e-3)
+        assert sure.tolist() == [one.sure for one in answers[:count]]
 
 
 def test_a_recipe_moves_with_its_model_and_refuses_any_other(cli, tiny_cnn_folder, tiny_vit, class_folders, tmp_path):
@@ -267,6 +263,7 @@ def test_a_recipe_moves_with_its_model_and_refuses_any_other(cli, tiny_cnn_folde
         ("--max-error 5", "from 0 to 1"),
         ("--limit 5", "limit"),
         ("--max-class-loss 5", "from 0 to 1"),
+        ("--minutes -1", "minutes"),
         ("--out recipe.html", ".json"),
     ],
 )

@@ -7,7 +7,7 @@ import torch
 from stabletta.inference.pipeline import PLAIN
 from stabletta.inference.set_stages import corrected_by
 from stabletta.models.outputs import Outputs
-from stabletta.tuning.confidence import calibrate
+from stabletta.tuning.confidence import calibrate, fit_familiar
 from stabletta.tuning.folds import Split
 from stabletta.tuning.judging import judge
 from stabletta.tuning.protection import Protection
@@ -35,7 +35,10 @@ def tuned_and_scored(counts, seed, signal, own_signal, max_loss=0.05, only_label
     selection = Selection(Protection.of(targets.numpy(), plain, split, len(counts), max_loss, only_labelled), 4, True)
     selection.add([source], [source], lambda _: None)
     best = selection.best(selection.restrained())
-    last = calibrate(selection.held_out_outputs(best), outputs.logits, targets, split, 0.05)[0]
+    held_out = selection.held_out_outputs(best)
+    familiar, is_familiar = fit_familiar(held_out.features, split)
+    held_out = held_out.with_extras(sure=held_out.extras["sure"] & is_familiar)
+    last = calibrate(held_out, outputs.logits, targets, split.groups, 0.05)[0], familiar
     fresh, truth = drawn([2000] * len(counts), 100 + seed, signal, own_signal)
     for stage in (*selection.learned(best).set_stages, *last):
         fresh = corrected_by(stage, fresh)

@@ -120,17 +120,33 @@ def test_the_temperature_undoes_overconfidence_and_stays_finite_without_mistakes
     )
 
 
-def test_the_promise_about_sure_answers_holds_on_new_images():
-    """The confidence is the true chance of being right, so each threshold's true error is known."""
+def true_errors_when_sure(images):
+    """Of 200 samples, those that promise 5%. The confidence is the true chance of being right."""
     truth, random, errors = stats.beta(5, 0.6), np.random.default_rng(0), []
     population = truth.rvs(100_000, random_state=random)
     for _ in range(200):
-        confidence = truth.rvs(400, random_state=random)
-        threshold = sure_threshold(confidence, random.random(400) < confidence, np.zeros(400, int), 0.05)
+        confidence = truth.rvs(images, random_state=random)
+        threshold = sure_threshold(confidence, random.random(images) < confidence, np.zeros(images, int), 0.05)
         errors += [] if threshold is None else [1 - population[population >= threshold].mean()]
-    assert len(errors) > 50 and np.mean(np.array(errors) > 0.05) < 0.1 and np.mean(errors) > 0.01
-    assert sure_threshold(np.ones(50), np.ones(50, bool), np.zeros(50, int), 0.05) is None
-    assert sure_threshold(np.ones(100), np.ones(100, bool), np.zeros(100, int), 0.05) == 1
+    return np.array(errors)
+
+
+def test_the_promise_about_sure_answers_holds_on_new_images():
+    errors = true_errors_when_sure(400)
+    assert len(errors) > 50 and np.mean(errors > 0.05) < 0.1 and np.mean(errors) > 0.01
+
+
+def test_a_hundred_images_make_a_promise_at_times_and_a_false_one_in_under_a_tenth_of_samples():
+    errors = true_errors_when_sure(100)
+    assert len(errors) > 30 and (errors > 0.05).sum() < 20
+
+
+def test_a_promise_takes_as_many_flawless_answers_as_the_binomial_says():
+    assert 0.95**44 > 0.1 > 0.95**45
+    found = [
+        sure_threshold(np.ones(count), np.ones(count, bool), np.zeros(count, int), 0.05) for count in (44, 45, 100)
+    ]
+    assert found == [None, 1, 1]
 
 
 def test_features_off_the_familiar_directions_are_unfamiliar():

@@ -13,7 +13,6 @@ from playwright.sync_api import expect
 import stabletta
 from stabletta.core.choices import RESNET18
 from stabletta.core.paths import EXAMPLES
-from stabletta.inference.recipe import Recipe
 from stabletta.methods.view_stage.stable import Stable
 from stabletta.ui.host import Host
 from stabletta.ui.work import voting
@@ -255,15 +254,12 @@ def test_a_phone_has_the_answer_in_sight_any_format_and_nothing_clipped(visit, p
 
 
 # These come last, because they leave the server whose scripts the page has compiled.
-def test_a_zip_gives_a_recipe_that_lasts_and_a_report_that_opens_from_disk(visit, archive, photo, tmp_path):
+def test_a_zip_gives_a_report_that_lasts_and_opens_from_disk(visit, archive, tmp_path):
     visitor = visit().open("evaluate").upload("zip", archive).press("Start")
-    expect(visitor["answer"]).to_contain_text("sure")
-    expect(visitor.give("paste", photo)["answer"]).to_contain_text("purple")
-    expect(visitor.upload("zip", archive)["earlier"]).to_contain_text("Your recipe belongs to other choices")
-    expect(visitor.press("Go back to those choices")["recipe"]).to_be_visible()
-    assert Recipe.load(downloaded(visitor, "Download the recipe")).measured["images"] == 72
-    expect(visitor.press("Compare methods")["report"]).to_be_hidden()
-    expect(visitor.settle().press("Start").page.frame_locator(".report").locator("body")).to_contain_text("coherent")
+    expect(visitor.page.frame_locator(".report").locator("body")).to_contain_text("coherent")
+    expect(visitor.upload("zip", archive)["earlier"]).to_contain_text("Your report belongs to other choices")
+    visitor.press("Go back to those choices").settle()
+    expect(visitor.page.frame_locator(".report").locator("body")).to_contain_text("coherent")
     visitor.page.frames[-1].wait_for_function("innerHeight >= document.body.offsetHeight")
     saved = Path(shutil.copy(downloaded(visitor, "Save this report"), tmp_path / "report.html"))
     visitor.page.context.set_offline(True)

@@ -6,13 +6,11 @@ from typing import get_args
 import pytest
 from PIL import Image
 
-import stabletta
 from stabletta.core.errors import Situation
-from stabletta.inference.recipe import Recipe
 from stabletta.inference.store import Store
 from stabletta.ui.wording import NEXT_STEPS
 from stabletta.ui.work import computation, scoring
-from tests.ui.headless import Visitor, shown, zipped
+from tests.ui.headless import Visitor, zipped
 
 pytestmark = pytest.mark.filterwarnings("ignore::stabletta.StablettaWarning")
 
@@ -29,57 +27,32 @@ def names_without_a_path(text, folder):
     return folder.name in text and str(folder.parent) not in text
 
 
-def test_a_zip_gives_a_recipe_that_answers_as_the_tab_does(app, archive, photo, tiny_cnn_folder, tmp_path):
-    visitor = Visitor(app, "evaluate", budget=2, max_error=30).upload("zip", archive).upload("photo", photo)
-    assert "72 images of 6 classes" in visitor.settle().text("status")
-    saved = tmp_path / "recipe.json"
-    saved.write_bytes(visitor.press("Start").settle().download())
-    assert all(names_without_a_path(text, tiny_cnn_folder) for text in (visitor.html(), saved.read_text()))
-    (tmp_path / tiny_cnn_folder.name).symlink_to(tiny_cnn_folder)
-    recipe = Recipe.load(saved)
-    expected = stabletta.predict(photo, recipe=recipe)
-    assert recipe.measured["max_error"] == 0.3 and f"{recipe.measured['plain_top1']:.1%}" in visitor.text("status")
-    assert f"{shown(expected)} {'sure' if expected.sure else 'not sure'}" in visitor.text("answer")
-    assert "<h1>" in visitor.report() and not flags_in(visitor.report())
-    assert not visitor.control("stop")["interactive"]
-
-    before, turns = visitor.text(), len(visitor.turns)
-    visitor.choose(budget=3).settle()
-    assert not visitor.html("report") and not visitor.html("recipe") and "Press Start" in visitor.text("status")
-    assert "Your recipe belongs to other choices" in visitor.text("earlier")
-    visitor.choose(task="compare").settle().choose(task="tune")
-    assert visitor.press("Go back to those choices").settle().text() == before and len(visitor.turns) == turns
-
-
-def test_a_search_and_a_comparison_in_short_turns_end_as_in_one(app, class_folders, tmp_path, monkeypatch):
+def test_a_comparison_in_short_turns_ends_as_in_one(app, class_folders, tmp_path, monkeypatch):
     files = {f"{path.parent.name}/{path.name}": path.read_bytes() for path in class_folders.glob("*/*[0-4].png")}
     archive = zipped(tmp_path / "a.zip", files | {"red/cut.png": b"", "blue/notes.png": b"notes"})
 
     def outcome():
-        visitor = Visitor(app, "evaluate", budget=2, methods=["mirror", "tent"]).upload("zip", archive)
-        verdict = visitor.press("Start").settle().text("status")
-        assert "2 could not be read: blue/notes.png, red/cut.png" in verdict
+        visitor = Visitor(app, "evaluate", methods=["mirror", "tent"]).upload("zip", archive)
+        report = visitor.press("Start").settle().report()
         assert "red/cut.png: the file is empty" in visitor.text("omissions")
-        report = visitor.choose(task="compare").press("Start").settle().report()
         assert "2 unreadable (" in report and not flags_in(report)
-        scores = re.findall(r"\d+\.\d%", words_of(report))
-        return verdict, scores, visitor.turns.count(computation.LONG)
+        return re.findall(r"\d+\.\d%", words_of(report)), visitor.turns.count(computation.LONG)
 
-    *whole, turns = outcome()
+    whole, turns = outcome()
     monkeypatch.setattr(computation, "TURN_SECONDS", 0)
-    *in_turns, more_turns = outcome()
-    assert in_turns == whole and whole[1] and turns == 2 and more_turns > 8
+    in_turns, more_turns = outcome()
+    assert in_turns == whole and whole and turns == 1 and more_turns > 2
 
 
-def test_an_abandoned_search_does_not_start_again(app, archive):
+def test_an_abandoned_comparison_does_not_start_again(app, archive):
     visitor = Visitor(app, "evaluate").upload("zip", archive).press("Start")
-    visitor.until(lambda one: "Searching" in one.text("status")).choose(budget=1).draw()
-    assert "Press Start" in visitor.choose(budget=4).settle().text("status")
+    visitor.until(lambda one: "Evaluating" in one.text("status")).choose(n=1).draw()
+    assert "Press Start" in visitor.choose(n=8).settle().text("status")
     assert "the last run was stopped" in visitor.text("earlier") and not visitor.press("Start").html("earlier")
 
 
 def test_a_corruption_that_is_tried_in_another_tab_leaves_a_comparison_alone(app, archive):
-    visitor = Visitor(app, "evaluate", task="compare", methods=["mirror"]).upload("zip", archive).press("Start")
+    visitor = Visitor(app, "evaluate", methods=["mirror"]).upload("zip", archive).press("Start")
     visitor.until(lambda one: "Evaluating" in one.text("status")).choose(tab="why", corruption="fog").draw()
     assert "mirror" in visitor.choose(tab="evaluate").settle().report()
 
@@ -89,8 +62,7 @@ def test_a_zip_laid_out_by_corruption_has_every_folder_scored(app, photo, tmp_pa
         f"{folder}/{name}/a.png": photo.read_bytes() for folder in ("fog/3", "snow/5") for name in ("red", "purple")
     }
     visitor = Visitor(app, "evaluate", methods=["mirror"]).upload("zip", zipped(tmp_path / "tree.zip", files))
-    assert "Zip one severity's folder" in visitor.settle().text("status")
-    assert "each scored: snow 5, fog 3" in visitor.choose(task="compare", corruption="frost").settle().text("status")
+    assert "each scored: snow 5, fog 3" in visitor.choose(corruption="frost").settle().text("status")
     report = words_of(visitor.press("Start").settle().report())
     assert "fog 3" in report and "snow 5" in report and "frost" not in report
 
@@ -116,7 +88,7 @@ def test_a_comparison_reads_photos_upright_and_tells_of_masks_and_loose_images(a
     for name, other in (("red", "blue"), ("teal", "purple")):
         paint(name, 0).save(tmp_path / "one.jpg", exif=exif)
         files |= dict.fromkeys([f"{name}/{other}.jpg", "loose.jpg"], (tmp_path / "one.jpg").read_bytes())
-    visitor = Visitor(app, "evaluate", task="compare", mask=True, n=2).upload("zip", zipped(tmp_path / "a.zip", files))
+    visitor = Visitor(app, "evaluate", mask=True, n=2).upload("zip", zipped(tmp_path / "a.zip", files))
     report = visitor.press("Start").settle().report()
     assert "1 image without a label. Put each image in its class's folder: loose.jpg" in visitor.text("omissions")
     settings = evaluations[0].summary["settings"]
@@ -155,7 +127,7 @@ def test_a_deflate64_zip_is_named_as_that(app, tmp_path):
 
 
 def test_views_that_mix_with_no_partner_can_be_compared_alone(app, archive, tiny_cnn_folder):
-    visitor = Visitor(app, "evaluate", task="compare", methods=["tta"], n=2).upload("zip", archive)
+    visitor = Visitor(app, "evaluate", methods=["tta"], n=2).upload("zip", archive)
     assert "tta, flip+crop" in visitor.press("Start").settle().report()
     assert names_without_a_path(visitor.html(), tiny_cnn_folder)
     assert not Store().count(), "nothing that comes of a visitor's pictures is kept"

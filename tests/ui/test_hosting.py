@@ -47,21 +47,24 @@ def test_every_tab_works_on_the_visitors_own_quota(hosted, page, archive, photo,
     scheduler.left = 120
     expect(visitor.press("Try again")["status"]).to_contain_text("4 batches")
 
-    visitor.open("evaluate").page.get_by_role("button", name="Settings ▼").last.click()
-    expect(visitor.settle().slide("budget", 1).upload("zip", archive).press("Start")["answer"]).to_contain_text("sure")
-    visitor.press("Compare methods").settle().press("Start")
+    visitor.open("evaluate").upload("zip", archive).press("Start")
     expect(page.frame_locator(".report").locator("body")).to_contain_text("coherent")
 
     few = zipped(
-        tmp_path / "few.zip", {f"{at}.png": file.read_bytes() for at, file in enumerate(photo.parent.iterdir())}
+        tmp_path / "few.zip",
+        {f"{one.parent.name}/{one.name}": one.read_bytes() for one in photo.parents[1].glob("*/*[0-3].png")},
     )
     expect(visitor.open("label").upload("files", few)["findings"]).to_contain_text("teacher")
     page.wait_for_function("() => document.querySelector('.desk-picture img')?.naturalWidth")
     calls = len(scheduler.calls)
     page.keyboard.press("1")
-    expect(visitor["figures"]).to_contain_text("1 of 12")
+    expect(visitor["figures"]).to_contain_text("1 of 36")
     assert len(scheduler.calls) == calls, "a label needs no GPU"
     page.evaluate("localStorage.clear()")
+    visitor.press("Improve my model")["folders"].get_by_role("checkbox").check()
+    expect(visitor.settle().press("Start")["handover"]).to_contain_text("Recipe")
+    links = [address + link.get_attribute("href") for link in visitor["handover"].locator("a").all()]
+    assert [page.request.get(link).status for link in links] == [200, 403, 403, 403, 403], "the weights are the host's"
 
     assert {token for token, _ in scheduler.calls} == {TOKEN} and max(seconds for _, seconds in scheduler.calls) == 30
     assert not strays

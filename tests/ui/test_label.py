@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import shutil
+import zipfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -179,3 +180,14 @@ def test_an_uploads_labels_outlast_a_reload_and_a_server_that_has_forgotten_all(
     expect(visitor["figures"]).to_contain_text("2 of 72")
     expect(visit().open("label").upload("files", archive)["figures"]).to_contain_text("2 of 72")
     visitor.page.evaluate("localStorage.clear()")
+
+
+@pytest.mark.browser
+def test_improving_the_model_ends_in_downloads(visit, archive):
+    visitor = visit().open("label").upload("files", archive).settle().press("Improve my model")
+    visitor["folders"].get_by_role("checkbox").check()
+    expect(visitor.settle().press("Start")["outcome"]).to_contain_text("plain model")
+    for title, expected in (("ONNX, whole photo", "model_predict.py"), ("Weights, .pth", "better.classes.txt")):
+        with visitor.page.expect_download() as download:
+            visitor.page.get_by_role("link", name=title).click()
+        assert expected in zipfile.ZipFile(download.value.path()).namelist()

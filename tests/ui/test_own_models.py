@@ -8,11 +8,11 @@ import torch
 
 import stabletta
 from stabletta import StablettaError
+from stabletta.exporting.export import export
 from stabletta.inference.recipe import Recipe
 from stabletta.methods.chain import Chain
 from stabletta.methods.learned.calibrated import Calibrated
 from stabletta.methods.view_stage.four_views import FourViews
-from stabletta.tuning.export import export
 from stabletta.ui.app import build
 from stabletta.ui.host import Host
 from tests.conftest import COLOURS
@@ -30,7 +30,7 @@ def each_tab(app, archive):
         for tab in ("classify", "duo", "adapt", "sequence", "evaluate")
     }
     visitors["adapt"].upload("files", archive).press("Start")
-    visitors["evaluate"].choose(task="compare").upload("zip", archive).press("Start")
+    visitors["evaluate"].upload("zip", archive).press("Start")
     told = {tab: visitor.settle().text("status") or visitor.text("report") for tab, visitor in visitors.items()}
     assert "A duo needs two models" in told.pop("duo") and "Save this report" in told.pop("evaluate")
     assert "The model sees" in told.pop("sequence")

@@ -66,7 +66,8 @@ def test_a_stopped_search_leaves_nothing(app, archive, tmp_path, monkeypatch):
     monkeypatch.setenv("STABLETTA_CACHE", str(tmp_path))
     written, put = [], Store.put
     monkeypatch.setattr(Store, "put", lambda store, values: written.append(store.path) or put(store, values))
-    visitor = Visitor(app, "evaluate").upload("zip", archive).press("Start").until(lambda _: written)
+    visitor = Visitor(app, "label", view="improve", folders=True).upload("files", archive).settle()
+    visitor.press("Start").until(lambda _: written)
     assert written[0].exists()
     visitor.press("Stop").settle()
     assert len(written) == 2, "the identities and the outputs of the first batch, and no more"

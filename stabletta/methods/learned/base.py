@@ -38,10 +38,20 @@ class PerImage(Learned, SetMethod):
 
 
 @dataclass(frozen=True)
+class Linear(PerImage):
+    """A learned set stage that the model's last layer can take over."""
+
+    def folded(self, last_layer: torch.Tensor) -> torch.Tensor:
+        """Return the `[C, D + 1]` weights and biases that give this stage's logits."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
 class Fittable(SetMethod):
     """A set stage that `tune` can fit to a sample, so that it then answers a single photo."""
 
     uses_labels: ClassVar[bool] = False
+    becomes_linear: ClassVar[bool] = True
 
     def fitted(self, outputs: Outputs, targets: torch.Tensor | None) -> PerImage | None:
         """Return the stage that takes this one's place in a recipe, or None if the images are too few.

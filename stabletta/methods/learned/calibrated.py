@@ -2,7 +2,7 @@ from dataclasses import dataclass
 
 import torch
 
-from stabletta.methods.learned.base import PerImage
+from stabletta.methods.learned.base import Linear
 from stabletta.methods.settings import setting
 from stabletta.methods.table import register
 from stabletta.models.outputs import Outputs
@@ -10,7 +10,7 @@ from stabletta.models.outputs import Outputs
 
 @register
 @dataclass(frozen=True)
-class Calibrated(PerImage):
+class Calibrated(Linear):
     name = "calibrated"
     summary = "Divides the logits by a temperature, and marks the answers that are sure"
 
@@ -20,6 +20,9 @@ class Calibrated(PerImage):
 
     def correct(self, outputs: Outputs) -> torch.Tensor:
         return outputs.logits / self.temperature
+
+    def folded(self, last_layer: torch.Tensor) -> torch.Tensor:
+        return last_layer / self.temperature
 
     def may_be_sure(self, corrected: Outputs) -> torch.Tensor:
         return corrected.logits.softmax(-1).amax(-1) >= (2 if self.threshold is None else self.threshold)

@@ -6,25 +6,19 @@ from torch import nn
 
 from stabletta.core.errors import StablettaError
 from stabletta.core.packing import pack, unpack
-from stabletta.methods.base import Adapter, ModelMethod
-from stabletta.methods.learned.base import Learned
-from stabletta.methods.model_stage.batch_stats import Unchanging
+from stabletta.methods.learned.fixed import Fixed
 from stabletta.methods.table import register
 from stabletta.models.classifier import Classifier
-from stabletta.models.model import Model
 from stabletta.models.network import Network, twin
 from stabletta.models.normalisation import norm_layers
 
 
 @register
 @dataclass(frozen=True)
-class FixedNorms(Learned, ModelMethod):
-    """This stage keeps the values that a model stage learned, so it needs no batch and runs on the fast engines."""
-
+class FixedNorms(Fixed):
     name = "fixed-norms"
     summary = "Replaces the normalisation layers' values"
     needs = ("layers", "normalisation", "one model")
-    learns = False
 
     origin: str = ""
     values: str = ""
@@ -34,12 +28,8 @@ class FixedNorms(Learned, ModelMethod):
         tensors = [getattr(layer, name) for layer, name in _places(adapted.network)]
         return cls(origin, pack(torch.cat([tensor.flatten() for tensor in tensors])))
 
-    def start(self, model: Model) -> Adapter:
-        return Unchanging(_with_values(model.lead, self.values), on_batch=(False,))
-
-    @property
-    def order_matters(self) -> bool:
-        return False
+    def applied(self, source: Classifier) -> Classifier:
+        return _with_values(source, self.values)
 
     @property
     def in_words(self) -> str:

@@ -29,6 +29,7 @@ class LookAlikes(PerImage, Fittable):
     summary = "Corrects an answer by the labels of your pictures that look like it. The model is unchanged"
     needs = ("features",)
     uses_labels = True
+    becomes_linear = False
 
     trust: float = 0.3
     """The weight of the model's own probabilities."""

@@ -5,7 +5,7 @@ import torch
 from torch.nn import functional
 
 from stabletta.core.packing import pack, unpack
-from stabletta.methods.learned.base import Fittable, PerImage
+from stabletta.methods.learned.base import Fittable, Linear
 from stabletta.methods.table import register
 from stabletta.models.outputs import Outputs
 
@@ -18,7 +18,7 @@ _PRESENCE = 2.0
 
 @register
 @dataclass(frozen=True)
-class Refit(PerImage, Fittable):
+class Refit(Linear, Fittable):
     """Logistic regression on the features, added to the model's own logits. A strong penalty leaves those alone."""
 
     name = "refit"
@@ -58,6 +58,10 @@ class Refit(PerImage, Fittable):
         )
         change = self.scale * outputs.features @ weights.T + biases
         return (self.trust * outputs.logits).scatter_add(1, classes.long().expand_as(change), change)
+
+    def folded(self, last_layer: torch.Tensor) -> torch.Tensor:
+        change = torch.cat([self.scale * unpack(self.weights), unpack(self.biases)[:, None]], 1)
+        return (self.trust * last_layer).index_add(0, unpack(self.classes).long(), change)
 
     @torch.inference_mode(False)
     @torch.enable_grad()

@@ -5,7 +5,9 @@ from torch.nn import functional
 
 from stabletta.core.packing import unpack
 from stabletta.methods.learned.base import PerImage
+from stabletta.methods.learned.taught import Taught
 from stabletta.methods.table import register
+from stabletta.models.classifier import Classifier
 from stabletta.models.outputs import Outputs
 
 # A kept answer only just wins, so that its confidence shows the dispute.
@@ -36,6 +38,12 @@ class Restraint(PerImage):
     """The least cosine to an example of the new answer's class, to overrule an infinite lead or to be sure."""
     near: float = 2.0
     """The least cosine to be sure of an answer that the plain model gives too."""
+    earlier: str = ""
+    """The values of a stage `taught`, if that network's answers are kept in place of the plain model's."""
+
+    def standing(self, source: Classifier) -> Classifier:
+        """Return the classifier whose answers it keeps."""
+        return Taught(self.earlier).applied(source) if self.earlier else source
 
     @property
     def needs(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -43,7 +51,8 @@ class Restraint(PerImage):
 
     @property
     def in_words(self) -> str:
-        return self.summary + ", and is not sure of a picture that may be of a class without labels" * self.wary
+        summary = self.summary.replace("plain", "earlier recipe's") if self.earlier else self.summary
+        return summary + ", and is not sure of a picture that may be of a class without labels" * self.wary
 
     def correct(self, outputs: Outputs) -> torch.Tensor:
         plain = outputs.extras["plain_answer"][:, None]

@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from stabletta.ui.markup import part
 from stabletta.ui.screen.choices import Choices, stamp
-from stabletta.ui.screen.drawing import Shortcut
+from stabletta.ui.screen.drawing import Drawing, Shortcut
+from stabletta.ui.screen.jobs import Jobs
+from stabletta.ui.work.computation import Computation
 
 
 @dataclass(frozen=True)
@@ -41,8 +44,30 @@ class Started:
     def clear(self) -> None:
         self.choices[self.name] = {}
 
+    def follow(self, jobs: Jobs, work: Computation[Any], result: str, may_start: bool) -> Drawing:
+        """Act on the buttons `start` and `stop`, and say in the region `earlier` why a `result` is gone."""
+        press = self.choices.next_press()
+        if press == "start" and may_start:
+            if not self.is_current:
+                jobs.forget(work)
+            jobs.retry(work)
+            self.record()
+        elif press == "stop":
+            self.clear()
+        elif self.is_outdated and jobs.latest(work) is None:
+            self.abandon()
+        if self.is_outdated:
+            yield "earlier", self.way_back(result)
+        elif self.is_abandoned:
+            yield "earlier", part("notice", "The choices have changed, so the last run was stopped.", "alert")
+
     def way_back(self, result: str) -> str:
         """Return a notice that says why the `result` is hidden, with a button that brings it back."""
         earlier = self.choices[self.name].get("choices")
         shortcut = Shortcut("Go back to those choices", earlier if isinstance(earlier, dict) else {})
         return part("outdated", f"{result} belongs to other choices, so it is hidden. Start replaces it.", shortcut)
+
+
+def buttons(can_start: bool, can_stop: bool) -> Drawing:
+    yield "start", {"interactive": can_start}
+    yield "stop", {"interactive": can_stop}

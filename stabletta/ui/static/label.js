@@ -32,8 +32,8 @@
 
   function show() {
     if (!root) return;
-    root.hidden = !state;
-    if (!state) return;
+    root.hidden = !state || state.view === "improve";
+    if (root.hidden) return;
     const waiting = state.cards?.filter(one => !answered.has(one.key)) ?? [];
     card ??= waiting[0];
     for (const next of waiting) new Image().src = source(next, "large");
@@ -231,6 +231,28 @@
     event.preventDefault();
     setTimeout(() => document.querySelector(`#label-downloads a[download="${link.download}"]`)?.click(), 100);
   });
+
+  // An export takes a few seconds, and may be refused. A plain link would tell of neither.
+  addEventListener("click", async event => {
+    const link = event.target.closest?.("#label-handover a");
+    if (!link) return;
+    event.preventDefault();
+    const said = document.querySelector(".handover-said");
+    if (link.ariaBusy) return;
+    [link.ariaBusy, said.textContent] = [true, `Making ${link.download}…`];
+    try {
+      const reply = await fetch(link.href);
+      if (!reply.ok) throw new Error(await reply.text());
+      const href = URL.createObjectURL(await reply.blob());
+      Object.assign(document.createElement("a"), {href, download: link.download}).click();
+      setTimeout(() => URL.revokeObjectURL(href), 60000);
+      said.textContent = `Saved ${link.download}.`;
+    } catch (error) {
+      said.textContent = error.message;
+    }
+    link.ariaBusy = null;
+  });
+  document.documentElement.toggleAttribute("data-own-machine", ["localhost", "127.0.0.1", "[::1]"].includes(location.hostname));
 
   stabletta.desk = element => {
     root = element.querySelector(".desk");

@@ -112,8 +112,8 @@ def _our_answer(host: Host, jobs: Jobs, question: Question, views: ViewLogits) -
     title = host.title(question.subject.name)
     notes = [f"{method.name}: {method.summary[0].lower()}{method.summary[1:]}.", f"{title} on {views.engine}."]
     if host.recipe is not None and question.subject == Subject(host.models[0]):
-        trial = RecipeTrial(question.scene, host.recipes_subject, host.recipe, is_the_hosts=True)
-        answer = jobs.result(try_recipe, trial).value[1]
+        trial = RecipeTrial(question.scene, host.recipes_subject, host.recipe)
+        answer = jobs.result(try_recipe, trial).value
         notes[:1] = host.recipe.steps
     if answer.ranking.winners != Ranking.of(views.plain, views.names).winners:
         notes.insert(0, "The two answers differ, which is a sign that the model finds this photo hard.")

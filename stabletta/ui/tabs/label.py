@@ -1,7 +1,8 @@
 """The Label tab: from a folder without labels to right answers, a few questions at a time."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping
+from typing import Any
 
 import gradio as gr
 
@@ -25,9 +26,10 @@ from stabletta.ui.screen.drawing import Drawing, Shortcut, explained
 from stabletta.ui.screen.form import Form, html
 from stabletta.ui.screen.jobs import Jobs, Pending
 from stabletta.ui.shelves import keep
-from stabletta.ui.tabs import label_views
+from stabletta.ui.tabs import label_improve, label_views
 from stabletta.ui.work import archives
 from stabletta.ui.work.desk import Desk, Weighed, stage, weigh_passes
+from stabletta.ui.work.improving import improve
 from stabletta.ui.work.looking import Looked, Looking, look
 
 _FILES = pickers.Picker("files", "Drop a zip or many photos", ("photo", "zip"), archives.MOST_IMAGES)
@@ -53,6 +55,7 @@ def build(form: Form, host: Host) -> None:
             html(part("desk"), "stabletta.desk(element);", elem_id="desk")
             form.feed("desk", "stabletta.showDesk")
             form.feed("names-of-classes", "stabletta.offerClasses")
+            label_improve.build(form)
             for name in ("pages", "findings", "omissions"):
                 form.region(name)
         with gr.Column(elem_classes="side", min_width=0):
@@ -98,9 +101,14 @@ def draw(host: Host, choices: Choices, jobs: Jobs) -> Drawing:
         descriptions = _descriptions(host, choices, looked.labels)
     except StablettaError as error:
         descriptions, status = {}, status + explained(error)
-    weighed = jobs.result(weigh_passes, Weighed(looking, tuple(descriptions.items())), stage(looked), looked)
+    asked = Weighed(looking, tuple(descriptions.items()))
+    weighed = jobs.result(weigh_passes, asked, stage(looked), looked)
     status += explained(weighed.problem) if weighed.problem else ""
-    yield from _draw_desk(host, choices, looked, weighed.value, status)
+    answers = yield from _draw_desk(host, choices, looked, weighed.value, status)
+    if label_views.view_of(choices) == label_views.IMPROVE:
+        yield from label_improve.draw(choices, jobs, asked, answers, weighed.is_final and not progress)
+    elif choices["started"].get("stamp"):
+        jobs.keep(improve)
 
 
 def _descriptions(host: Host, choices: Choices, labels: Labels) -> dict[str, str]:
@@ -112,7 +120,8 @@ def _descriptions(host: Host, choices: Choices, labels: Labels) -> dict[str, str
     return descriptions
 
 
-def _draw_desk(host: Host, choices: Choices, looked: Looked, desk: Desk, status: str) -> Drawing:
+def _draw_desk(host: Host, choices: Choices, looked: Looked, desk: Desk, status: str) -> Generator[Any, None, Answers]:
+    """Yield the drawing of all but the last view, and return the answers that it shows."""
     collection, table = looked.collection, host.folder.table if host.folder else None
     kept = keep(choices["shelves"], desk.evidence, table)
     status += part("problem", kept.problem, True) if kept.problem else ""
@@ -131,10 +140,14 @@ def _draw_desk(host: Host, choices: Choices, looked: Looked, desk: Desk, status:
     yield "desk", json.dumps(state | {"shelf": kept.shelf, "receipts": kept.receipts, "address": collection.address})
     yield "pages", pages
     yield "names-of-classes", json.dumps(label_views.class_list(answers))
-    notes = [*about_the_teacher(answers), *about_new_classes(answers), *about_accuracy(answers)]
-    yield "findings", part("findings", [*notes, *merged.notes]) if desk.is_whole else ""
+    notes = [*about_the_teacher(answers), *about_new_classes(answers.classes), *about_accuracy(answers)]
+    yield (
+        "findings",
+        part("findings", [*notes, *merged.notes]) if desk.is_whole and state["view"] != label_views.IMPROVE else "",
+    )
     yield "omissions", unreadable_files([f"{file}: {cause}" for file, cause in desk.evidence.unreadable.items()])
     yield "downloads", _downloads(collection, entries, table.name if table else "", desk.is_whole)
+    return answers
 
 
 def _figures(answers: Answers, pictures: int, is_whole: bool) -> str:

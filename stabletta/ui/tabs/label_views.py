@@ -16,7 +16,8 @@ from stabletta.ui.work.desk import QUEUED, Desk
 
 CHOICES = {"view": "ask", "group": "", "order": "doubt", "page": 0, "visit": 0}
 """The stored choices, with their defaults. A `group` is a class's label, `_SUSPECTS`, or empty for all pictures."""
-_VIEWS = {"ask": "Ask me", "check": "Check", "grid": "Review"}
+IMPROVE = "improve"
+_VIEWS = {"ask": "Ask me", "check": "Check", "grid": "Review", IMPROVE: "Improve my model"}
 _ORDERS = {"doubt": "Doubtful first", "similar": "Similar together"}
 # No label starts with a space.
 _SUSPECTS = " suspects"
@@ -25,11 +26,11 @@ _SUGGESTIONS, _NUMBER_KEYS, _PAGE, _MOST_COUNTED = 5, 9, 48, 200
 
 def draw_navigation(choices: Choices, answers: Answers) -> Drawing:
     """Draw the buttons for the views, and the counts, each of which opens its class in the grid."""
-    view, suspects = _view(choices), len(answers.suspects)
+    view, suspects = view_of(choices), len(answers.suspects)
     shown = "suspects" if view == "grid" and choices["group"] == _SUSPECTS else view
     views = [_opening(choices, title, name == shown, view=name, group="") for name, title in _VIEWS.items()]
     if suspects or shown == "suspects":
-        views.append(_opening(choices, f"Suspects ({suspects})", shown == "suspects", view="grid", group=_SUSPECTS))
+        views.insert(-1, _opening(choices, f"Suspects ({suspects})", shown == "suspects", view="grid", group=_SUSPECTS))
     order = choices["order"] if choices["order"] in _ORDERS else "doubt"
     orders = [_opening(choices, title, one == order, order=one) for one, title in _ORDERS.items()]
     yield "views", part("label_views", views, orders if shown == "grid" else [])
@@ -50,7 +51,9 @@ def _opening(choices: Choices, title: str, is_active: bool, **made: str) -> Shor
 
 def contents(choices: Choices, desk: Desk, answers: Answers) -> tuple[dict[str, Any], str]:
     """Return what label.js shows for the chosen view, and the HTML below it."""
-    view = _view(choices)
+    view = view_of(choices)
+    if view == IMPROVE:
+        return {"view": view, "cards": []}, ""
     if view == "grid":
         return _grid(choices, desk, answers)
     if view == "check":
@@ -70,7 +73,7 @@ def class_list(answers: Answers) -> list[dict[str, str]]:
     return [_class(answers, index) for index in range(len(answers.classes))]
 
 
-def _view(choices: Choices) -> str:
+def view_of(choices: Choices) -> str:
     return str(choices["view"] if choices["view"] in _VIEWS else "ask")
 
 

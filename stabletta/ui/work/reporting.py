@@ -47,16 +47,16 @@ def reporting(call: Callable[[Callable[[Progress], None]], Value]) -> Generator[
 
 
 def with_progress(
-    doing: str, call: Callable[[Advance], Value], turn: Turn | None = None, start: float = 0
+    doing: str, call: Callable[[Advance], Value], turn: Turn | None = None
 ) -> Generator[Progress, None, Value]:
-    """Yield the progress of a call that tells its argument each share done since `start`, and return its result.
+    """Yield the progress of a call that tells its argument each share that is done, and return its result.
 
     With a `turn`, the call is cut short when its time is up, so it must keep its passes and skip them when it is made
     again. That time counts from where the last turn ended, so each turn gets further.
     """
 
     def summing(report: Callable[[Progress], None]) -> Value:
-        done, reached, began = start, turn.reached if turn else 0, time.monotonic()
+        done, reached, began = 0.0, turn.reached if turn else 0, time.monotonic()
 
         def advance(share: float) -> None:
             nonlocal done, began

@@ -1,0 +1,1 @@
+"""Training the upper layers of the user's own model."""
