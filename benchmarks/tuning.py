@@ -1,4 +1,4 @@
-"""Tune on a random half of some labelled images and score the recipe on the other, over several splits.
+"""Tune without training on a random half of some labelled images and score the recipe on the other.
 
 python benchmarks/tuning.py DATA [--splits 5] [--clips FOLDER] [--time] [--only-labelled-classes]
     [--model M --architecture A --class-names FILE]
@@ -46,7 +46,7 @@ def print_times(data: Path, model: Classifier) -> None:
 
     before = plain()
     with scratch_cache("store"):
-        first, second = seconds(stabletta.tune), seconds(stabletta.tune, max_error=0.1)
+        first, second = seconds(stabletta.tune, minutes=0), seconds(stabletta.tune, minutes=0, max_error=0.1)
     after = plain()
     print(f"plain {before:.1f} s, tune {first:.1f} s, tune again {second:.1f} s, plain {after:.1f} s")
     costs = first / min(before, after), second / min(before, after)
@@ -73,7 +73,7 @@ def main() -> None:
     for seed in range(arguments.splits):
         with tempfile.TemporaryDirectory() as folder:
             first, second = halves(arguments.data, seed, Path(folder))
-            recipe = stabletta.tune(first, model, only_labelled_classes=arguments.only_labelled_classes)
+            recipe = stabletta.tune(first, model, minutes=0, only_labelled_classes=arguments.only_labelled_classes)
             plain, run = stabletta.evaluate(second, model, recipe=recipe).runs
         gains.append(gain := 100 * (run["top1"] - plain["top1"]))
         low, high = (100 * end for end in recipe.measured["interval"])

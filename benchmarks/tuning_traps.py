@@ -86,7 +86,7 @@ def main() -> None:
     for seed in range(arguments.splits):
         with tempfile.TemporaryDirectory() as folder:
             taken = fill(Path(folder), arguments, seeds.generator("traps", seed))
-            recipe = stabletta.tune(folder, model, only_labelled_classes=arguments.only_labelled_classes)
+            recipe = stabletta.tune(folder, model, minutes=0, only_labelled_classes=arguments.only_labelled_classes)
         names, counts = np.unique([file.parent.name for file in taken], return_counts=True)
         found = figures(recipe, sorted(set(arguments.data.glob("*/*")) - taken), dict(zip(names, counts, strict=True)))
         line = ", ".join(f"{name} {100 * value:.1f}" for name, value in found.items())

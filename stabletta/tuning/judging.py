@@ -73,10 +73,13 @@ def against_plain(
 
 
 def advantage(answers: np.ndarray, others: np.ndarray, targets: np.ndarray, split: Split) -> tuple[float, float]:
-    """Return how much more often the answers are right than the others, and the standard error of that."""
-    scored = ~split.in_trial
-    change = ((answers == targets).astype(float) - (others == targets))[scored]
-    return float(change.mean()), float(change.std() / split.weights[scored].sum() ** 0.5)
+    """Return how much more often the answers are right than the others, and the standard error of that.
+
+    Copies count as one picture, since one large group could otherwise decide a small sample alone.
+    """
+    change, weights = (answers == targets).astype(float) - (others == targets), split.weights * ~split.in_trial
+    mean = np.average(change, weights=weights)
+    return float(mean), float((np.average((change - mean) ** 2, weights=weights) / weights.sum()) ** 0.5)
 
 
 def _balanced_accuracy(is_right: np.ndarray, targets: np.ndarray) -> float:

@@ -1,4 +1,4 @@
-"""Result folders 2 and 3, adaptation state 2, and recipes 1 and 2. The samples are never rewritten."""
+"""Result folders 2 and 3, adaptation state 2, and recipes 1 to 3. The samples are never rewritten."""
 
 import json
 import shutil
@@ -22,7 +22,13 @@ def _beside_the_release(here):  # noqa: F811
 
 
 @pytest.mark.parametrize(
-    "options", ["--recipe recipe.json", "--recipe recipe-2.json", "--state state-2.safetensors --model cnn"]
+    "options",
+    [
+        "--recipe recipe.json",
+        "--recipe recipe-2.json",
+        "--recipe recipe-3.json",
+        "--state state-2.safetensors --model cnn",
+    ],
 )
 def test_a_recipe_and_a_state_give_the_answers_that_they_gave(options):
     expected = json.loads(Path("answers.json").read_text())[options]

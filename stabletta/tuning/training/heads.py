@@ -10,15 +10,17 @@ from sklearn.linear_model import LogisticRegression
 from stabletta.models.last_layer import logits_from
 from stabletta.models.network import NEW_CLASS_GAP
 
-# The inverse of the penalty, for features of unit length on average.
-_FREEDOM = 50
+FREEDOMS = (50, 2)
+"""Inverse penalties, for features of unit length on average. The second suits answers that are often wrong."""
 
 
-def fit_head(features: torch.Tensor, targets: torch.Tensor, weights: np.ndarray, bias: bool) -> torch.Tensor:
+def fit_head(
+    features: torch.Tensor, targets: torch.Tensor, weights: np.ndarray, bias: bool, freedom: float
+) -> torch.Tensor:
     """Return `[classes, D + 1]` by logistic regression, for the classes of `targets` in ascending order."""
     mean = features.mean(0) * bias
     spread = (features - mean).square().sum(1).mean().sqrt().clamp(min=1e-12)
-    regression = LogisticRegression(C=_FREEDOM, max_iter=200, fit_intercept=bias)
+    regression = LogisticRegression(C=freedom, max_iter=200, fit_intercept=bias)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         regression.fit(((features - mean) / spread).numpy(), targets.numpy(), weights / weights.mean())
     slopes = torch.from_numpy(regression.coef_).float() / spread

@@ -14,16 +14,17 @@ from stabletta.methods.view_stage.mirror import Mirror
 from stabletta.models.classifier import Classifier
 from stabletta.models.last_layer import has_bias, last_layer, logits_from
 from stabletta.models.outputs import Outputs
+from stabletta.tuning.confidence import fit_temperature
 from stabletta.tuning.earlier import earlier_among
 from stabletta.tuning.folds import FOLDS
 from stabletta.tuning.sample import ChainOutputs, part_of
-from stabletta.tuning.training.heads import fit_head, with_other_classes
+from stabletta.tuning.training.heads import FREEDOMS, fit_head, with_other_classes
 from stabletta.tuning.training.layers import Assignment, Layers
 from stabletta.tuning.trials import Trials
 
 _MIRRORING, _TRAINING, _SCORING = 0.01, 0.92, 0.07
 # Of a split's 15 parts. Labels that are kept back also measure the recipe, while a teacher's answers only judge it.
-_PARTS_OF_LABELS, _PARTS_OF_ANSWERS, _FEWEST_KEPT_BACK = 4, 1, 36
+_PARTS_OF_LABELS, _PARTS_OF_ANSWERS, _FEWEST_KEPT_BACK = 4, 1, 30
 # If mirrored pictures lose so much accuracy, left and right matter, as they do for arrows and letters.
 _MIRROR_LOSS = 0.15
 _MIRROR = Mirror(portable=True)
@@ -54,13 +55,15 @@ def teach(model: Classifier, trials: Trials, driver: Driver, seconds: float, adv
     # A rare class is seen more often, but not so often that its few pictures are learned by heart.
     weights = trials.lessons.trust[sample.indices] / sample.targets.bincount()[sample.targets].sqrt().numpy()
 
-    def fitted(features: torch.Tensor, rows: np.ndarray, layers: Layers | None = None) -> torch.Tensor:
+    def fitted(
+        features: torch.Tensor, rows: np.ndarray, layers: Layers | None = None, freedom: float = FREEDOMS[0]
+    ) -> torch.Tensor:
         own, targets, counts = features[rows], sample.targets[rows], weights[rows] / weights[rows].mean()
         if layers:
             # The views were drawn by their weights already.
             own, targets = torch.cat([own, layers.late_features]), torch.cat([targets, layers.late_targets])
             counts = np.pad(counts, (0, len(layers.late_targets)), constant_values=1)
-        head, occur = fit_head(own, targets, counts, bias), not goal.only_labelled_classes
+        head, occur = fit_head(own, targets, counts, bias, freedom), not goal.only_labelled_classes
         return with_other_classes(head, targets.unique(), before, features[is_unseen], occur)
 
     def both_ways(stage: Taught | None, advance: Advance) -> torch.Tensor:
@@ -79,10 +82,16 @@ def teach(model: Classifier, trials: Trials, driver: Driver, seconds: float, adv
 
     (trained,) = sample.run(model, driver, [Chain((layers.stage,))], part_of(advance, 0.9 * _SCORING))
     network, features = layers.stage.applied(model).network, trained.outputs.features
-    head = fitted(features, ~is_unseen, layers)
+    heads = {freedom: fitted(features, ~is_unseen, layers, freedom) for freedom in FREEDOMS}
+    judges = np.intersect1d(trials.split.representatives, np.flatnonzero(is_unseen))
+    losses = {
+        one: fit_temperature(logits_from(heads[one], features[judges]), sample.targets[judges])[1] for one in heads
+    }
+    freedom = min(losses, key=losses.__getitem__)
+    head = heads[freedom]
     stage = final = Taught.of(model.network, network, head)
     if not trials.lessons.is_complete:
-        final = Taught.of(model.network, network, fitted(features, np.ones(len(sample), bool), layers))
+        final = Taught.of(model.network, network, fitted(features, np.ones(len(sample), bool), layers, freedom))
     sources = [ChainOutputs(Chain((stage, *PLAIN.methods)), Outputs(logits_from(head, features), features), 1, False)]
     if flips and goal.budget > 1:
         mean = features.index_put((torch.from_numpy(is_unseen),), both_ways(layers.stage, lambda share: None))
@@ -95,7 +104,7 @@ def _kept_back(trials: Trials) -> np.ndarray:
     """Mark whole parts of the split, so that no picture's copy is learned. Each class keeps something to learn from."""
     parts, targets = trials.split.parts, trials.sample.targets.numpy()
     count = _PARTS_OF_LABELS if trials.lessons.is_complete else _PARTS_OF_ANSWERS
-    while count < FOLDS and (parts < count).sum() < _FEWEST_KEPT_BACK:
+    while count < FOLDS and trials.split.weights[parts < count].sum() < _FEWEST_KEPT_BACK:
         count += 1
     is_back = parts < count
     needed = trials.split.groups[~np.isin(targets, targets[~is_back])]
