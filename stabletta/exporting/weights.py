@@ -10,15 +10,14 @@ from typing import Any
 import safetensors
 import torch
 
-from stabletta.core.errors import StablettaError
-from stabletta.core.packing import unpack
+from stabletta.core.errors import Message, StablettaError
 from stabletta.core.tensor_files import packed
 from stabletta.core.text import counted, listing
 from stabletta.inference.recipe import Recipe
 from stabletta.methods.learned.base import Linear
+from stabletta.methods.learned.calibrated import Calibrated
 from stabletta.methods.learned.familiar import Familiar
 from stabletta.methods.learned.fixed import Fixed
-from stabletta.methods.learned.restraint import Restraint
 from stabletta.methods.view_stage.plain import Plain
 from stabletta.models.checkpoints import CLASS_NAME_KEYS, FOLDER_WEIGHTS, read_content, without_stand_ins
 from stabletta.models.classifier import Classifier
@@ -28,6 +27,8 @@ from stabletta.models.model import Model
 from stabletta.models.sources import TORCHVISION
 
 WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt")
+# With more of its classes forgotten, a network could do worse than the plain model on all of them together.
+_MOST_AT_RISK = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +42,14 @@ class _Place:
 
 def weight_file(recipe: Recipe, model: Model, suffix: str) -> tuple[bytes, list[str]]:
     """Return the file's bytes, and sentences on how it differs from the model's own."""
+    at_risk = _classes_at_risk(recipe)
+    if len(at_risk) > _MOST_AT_RISK * len(recipe.class_names):
+        finding = (
+            f"Bare weights would forget the {len(at_risk):,} classes that your pictures hardly show, such as "
+            f"{at_risk[0]}. ONNX spares them."
+        )
+        next_step = " If they never occur, tune again with --only-labelled-classes."
+        raise StablettaError(Message(finding, "absent classes", next_step))
     bare, source = recipe.bare(model), _own_file(model.lead)
     before, after = _state(model.lead), _state(bare)
     content, dropped = without_stand_ins(read_content(source) if source else dict(before))
@@ -79,18 +88,26 @@ def about_bare(recipe: Recipe) -> Iterator[str]:
     agreement = found.get("agreement", {})
     if found.get("bare_top1") is not None:
         scores = f"{found['top1']:.1%} for the whole recipe and {found['plain_top1']:.1%} for plain"
-        yield f"It scores {found['bare_top1']:.1%} on {found['held_out']:,} held-out images, against {scores}."
+        own = f"{found['bare_top1']:.1%} on {found['bare_images']:,} held-out images"
+        yield f"The network scores {own}, against {scores}."
     elif agreement:
         scores = f"{agreement['bare_top1']:.0%} of held-out pictures, and the whole recipe on {agreement['top1']:.0%}"
         yield f"Its accuracy is unmeasured. It agrees with the teacher on {scores}."
     else:
         yield "This recipe is too old to know what the bare network scores. Measure it with eval, or tune again."
-    for stage in chain.methods:
-        if isinstance(stage, Restraint) and (spared := unpack(stage.leads).isinf().nonzero()[:, 0].tolist()):
-            yield (
-                f"It does not spare the {counted(len(spared), 'class', 'es')} that your pictures hardly show, and may "
-                f"seldom answer them: {listing([recipe.class_names[index] for index in spared], 5)}."
-            )
+    at_risk = _classes_at_risk(recipe)
+    if at_risk:
+        yield (
+            f"It does not spare the {counted(len(at_risk), 'class', 'es')} that your pictures hardly show, and may "
+            f"seldom answer them: {listing(at_risk, 5)}."
+        )
+
+
+def _classes_at_risk(recipe: Recipe) -> list[str]:
+    """Return the classes that only `restraint` keeps the bare network from forgetting."""
+    if all(isinstance(stage, Calibrated) for stage in recipe.bare_chain.methods):
+        return []
+    return [recipe.class_names[index] for index in sorted(recipe.spared)]
 
 
 def _own_file(classifier: Classifier) -> Path | None:

@@ -12,10 +12,12 @@ from typing import Any
 from torch import nn
 
 from stabletta.core.errors import StablettaError, first_line
+from stabletta.core.packing import unpack
 from stabletta.core.storage import read_json, write_json
 from stabletta.methods.chain import Chain
 from stabletta.methods.learned.base import Linear
 from stabletta.methods.learned.fixed import Fixed
+from stabletta.methods.learned.restraint import Restraint
 from stabletta.methods.wording import as_step
 from stabletta.models.classifier import Classifier
 from stabletta.models.duo import load_duo
@@ -115,7 +117,7 @@ class Recipe:
     measured: Mapping[str, Any] = field(default_factory=dict)
     new_classes: tuple[str, ...] = ()
     folds: Chain | None = None
-    """The stages for the last layer of a bare network, if they are not simply the chain's linear ones."""
+    """The stages of the bare network. Unless they have a model stage of their own, they follow the chain's."""
     loaded: Model | None = field(default=None, compare=False)
     """Its own model, once it has been in hand, so that each call does not load it again."""
 
@@ -156,8 +158,14 @@ class Recipe:
     @property
     def bare_chain(self) -> Chain:
         """All that one network can hold: the weights that were learned, and the linear stages."""
-        own = Chain(tuple(stage for stage in self.chain.methods if isinstance(stage, Linear)))
-        return Chain((*filter(None, [self.chain.model_stage]), *(self.folds or own).methods))
+        folds = self.folds or Chain(tuple(stage for stage in self.chain.methods if isinstance(stage, Linear)))
+        return Chain((*filter(None, [folds.model_stage or self.chain.model_stage]), *folds.set_stages))
+
+    @property
+    def spared(self) -> frozenset[int]:
+        """The classes that its pictures hardly showed, whose answers it leaves as they were."""
+        leads = (unpack(stage.leads) for stage in self.chain.methods if isinstance(stage, Restraint))
+        return frozenset(index for own in leads for index in own.isinf().nonzero()[:, 0].tolist())
 
     def bare(self, model: Model) -> Classifier:
         """Return the recipe's model with `bare_chain` folded into its weights."""

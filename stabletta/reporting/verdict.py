@@ -175,7 +175,7 @@ def _confidence(findings: Findings) -> Iterator[str]:
         yield f"Nothing is marked sure. At {100 * found['max_error']:g}% error, that takes {checks:,} checks or more."
         if findings.has_learned:
             shares = _by_error(found["agreement"], "seen")
-            yield f"If the teacher were always right, this share of the answers could be sure at an error of {shares}."
+            yield f"If the teacher were always right, this share could be sure, by the error allowed: {shares}."
         return
     yield f"Its confidence is off by {found['ece']:.3f} on average (ECE), against {found['plain_ece']:.3f} for plain."
     promise = f"at most {100 * found['max_error']:g}% of sure answers are wrong"
@@ -190,12 +190,12 @@ def _confidence(findings: Findings) -> Iterator[str]:
             f"{found['sure_share']:.0%} of the answers are sure, and {found['sure_error']:.1%} of those were wrong. "
             f"On new images like these, {promise}, with 90% confidence."
         )
-    yield f"This share of the answers would be sure at an error of {_by_error(found, 'share')}."
+    yield f"The share that would be sure, by the error allowed: {_by_error(found, 'share')}."
 
 
 def _by_error(found: Mapping[str, Any], key: str) -> str:
     shares = ((one["max_error"], f"{one[key]:.0%}" if one[key] else "none") for one in found["sure_by_error"])
-    return "; ".join(f"{100 * error:g}%: {share}" for error, share in shares)
+    return ", ".join(f"{share} at {100 * error:g}%" for error, share in shares)
 
 
 def _images(findings: Findings) -> Iterator[str]:

@@ -39,7 +39,9 @@ def check_recipe(model: Model, trials: Trials, findings: Findings, driver: Drive
     )
     measured = {**recipe.measured, **against_plain(found, own.answers, checks.plain.answers, earlier, targets, split)}
     measured |= figures | {"bare_top1": round(float((bare.answers == targets).mean()), 4), "passes": round(passes, 2)}
-    folds = Chain((*bare.chain.set_stages, Calibrated(fit_temperature(bare.outputs.logits, checks.targets)[0])))
+    measured["bare_images"] = len(checks)
+    apart = (stage for stage in bare.chain.methods if stage not in (own.chain.model_stage, PLAIN.view_stage))
+    folds = Chain((*apart, Calibrated(fit_temperature(bare.outputs.logits, checks.targets)[0])))
     recipe = replace(recipe, chain=Chain((*own.chain.methods, calibrated)), folds=folds, measured=measured)
     changes = Outcomes(checks, own.answers, np.ones(len(checks), bool))
     fixed, broken = changes.cases()

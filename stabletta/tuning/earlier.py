@@ -7,11 +7,9 @@ import numpy as np
 
 from stabletta.core.errors import StablettaError
 from stabletta.core.labels import Labels
-from stabletta.core.packing import unpack
 from stabletta.core.text import listing
 from stabletta.inference.recipe import Recipe
 from stabletta.methods.learned.refit import FEWEST_PER_CLASS
-from stabletta.methods.learned.restraint import Restraint
 from stabletta.methods.learned.taught import Taught
 from stabletta.models.last_layer import last_layer
 from stabletta.models.model import Model
@@ -34,12 +32,9 @@ class Earlier:
             raise StablettaError(
                 f"{error} So tune cannot go on from it: give the old and the new pictures together."
             ) from error
-        matrix, spared = last_layer(bare), frozenset[int]()
+        matrix = last_layer(bare)
         assert matrix is not None
-        for stage in recipe.chain.methods:
-            if isinstance(stage, Restraint):
-                spared = frozenset(unpack(stage.leads).isinf().nonzero()[:, 0].tolist())
-        return cls(Taught.of(model.lead.network, bare.network, matrix), spared, len(recipe.class_names))
+        return cls(Taught.of(model.lead.network, bare.network, matrix), recipe.spared, len(recipe.class_names))
 
     @property
     def stands(self) -> bool:

@@ -47,7 +47,9 @@ def choose_recipe(model: Model, trials: Trials, pupil: Pupil | None, advance: Ad
     choices, searched = selection.restrained(), _searched(selection, trials)
     rival = _trained(selection, trials, pupil) if pupil else None
     choice = rival if rival and _prefers(rival, searched, trials) else searched
-    chain, folds, figures, reliability = _finished(selection, trials, choice)
+    chain, figures, reliability = _finished(selection, trials, choice)
+    folds, bare_score = _bare(selection, trials, choice, pupil)
+    figures |= bare_score
 
     targets, scored = sample.targets.numpy(), ~choice.split.in_trial
     earlier = earlier_among(trials.unchanged)
@@ -132,36 +134,47 @@ def _prefers(trained: _Choice, searched: _Choice, trials: Trials) -> bool:
     return trained.found["gain"] > 0 and (trained.found["convincing"] or searched.found["gain"] > 0) and gain >= -error
 
 
-def _finished(
-    selection: Selection, trials: Trials, choice: _Choice
-) -> tuple[Chain, Chain, dict[str, Any], dict[str, Any]]:
-    """Return the chain with its last stages, the bare network's stages, their figures, and the reliability bins."""
+def _finished(selection: Selection, trials: Trials, choice: _Choice) -> tuple[Chain, dict[str, Any], dict[str, Any]]:
+    """Return the chain with its last stages, their figures, and the reliability bins."""
     sample, pupil, winner = trials.sample, choice.pupil, choice.winner
     rows = pupil.is_unseen if pupil else np.ones(len(sample), bool)
     held_out, familiar = selection.held_out_outputs(winner), list[Method]()
     if held_out.features.shape[1]:
         stage, is_familiar = fit_familiar(held_out.features, trials.split, rows)
         held_out, familiar = held_out.with_extras(sure=held_out.extras["sure"] & is_familiar), [stage]
-    kept, targets = torch.from_numpy(rows), sample.targets[rows]
-    plain, groups = sample.plain.outputs.logits[kept], trials.split.groups[rows]
-    calibrated, figures, reliability = calibrate(held_out[kept], plain, targets, groups, trials.goal.max_error)
-    bare = (
-        replace(selection.outsider(pupil.sources[0], rows), leads=np.zeros_like(winner.leads))
-        if pupil
-        else selection.bare(winner)
+    kept, groups = torch.from_numpy(rows), trials.split.groups[rows]
+    calibrated, figures, reliability = calibrate(
+        held_out[kept], sample.plain.outputs.logits[kept], sample.targets[kept], groups, trials.goal.max_error
     )
-    bare_logits = selection.held_out_outputs(bare).logits
-    is_right = (bare_logits.argmax(1) == sample.targets).numpy()
-    figures["bare_top1"] = round(float(is_right[~choice.split.in_trial].mean()), 4)
-    warmth = Calibrated(fit_temperature(bare_logits[kept], targets)[0])
     if not trials.lessons.is_complete:
-        # A teacher's answers promise nothing, and where they are the model's own they cannot calibrate it either.
-        has_learned = bool(choice.found["gain"])
-        calibrated, warmth = (Calibrated(one.temperature if has_learned else 1) for one in (calibrated, warmth))
+        calibrated = _unpromised(calibrated.temperature, trials, choice)
     learned = selection.learned(winner).methods
-    learned = (pupil.final, *learned[1:]) if pupil else learned
-    folds = Chain((*selection.learned(bare).set_stages, warmth))
-    return Chain((*learned, calibrated, *familiar)), folds, figures, reliability
+    return Chain((*((pupil.final, *learned[1:]) if pupil else learned), calibrated, *familiar)), figures, reliability
+
+
+def _bare(selection: Selection, trials: Trials, choice: _Choice, pupil: Pupil | None) -> tuple[Chain, dict[str, Any]]:
+    """Return the stages of the bare network, and its score.
+
+    A trained network that has lost to the recipe may still be the best that one pass of the model can do.
+    """
+    targets, split, stages = trials.sample.targets, choice.split, tuple[Method, ...]()
+    is_trained, linear = choice.pupil is not None, None if choice.pupil else selection.bare(choice.winner)
+    if pupil and linear and choice.found["gain"]:
+        unseen = trials.split.scoring(pupil.is_unseen)
+        is_trained = advantage(pupil.sources[0].answers, linear.answers, targets.numpy(), unseen)[0] > 0
+    if pupil and is_trained:
+        logits, split = pupil.sources[0].outputs.logits, trials.split.scoring(pupil.is_unseen)
+        stages = () if choice.pupil else (pupil.final,)
+    elif linear:
+        logits, stages = selection.held_out_outputs(linear).logits, tuple(selection.learned(linear).set_stages)
+    logits, targets = logits[~split.in_trial], targets[~split.in_trial]
+    score = {"bare_top1": round(float((logits.argmax(1) == targets).float().mean()), 4), "bare_images": len(targets)}
+    return Chain((*stages, _unpromised(fit_temperature(logits, targets)[0], trials, choice))), score
+
+
+def _unpromised(temperature: float, trials: Trials, choice: _Choice) -> Calibrated:
+    """Mark nothing sure. A teacher's answers that are only the model's own cannot calibrate it either."""
+    return Calibrated(temperature if trials.lessons.is_complete or choice.found["gain"] else 1)
 
 
 def _about_training(

@@ -25,6 +25,7 @@ from stabletta.methods.learned.calibrated import Calibrated
 from stabletta.methods.learned.familiar import Familiar
 from stabletta.methods.learned.offsets import Offsets
 from stabletta.methods.learned.refit import Refit
+from stabletta.methods.learned.restraint import Restraint
 from stabletta.methods.learned.taught import Taught
 from stabletta.methods.view_stage.mirror import Mirror
 from stabletta.models.last_layer import last_layer
@@ -167,3 +168,11 @@ def test_the_script_answers_as_predict_does(cli, tiny_cnn_folder, paint, tmp_pat
     assert [(row["label"], row["sure"]) for row in rows] == [(one.label, one.sure) for one in expected], ran.stderr
     assert [row["confidence"] for row in rows] == pytest.approx([one.confidence for one in expected], abs=2e-3)
     assert {row["sure"] for row in rows} == {True, False} and ran.returncode == 1 and "cut.jpg" in ran.stderr
+
+
+def test_weights_that_would_forget_many_classes_are_refused_and_one_is_named(tiny_cnn, tmp_path):
+    one, many = (taught(tiny_cnn, Restraint(pack(torch.tensor([torch.inf] * n + [0] * (6 - n))))) for n in (1, 2))
+    with pytest.raises(StablettaError, match="would forget the 2 classes"):
+        stabletta.export(many, tmp_path / "better.pth")
+    assert not list(tmp_path.iterdir())
+    assert "seldom answer them: red" in stabletta.export(one, tmp_path / "better.pth")[-1]

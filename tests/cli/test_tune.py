@@ -86,7 +86,7 @@ def test_labels_without_signal_give_plain_and_nothing_sure(tiny_cnn, tinted, tmp
     (tmp_path / "labels.csv").write_text(
         "\n".join(f"{file},{label}" for file, label in zip(files, labels, strict=True))
     )
-    tuning = investigate(Material(tinted / "0", tmp_path / "labels.csv"), tiny_cnn, Goal(), workers=0)
+    tuning = investigate(Material(tinted / "0", tmp_path / "labels.csv"), tiny_cnn, Goal(2), workers=0)
     assert tuning.recipe.chain.name == "plain+calibrated+familiar" and tuning.recipe.measured["gain"] == 0
     for part in ("recipe is plain", "nothing is marked sure", "are too few to learn it"):
         assert part in " ".join(verdict(tuning))
@@ -109,7 +109,9 @@ def test_the_verdict_names_the_classes_without_labels_and_they_are_spared(cli, t
     others = subset(tinted / "1", tmp_path / "others", {"red": 30, "purple": 30})
     scores = []
     for flag in ([], ["--only-labelled-classes"]):
-        told = cli("tune", labelled, *tiny, "--out", tmp_path / "a.json", "--budget", 1, "--workers", 0, *flag).out
+        told = cli(
+            "tune", labelled, *tiny, "--out", tmp_path / "a.json", "--budget", 1, "--minutes", 0, "--workers", 0, *flag
+        ).out
         assert "2 of the model's 6 classes have no labels: red, purple" in told and "learn from: yellow" in told
         assert "Balanced accuracy" in told and "blue/twice.png" in told and "93 images are " in told
         scores.append(top1(others, tiny_cnn, recipe=tmp_path / "a.json"))

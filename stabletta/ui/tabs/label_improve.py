@@ -30,10 +30,10 @@ def build(form: Form) -> None:
         form.region("about")
         form.checkbox("folders", "Take the folders' names as labels", visible=False)
         with gr.Accordion("Settings", open=False), gr.Row():
-            form.slider("minutes", "Most minutes of training", 0, 10, 5)
-            form.slider("budget", "Passes for a picture", 1, 8, Goal.budget)
-            form.slider("max_error", "Most errors when sure, %", 1, 50, 100 * Goal.max_error)
-            form.checkbox("only_labelled_classes", "Only these pictures' classes occur")
+            form.slider("minutes", "Minutes to train", 0, 10, 5, min_width=240)
+            form.slider("budget", "Passes for a picture", 1, 8, Goal.budget, min_width=240)
+            form.slider("max_error", "Errors when sure, %", 1, 50, 100 * Goal.max_error, min_width=240)
+            form.checkbox("only_labelled_classes", "Only these pictures' classes occur", min_width=240)
         with gr.Row(elem_classes="actions"):
             form.button("start", "Start", variant="primary")
             form.button("stop", "Stop", interactive=False)
