@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
 from stabletta.core.errors import Message, StablettaError, warn
@@ -66,8 +67,9 @@ class Data:
             self._latest = key, self._labelled(location, self._prefixes.get(condition, self._below))
         return self._latest[1]
 
+    @cached_property
     def everything(self) -> Dataset:
-        """Return all the images, with or without a label. It is not for a tree."""
+        """All the images, with or without a label. It is not for a tree."""
         assert self._location is not None
         return read_dataset(self._location.container, self._table, self._below)
 
@@ -77,7 +79,7 @@ class Data:
 
     def _labelled(self, location: Location, below: str) -> Dataset:
         container = location.container
-        whole = read_dataset(container, self._table, below, self.is_tree)
+        whole = read_dataset(container, self._table, below, cropped=True) if self.is_tree else self.everything
         dataset = whole.subset([index for index, text in enumerate(whole.classes) if text])
         if not dataset.names and container.kind == "parquet":
             raise StablettaError(

@@ -51,7 +51,7 @@ def gather(
     advance: Advance,
 ) -> Lessons:
     """Return the lessons. `advance` hears of the teacher's passes, if there are any."""
-    pictures, saved = data.everything(), read_entries(table_for(material.path))
+    pictures, saved = data.everything, read_entries(table_for(material.path))
     if not (data.has_table or material.labelled_only):
         pictures = _without_false_labels(pictures, model.labels)
     labels = {name: text for name, text in zip(pictures.names, pictures.classes, strict=True) if text}

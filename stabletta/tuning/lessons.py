@@ -99,8 +99,8 @@ class Lessons:
             )
         written = {index: classes.as_label(index) for index in targets[rows].unique().tolist()}
         kept = replace(pictures.subset(rows.tolist()), classes=[written[index] for index in targets[rows].tolist()])
-        values = (one.numpy() for one in (trust[rows], is_labelled[rows], torch.isin(rows, checks)))
-        return cls(kept, tuple(classes.added), next(values), next(values), next(values), notes)
+        is_check = torch.isin(rows, checks).numpy()
+        return cls(kept, tuple(classes.added), trust[rows].numpy(), is_labelled[rows].numpy(), is_check, notes)
 
 
 def _checks(answers: Answers) -> torch.Tensor:

@@ -1,6 +1,6 @@
 """The choice among all that was tried, as a recipe with the evidence for it. It runs no pass."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -44,7 +44,8 @@ def choose_recipe(model: Model, trials: Trials, pupil: Pupil | None, advance: Ad
     selection = Selection(trials.protection(), goal.budget, goal.per_image or not lessons.is_complete)
     sources = [*trials.unchanged, *trials.views, *trials.adapted]
     selection.add(sources, [*trials.unchanged, *trials.views[:1], *trials.adapted], advance)
-    choices, searched = selection.restrained(), _searched(selection, trials)
+    choices = selection.restrained()
+    searched = _searched(selection, choices, trials)
     rival = _trained(selection, trials, pupil) if pupil else None
     choice = rival if rival and _prefers(rival, searched, trials) else searched
     chain, figures, reliability = _finished(selection, trials, choice)
@@ -95,11 +96,10 @@ def choose_recipe(model: Model, trials: Trials, pupil: Pupil | None, advance: Ad
     )
 
 
-def _searched(selection: Selection, trials: Trials) -> _Choice:
+def _searched(selection: Selection, choices: Sequence[Restrained], trials: Trials) -> _Choice:
     """Return the best chain of the folds or, unless it is convincing, the one whose answers stand."""
     targets, standing, split = trials.sample.targets.numpy(), trials.unchanged[0].answers, trials.split
-    answers, choices = selection.held_out_answers(), selection.restrained()
-    best = selection.best(choices)
+    answers, best = selection.held_out_answers(), selection.best(choices)
     found = widened(judge(answers, standing, targets, split), judge(best.answers, standing, targets, split))
     # A new class may be too rare to move the whole convincingly, but it is what the user has asked for.
     is_kept = found["convincing"] or (bool(trials.lessons.new_classes) and found["gain"] > 0)
@@ -157,19 +157,24 @@ def _bare(selection: Selection, trials: Trials, choice: _Choice, pupil: Pupil | 
 
     A trained network that has lost to the recipe may still be the best that one pass of the model can do.
     """
-    targets, split, stages = trials.sample.targets, choice.split, tuple[Method, ...]()
-    is_trained, linear = choice.pupil is not None, None if choice.pupil else selection.bare(choice.winner)
-    if pupil and linear and choice.found["gain"]:
-        unseen = trials.split.scoring(pupil.is_unseen)
-        is_trained = advantage(pupil.sources[0].answers, linear.answers, targets.numpy(), unseen)[0] > 0
-    if pupil and is_trained:
-        logits, split = pupil.sources[0].outputs.logits, trials.split.scoring(pupil.is_unseen)
-        stages = () if choice.pupil else (pupil.final,)
-    elif linear:
-        logits, stages = selection.held_out_outputs(linear).logits, tuple(selection.learned(linear).set_stages)
+    targets, stages = trials.sample.targets, tuple[Method, ...]()
+    if choice.pupil:
+        logits, split = choice.pupil.sources[0].outputs.logits, choice.split
+    else:
+        linear, split = selection.bare(choice.winner), choice.split
+        if pupil and choice.found["gain"] and _leads(pupil, linear, trials):
+            logits, split = pupil.sources[0].outputs.logits, trials.split.scoring(pupil.is_unseen)
+            stages = (pupil.final,)
+        else:
+            logits, stages = selection.held_out_outputs(linear).logits, tuple(selection.learned(linear).set_stages)
     logits, targets = logits[~split.in_trial], targets[~split.in_trial]
     score = {"bare_top1": round(float((logits.argmax(1) == targets).float().mean()), 4), "bare_images": len(targets)}
     return Chain((*stages, _unpromised(fit_temperature(logits, targets)[0], trials, choice))), score
+
+
+def _leads(pupil: Pupil, other: Restrained, trials: Trials) -> bool:
+    unseen = trials.split.scoring(pupil.is_unseen)
+    return advantage(pupil.sources[0].answers, other.answers, trials.sample.targets.numpy(), unseen)[0] > 0
 
 
 def _unpromised(temperature: float, trials: Trials, choice: _Choice) -> Calibrated:

@@ -98,10 +98,12 @@ def run_trials(
         return [_with_new_classes(one, added) for one in own]
 
     unchanged = readied([sample.plain])
-    for source in sample.run(model, driver, [Chain((earlier.stage,))] if earlier else [], part_of(advance, _EARLIER)):
-        assert earlier is not None
+    if earlier is None:
+        advance(_EARLIER)
+    else:
         if not goal.only_labelled_classes:
             earlier.require_covered(model.labels, split.pictures(sample.targets.numpy(), len(model.labels)))
+        (source,) = sample.run(model, driver, [Chain((earlier.stage,))], part_of(advance, _EARLIER))
         own = _with_new_classes(replace(source, has_plain_pass=earlier.stands), len(lessons.new_classes))
         unchanged.insert(0 if earlier.stands else 1, own)
     trials = Trials(

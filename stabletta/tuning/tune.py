@@ -173,7 +173,7 @@ def _loaded(
 ) -> Model:
     if isinstance(model, str | os.PathLike | nn.Module):
         name = model if isinstance(model, nn.Module) else os.fspath(model)
-        model = load_model(name, small, temperatures, **{"default_labels": data.everything().class_names, **loading})
+        model = load_model(name, small, temperatures, **{"default_labels": data.everything.class_names, **loading})
     elif small is not None:
         raise StablettaError("To pair a loaded model, pass the result of load_duo in place of `small`.")
     # A recipe holds two numbers, not JointTempNet.

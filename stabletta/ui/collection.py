@@ -78,5 +78,9 @@ def _download(request: Request) -> Response:
     records: Iterable[Record] = result.records() if name in ANSWER_FILES else label_table.as_records(entries)
     with _AT_ONCE, tempfile.TemporaryDirectory(prefix="stabletta-") as folder:
         write_records(Path(folder, name), records)
-        headers = {"Content-Disposition": f'attachment; filename="{name}"', "Cache-Control": "no-store"}
-        return Response(Path(folder, name).read_bytes(), media_type="application/octet-stream", headers=headers)
+        return attachment(name, Path(folder, name).read_bytes())
+
+
+def attachment(name: str, content: bytes) -> Response:
+    headers = {"Content-Disposition": f'attachment; filename="{name}"', "Cache-Control": "no-store"}
+    return Response(content, media_type="application/octet-stream", headers=headers)

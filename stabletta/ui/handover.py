@@ -19,6 +19,7 @@ from stabletta.core.paths import scratch_cache
 from stabletta.exporting.export import export
 from stabletta.inference.recipe import Recipe
 from stabletta.models.classifier import Classifier
+from stabletta.ui.collection import attachment
 from stabletta.ui.wording import in_app_terms
 
 RECIPE = "recipe.json"
@@ -80,8 +81,7 @@ def _download(request: Request) -> Response:
             content = handover.content(name, Path(folder))
         except StablettaError as error:
             return Response(in_app_terms(error.message), 422, media_type="text/plain")
-    headers = {"Content-Disposition": f'attachment; filename="{name}"', "Cache-Control": "no-store"}
-    return Response(content, media_type="application/octet-stream", headers=headers)
+    return attachment(name, content)
 
 
 def _is_from_this_machine(request: Request) -> bool:

@@ -54,8 +54,8 @@ class Assignment:
             advance(1)
         else:
             stored = self._trained(driver, key.hex(), seconds, advance)
-        if driver.store:
-            driver.store.put({key: stored})
+            if driver.store:
+                driver.store.put({key: stored})
         values, features, targets, epochs, was_hurried = json.loads(stored)
         return Layers(Taught(values), unpack(features), unpack(targets).long(), epochs, was_hurried)
 
