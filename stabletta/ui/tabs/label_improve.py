@@ -29,11 +29,12 @@ def build(form: Form) -> None:
     with gr.Column(elem_id="improving", min_width=0):
         form.region("about")
         form.checkbox("folders", "Take the folders' names as labels", visible=False)
-        with gr.Accordion("Settings", open=False), gr.Row():
-            form.slider("minutes", "Minutes to train", 0, 10, 5, min_width=240)
-            form.slider("budget", "Passes for a picture", 1, 8, Goal.budget, min_width=240)
-            form.slider("max_error", "Errors when sure, %", 1, 50, 100 * Goal.max_error, min_width=240)
-            form.checkbox("only_labelled_classes", "Only these pictures' classes occur", min_width=240)
+        with gr.Accordion("Settings", open=False):
+            with gr.Row():
+                form.slider("minutes", "Minutes to train", 0, 10, 5, min_width=240)
+                form.slider("budget", "Passes for a picture", 1, 8, Goal.budget, min_width=240)
+                form.slider("max_error", "Errors when sure, %", 1, 50, 100 * Goal.max_error, min_width=240)
+            form.checkbox("only_labelled_classes", "Only these pictures' classes occur")
         with gr.Row(elem_classes="actions"):
             form.button("start", "Start", variant="primary")
             form.button("stop", "Stop", interactive=False)
