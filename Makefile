@@ -3,13 +3,16 @@ NEWEST_PYTHON ?= python3.13
 BIN := .venv/bin
 NEWEST := .venv-newest
 
+# Two processes share two cores, so threads that spin while they wait only slow the other one.
+PYTEST := OMP_WAIT_POLICY=PASSIVE OPENBLAS_NUM_THREADS=1 $(BIN)/pytest
+
 .PHONY: run test test-newest lint chromium nginx
 
 run: .venv/installed
 	$(BIN)/stabletta serve --open $(ARGS)
 
 test: .venv/installed-dev chromium nginx lint
-	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(PYTEST) -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # The quick tests against the latest release of every dependency. Some of those no longer support Python 3.11.
 test-newest:

@@ -14,6 +14,7 @@ from PIL import Image
 
 import stabletta
 from stabletta.core.choices import RESNET18
+from stabletta.inference.preprocessing.finding import forget_all
 from stabletta.inference.store import Store
 from stabletta.models.network import Network
 
@@ -63,6 +64,7 @@ def _private_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _empty_store(_private_cache):
     Store().clear()
+    forget_all()
 
 
 @pytest.fixture(autouse=True)

@@ -24,7 +24,7 @@ from stabletta.cli import (
     tune,
 )
 from stabletta.cli.command import ListingMethods, checked
-from stabletta.cli.terminal import obeying_ctrl_c, say, show_warning
+from stabletta.cli.terminal import obeying_ctrl_c, say, show_warning, showing_steps
 from stabletta.core.errors import StablettaError, first_line
 
 app = typer.Typer(
@@ -73,7 +73,7 @@ def main(arguments: list[str] | None = None) -> None:
         # Redirected output may have an encoding that lacks some of a name's letters.
         sys.stdout.reconfigure(errors="replace")
     try:
-        with obeying_ctrl_c():
+        with obeying_ctrl_c(), showing_steps():
             status = app(arguments, prog_name="stabletta", standalone_mode=False)
     except StablettaError as error:
         say(f"Error: {error}")

@@ -17,11 +17,19 @@ class ModelFlags:
 
     architecture: Annotated[str | None, Option(help="For a checkpoint: a timm name, or torchvision/NAME.")] = None
     class_names: Annotated[
-        Path | None, Option(help="The model's class names, one per line. For an image-text model, any that you like.")
+        Path | None,
+        Option(help="The model's class names, as lines, JSON or YAML. For an image-text model, any you like."),
     ] = None
     size: Annotated[str | None, Option(help="The input size, like 224 or 192x256. Default: the model's.")] = None
     mean: Annotated[str | None, Option(help="The normalisation's mean, like 0.5 or 0.485,0.456,0.406.")] = None
     std: Annotated[str | None, Option(help="Its standard deviation, in the same form.")] = None
+    bgr: Annotated[
+        bool | None, Option("--bgr/--rgb", help="The order of the model's channels, and of --mean and --std.")
+    ] = None
+    framing: Annotated[
+        str | None, Option(help=f"How a picture gets the input's shape: {', '.join(choices.FRAMINGS)}.")
+    ] = None
+    output: Annotated[str | None, Option(help="For an ONNX file: the output that holds the class scores.")] = None
     device: Device = "auto"
     precision: Annotated[str, Option(help=f"{', '.join(choices.PRECISIONS)}.")] = "auto"
     backend: Annotated[str, Option(help=f"{', '.join(choices.BACKENDS)}.")] = "auto"
@@ -42,15 +50,16 @@ class ModelFlags:
 
     def loading(self) -> dict[str, Any]:
         """Return the arguments that can change logits, if they were given."""
-        from stabletta.data.tables import read_text
+        from stabletta.core.class_names import class_names_in
+        from stabletta.data.table_files import read_text
         from stabletta.imaging.images import list_images
 
         arguments: dict[str, Any] = {"precision": self.precision, "architecture": self.architecture}
+        arguments |= {"bgr": self.bgr, "framing": self.framing, "output": self.output}
         arguments["size"] = _numbers("--size", self.size and self.size.lower().replace("x", ",").replace("×", ","), int)
         arguments |= {"mean": _numbers("--mean", self.mean, float), "std": _numbers("--std", self.std, float)}
         if self.class_names is not None:
-            lines = read_text(self.class_names).splitlines()
-            arguments["labels"] = [" ".join(line.split()) for line in lines if line.strip()]
+            arguments["labels"] = class_names_in(read_text(self.class_names), self.class_names)
         if self.calibration is not None:
             arguments["calibration"] = [self.calibration / name for name in list_images(self.calibration)]
             if not arguments["calibration"]:

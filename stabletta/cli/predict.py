@@ -81,6 +81,7 @@ def predict(
     from stabletta.inference.driver import Driver
     from stabletta.inference.inputs import Arrangement
     from stabletta.inference.job import Job, JobRun
+    from stabletta.inference.preprocessing.settling import settle
     from stabletta.inference.recipe import Recipe
     from stabletta.inference.store import Store
     from stabletta.methods.adaptation.state import AdaptationState
@@ -116,6 +117,7 @@ def predict(
         else:
             pair = options.temperature_source(temperatures, fit, small)
             loaded = load_model(model or choices.DEFAULT_MODEL, small, pair, fit, **flags.arguments())
+        loaded = settle(loaded, job.pictures).told()
         driver = Driver(loaded.device, Store(), workers, partner)
         run = JobRun(job, loaded, driver, processes, batch_size, allow_truncated, learn=bool(save_state or not state))
         show = write_json_lines if as_json else write_csv if as_csv else print_lines

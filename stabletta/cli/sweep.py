@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -35,6 +36,8 @@ def pairs(
     from stabletta.data.conditions import Data
     from stabletta.imaging.conditions import CLEAN
     from stabletta.inference.driver import Driver
+    from stabletta.inference.preprocessing.pictures import Pictures
+    from stabletta.inference.preprocessing.settling import settle
     from stabletta.inference.store import Store
     from stabletta.models.duo import require_compatible
     from stabletta.reporting.duo_tables import pairs_table
@@ -49,6 +52,7 @@ def pairs(
     with progress_bar("Running each model", len(names)) as bar:
         for name in names:
             classifier = load(name, default_labels=clean.class_names(), **flags.arguments())
+            classifier = settle(classifier, partial(Pictures.of_data, clean)).told()
             first = first or classifier
             require_compatible(first, classifier)
             driver = Driver(classifier.device, store, workers)

@@ -1,5 +1,6 @@
 """Results go to standard output; notices and progress go to standard error."""
 
+import logging
 import os
 import signal
 import sys
@@ -31,6 +32,24 @@ def show_warning(message: Warning | str, category: type[Warning], *_: object, **
     """Show our own warnings. Those of libraries are for their programmers; PYTHONWARNINGS brings them back."""
     if issubclass(category, StablettaWarning) or sys.warnoptions:
         say(f"Note: {message}")
+
+
+@contextmanager
+def showing_steps() -> Iterator[None]:
+    """Tell a person at a terminal of the slow steps that the library logs, which have no progress bar."""
+
+    class Saying(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            if sys.stderr.isatty():
+                say(record.getMessage())
+
+    logger, handler = logging.getLogger("stabletta"), Saying()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
 
 
 @contextmanager

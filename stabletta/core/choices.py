@@ -19,4 +19,5 @@ OPTIMIZERS = ("adam", "sgd")
 RESETS = ("corruption", "continual", "episodic")
 PRECISIONS = ("auto", "fp32", "bf16", "fp16", "int8")
 BACKENDS = ("auto", "openvino", "torch", "eager")
+FRAMINGS = ("crop", "squash", "pad")
 MAX_VIEWS = 1024

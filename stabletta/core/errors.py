@@ -1,6 +1,7 @@
 """The one exception and the one warning that are meant for users' eyes."""
 
 import math
+import re
 import warnings
 from collections.abc import Collection
 from difflib import get_close_matches
@@ -32,6 +33,8 @@ Situation = Literal[
     "needs time",
 ]
 """What a message is about, where the next step depends on whether its reader has flags and paths or a browser."""
+# OpenVINO opens its errors with lines that only say where in its source they arose.
+_PLACE_IN_CODE = re.compile(r"(Exception from|Check '.*' failed at) \S+:\d+:|FrontEnd API failed with \w+:?")
 
 
 class Message(str):
@@ -91,8 +94,15 @@ def warn(message: str) -> None:
 
 
 def first_line(error: BaseException) -> str:
-    """Cut another library's error down to fit in a one-line message."""
-    return next((line.strip() for line in str(error).splitlines() if line.strip()), type(error).__name__)
+    """Cut another library's error down to fit in a one-line message. A line that ends in a colon runs on."""
+    lines, said = [line.strip() for line in str(error).splitlines() if line.strip()], []
+    # OpenVINO's converter sums up its causes at the end.
+    for line in lines[lines.index("Summary:") + 1 :] if "Summary:" in lines else lines:
+        if not _PLACE_IN_CODE.fullmatch(line):
+            said.append(line.removeprefix("-- "))
+            if not line.endswith(":"):
+                break
+    return " ".join(said) or type(error).__name__
 
 
 def require_choice(what: str, value: object, choices: Collection[str]) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 from stabletta.core.errors import StablettaError
 
 WNID = re.compile(r"n\d{8}")
+_NUMBERED = re.compile(r"(\d{1,9})[.:)]? (.+)")
 # Checkpoints spell a few of ImageNet's names differently.
 _SHARE_THAT_MEANS_IMAGENET = 0.95
 
@@ -65,9 +66,12 @@ class Labels:
         return number if is_an_index else None
 
     def matches(self, text: str) -> list[int]:
-        """Return the classes that have this name, or else this synonym."""
+        """Return the classes that have this name or synonym. It may follow the class's number, as in `0 cat`."""
         key = normalised(text)
-        return self._by_name.get(key) or self._by_synonym.get(key, [])
+        found, numbered = self._by_name.get(key) or self._by_synonym.get(key, []), _NUMBERED.fullmatch(key)
+        if found or not numbered:
+            return found
+        return [index for index in self._by_name.get(numbered[2], []) if int(numbered[1]) in (index, index + 1)]
 
     def resembling(self, text: str) -> list[int]:
         """Return up to three classes whose names end in this word, as `Persian cat` for `cats`, or are spelt alike."""

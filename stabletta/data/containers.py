@@ -22,7 +22,7 @@ Content = Path | bytes | StablettaError
 
 # A member is read whole. This holds a PNG of 64 megapixels that does not compress at all.
 MAX_MEMBER_BYTES = 256_000_000
-TABLE_SUFFIXES = frozenset({".csv", ".tsv", ".txt", ".xlsx"})
+TABLE_SUFFIXES = frozenset({".csv", ".tsv", ".txt", ".xlsx", ".json", ".jsonl", ".xml"})
 _SHARD_ENDINGS = (".parquet", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz", ".tar.zst")
 _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 _DEFLATE64 = 9

@@ -41,6 +41,8 @@ class Dataset:
     """Where the labels were read from, for messages."""
     cropped: bool = False
     """Whether the files are crops already, as ImageNet-C's are."""
+    disputed: Sequence[str] = ()
+    """The images that have no label because a labelling tool's export gives them several."""
 
     @staticmethod
     def of_files(paths: list[str]) -> "Dataset":
@@ -119,9 +121,9 @@ def images_below(container: Container, below: str) -> Dataset:
 def read_dataset(container: Container, table: TableFile | None, below: str = "", cropped: bool = False) -> Dataset:
     """Return the images whose names start with `below`, labelled by the table, the container or their folders."""
     images = images_below(container, below)
-    names, groups = images.names, None
+    names, groups, disputed = images.names, None, list[str]()
     if table is not None:
-        classes, groups, layout = _by_table(table, names)
+        classes, groups, layout, disputed = _by_table(table, names)
     elif container.labels or container.kind == "parquet":
         classes = {name: container.labels.get(below + name, "") for name in names}
         layout = f"the labels inside the {container.kind} files"
@@ -130,14 +132,14 @@ def read_dataset(container: Container, table: TableFile | None, below: str = "",
     bursts = [groups.get(name) or name for name in names] if groups and any(groups.values()) else None
     # macOS stores an accent apart from its letter, which an image-text model may read as another word.
     written = [unicodedata.normalize("NFC", classes.get(name, "")) for name in names]
-    return replace(images, classes=written, groups=bursts, layout=layout, cropped=cropped)
+    return replace(images, classes=written, groups=bursts, layout=layout, cropped=cropped, disputed=disputed)
 
 
-def _by_table(table: TableFile, names: Sequence[str]) -> tuple[dict[str, str], dict[str, str] | None, str]:
-    """Return the images' classes, their bursts if there are any, and the layout in words."""
+def _by_table(table: TableFile, names: Sequence[str]) -> tuple[dict[str, str], dict[str, str] | None, str, list[str]]:
+    """Return the images' classes, their bursts if there are any, the layout in words, and the disputed images."""
     by_line = labels_by_line(table, names)
     if by_line is not None:
-        return by_line, None, f"{table.name}, where line n is image n"
+        return by_line, None, f"{table.name}, where line n is image n", []
     parsed = Table(table, names)
     classes = parsed.labels()
     if not classes:
@@ -145,7 +147,7 @@ def _by_table(table: TableFile, names: Sequence[str]) -> tuple[dict[str, str], d
     folders = {name: name.rpartition("/")[0] for name in names}
     # One folder around all the images is no burst.
     groups = parsed.groups() if parsed.has_groups else folders if len(set(folders.values())) > 1 else None
-    return classes, groups, f"the table {table.name}"
+    return classes, groups, f"the table {table.name}", list(parsed.disputed)
 
 
 def _explain(unknown: Mapping[str, str]) -> str:

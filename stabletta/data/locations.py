@@ -11,12 +11,15 @@ from stabletta.data.containers import Archive, Container, FolderContainer, ZipCo
 from stabletta.data.dataset import Dataset, images_below
 from stabletta.data.splits import SeveralSplits, one_split, shards_by_split
 from stabletta.data.table_files import Packed, TableFile
+from stabletta.data.tables import holds_labels
 from stabletta.data.tars import TarContainer
 
 _USUAL_TABLES = (
     *("labels.csv", "labels.tsv", "metadata.csv", "loc_val_solution.csv"),
-    *("labels.xlsx", "val_annotations.txt"),
+    *("labels.xlsx", "val_annotations.txt", "_classes.csv"),
 )
+# Hugging Face and CVAT keep captions and boxes under these names too, beside folders that name the classes.
+_POSSIBLE_TABLES = ("metadata.jsonl", "annotations.xml")
 # More labelled images than this are the data, and a tar beside them is not even opened.
 _MOST_STRAYS = 20
 
@@ -40,8 +43,8 @@ class Location:
         around = PurePosixPath(os.path.commonprefix(names).rpartition("/")[0])  # noqa: RUF071
         tables = {name.lower(): name for name in self.container.tables}
         folders = [folder for folder in (*reversed(around.parents), around) if f"{folder}/".startswith(self.below)]
-        usual = (str(folder / name).lower() for folder in folders for name in _USUAL_TABLES)
-        return next((self._open(tables[name]) for name in usual if name in tables), None)
+        usual = (str(folder / name).lower() for folder in folders for name in (*_USUAL_TABLES, *_POSSIBLE_TABLES))
+        return next(filter(_is_of_labels, (self._open(tables[name]) for name in usual if name in tables)), None)
 
     def _open(self, name: str) -> TableFile:
         path = self.root / name
@@ -85,7 +88,13 @@ def packed_images(path: Path) -> Dataset:
 
 def usual_table(folder: Path) -> Path | None:
     files = {file.name.lower(): file for file in folder.glob("*.*")}
-    return next((files[name] for name in _USUAL_TABLES if name in files), None)
+    return next(
+        filter(_is_of_labels, (files[name] for name in (*_USUAL_TABLES, *_POSSIBLE_TABLES) if name in files)), None
+    )
+
+
+def _is_of_labels(table: TableFile) -> bool:
+    return table.name.lower() in _USUAL_TABLES or holds_labels(table)
 
 
 def _open_file(path: Path) -> Container:

@@ -15,8 +15,8 @@ import pyarrow.parquet as pq
 from stabletta.core.errors import StablettaError, first_line
 from stabletta.core.labels import numbered_classes
 from stabletta.data.containers import Content
+from stabletta.data.headings import FILE_HEADINGS, label_headings, plain_heading
 from stabletta.data.splits import SPLIT_HEADINGS, require_one_split_in_column
-from stabletta.data.tables import FILE_HEADINGS, label_headings, plain_heading
 from stabletta.imaging.images import is_image_name
 
 # Parquet can only be read a row group at a time, so each process keeps the latest ones.

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import warnings
 import zipfile
 from collections.abc import Iterable, Sequence
@@ -13,6 +14,7 @@ from pathlib import Path
 from stabletta.core.errors import StablettaError, first_line
 from stabletta.core.records import FORMULA_STARTS
 from stabletta.data.containers import MAX_MEMBER_BYTES
+from stabletta.data.file_names import has_image_suffix
 
 Row = tuple[int, list[str]]
 """A line number and its cells."""
@@ -64,10 +66,11 @@ def read_records(file: TableFile, headings: Sequence[str]) -> list[dict[str, str
 
 
 def read_text(file: TableFile) -> str:
-    try:
-        return io.TextIOWrapper(io.BytesIO(_read(file)), encoding="utf-8-sig").read()
-    except UnicodeDecodeError as error:
-        raise StablettaError(f"{file} is not UTF-8 text. Save it as CSV UTF-8.") from error
+    """Return the text of a file in any encoding that Excel saves: UTF-8, UTF-16 with its mark, or Windows-1252."""
+    from bs4 import UnicodeDammit
+
+    text = UnicodeDammit(_read(file), user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    return io.StringIO(text, newline=None).read()
 
 
 def split_text(file: TableFile, text: str, separator: str) -> list[Row]:
@@ -108,13 +111,16 @@ def read_sheets(file: TableFile) -> dict[str, list[Row]]:
 
 def _json_rows(file: TableFile, text: str) -> list[Row]:
     try:
-        is_array = text.lstrip().startswith("[")
-        records = json.loads(text) if is_array else [json.loads(line) for line in text.split("\n") if line.strip()]
+        has_lines = not text.lstrip().startswith("[") and re.search(r"}[ \t]*\n\s*{", text)
+        records = [json.loads(line) for line in text.split("\n") if line.strip()] if has_lines else json.loads(text)
+        if isinstance(records, dict):
+            is_a_map = any(map(has_image_suffix, records))
+            records = [{"file": key, "label": value} for key, value in records.items()] if is_a_map else [records]
         headings = list(dict.fromkeys(key for record in records for key in record))
         return _filled(
             enumerate([headings, *([_cell_text(record.get(key)) for key in headings] for record in records)])
         )
-    except (ValueError, TypeError, AttributeError) as error:
+    except (ValueError, TypeError, AttributeError, RecursionError) as error:
         raise StablettaError(f"{file} is no list of JSON records: {first_line(error)}.") from error
 
 
@@ -135,4 +141,9 @@ def _filled(rows: Iterable[Row]) -> list[Row]:
 
 
 def _cell_text(value: object) -> str:
+    """Return a value as a CSV file would hold it. A list of one label is that label."""
+    if isinstance(value, list) and len(value) <= 1 and not any(isinstance(one, list | dict) for one in value):
+        value = next(iter(value), None)
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False)
     return "" if value is None else str(int(value) if isinstance(value, float) and value.is_integer() else value)

@@ -2,38 +2,39 @@
 
 import itertools
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 from stabletta.core.errors import StablettaError, first_line, warn
 from stabletta.core.labels import WNID
-from stabletta.core.text import printable
+from stabletta.core.text import counted, listing
+from stabletta.data.file_names import FileNames, has_image_suffix
+from stabletta.data.headings import (
+    FILE_HEADINGS,
+    GROUP_HEADINGS,
+    KAGGLE_HEADING,
+    VALUE_HEADINGS,
+    label_headings,
+    plain_heading,
+)
+from stabletta.data.label_tools import cvat_rows, tool_rows
 from stabletta.data.splits import SPLIT_HEADINGS, require_one_split_in_column
 from stabletta.data.table_files import Row, TableFile, is_workbook, read_sheets, read_text, readings
-from stabletta.imaging.images import IMAGE_SUFFIXES, natural_order
+from stabletta.imaging.images import natural_order
 
-LABEL_HEADINGS = ("label", "labels", "wnid", "synset", "class", "classname", "classid", "category", "target", "cls")
-GROUP_HEADINGS = ("group", "burst", "sequence", "groupid", "burstid", "sequenceid", "seqid")
-FILE_HEADINGS = ("file", "filename", "path", "filepath", "image", "imageid", "imagename", "imagepath", "id", "name")
-_KAGGLE_HEADING = "predictionstring"
-# These say that they hold the truth, so they come before any other.
-_TRUTH_HEADINGS = (
-    *("truelabel", "yourlabel", "mylabel", "correctlabel", "actuallabel", "reallabel", "trueclass"),
-    *("truth", "groundtruth"),
-)
-# A table with one of these holds a model's answers, under these headings.
-_SIGNS_OF_ANSWERS, _ANSWER_HEADINGS = {"confidence", "plainlabel", "overruled", "passes"}, ("label", "labels")
-_VALUE_HEADINGS = (*_TRUTH_HEADINGS, *LABEL_HEADINGS, *GROUP_HEADINGS, _KAGGLE_HEADING)
+# Over a column of numbers, these say that it counts the rows. pandas leaves that heading empty.
+_ROW_NUMBER_HEADINGS = ("", "unnamed0", "index", "idx", "row", "no", "nr", "number")
 
 
 class Table:
-    """A text table or a workbook, matched to the images called `names`."""
+    """A text table, a workbook or a labelling tool's export, matched to the images called `names`."""
 
     def __init__(self, path: TableFile, names: Sequence[str]) -> None:
         self._path, self._files = path, FileNames(names)
-        forms = readings(path)
+        forms, self._is_an_export = _forms(path)
+        self.disputed: dict[str, set[str]] = {}
+        """The images to which an export gives several labels, with those. `labels` finds them, and leaves them out."""
         ranked = [(merit, at, form) for form, rows in forms.items() for at, merit in self._file_columns(rows).items()]
         if not ranked:
             raise StablettaError(f"No row of {path} has both a value and the name of an image, such as {names[0]}.")
@@ -45,13 +46,13 @@ class Table:
         # The last such row above the images, since a title may hold a heading's word too.
         for _, cells in itertools.takewhile(lambda row: not self._named(row[1]), self._rows):
             headings = [plain_heading(cell) for cell in cells]
-            known = [column for column, heading in enumerate(headings) if heading in _VALUE_HEADINGS]
+            known = [column for column, heading in enumerate(headings) if heading in VALUE_HEADINGS]
             if sum(map(bool, cells)) > 1 and set(known) - {self._file_column}:
                 self._headings = headings
 
     @property
     def is_kaggle(self) -> bool:
-        return _KAGGLE_HEADING in self._headings
+        return KAGGLE_HEADING in self._headings
 
     @property
     def has_groups(self) -> bool:
@@ -60,13 +61,19 @@ class Table:
     def labels(self) -> dict[str, str]:
         self._require_one_split()
         if self.is_kaggle:
-            return {name: boxes.split()[0] for name, boxes in self._column("label", [_KAGGLE_HEADING]).items()}
+            return {name: boxes.split()[0] for name, boxes in self._column("label", [KAGGLE_HEADING]).items()}
         listed = (_cell(cells, self._file_column) for _, cells in self._rows)
-        absent = [cell for cell in listed if _has_image_suffix(cell) and not self._files.find(cell)]
+        absent = [cell for cell in listed if has_image_suffix(cell) and not self._files.find(cell)]
         if absent:
             count = "1 image that is" if len(absent) == 1 else f"{len(absent)} images that are"
             warn(f"{self._path} lists {count} not there, such as {absent[0]}.")
-        return self._column("label", label_headings(self._path, self._headings))
+        labels = self._column("label", label_headings(self._path, self._headings))
+        if len(self.disputed) > len(labels):
+            raise StablettaError(f"{self._path} gives most pictures several labels, and stabletta picks one class.")
+        if self.disputed:
+            named = listing([f"{name} ({' and '.join(sorted(own))})" for name, own in self.disputed.items()], 5)
+            warn(f"{counted(len(self.disputed), 'picture')} with several labels count as unlabelled: {named}.")
+        return labels
 
     def groups(self) -> dict[str, str]:
         return self._column("group", GROUP_HEADINGS)
@@ -91,8 +98,11 @@ class Table:
                 raise StablettaError(f"{where} has more cells than there are headings. Put the {what} in quotes.")
             value = _cell(cells, column)
             if value and values.setdefault(names[0], value) != value:
-                raise StablettaError(f"{where}: {names[0]} is {value!r} here but {values[names[0]]!r} above.")
-        return values
+                # In a tool, people may disagree. In a typed table, it is a slip that the line's number helps to mend.
+                if not self._is_an_export:
+                    raise StablettaError(f"{where}: {names[0]} is {value!r} here but {values[names[0]]!r} above.")
+                self.disputed.setdefault(names[0], {values[names[0]]}).add(value)
+        return {name: value for name, value in values.items() if name not in self.disputed}
 
     def _find_column(self, what: str, headings: Sequence[str]) -> int:
         for heading in headings:
@@ -114,67 +124,47 @@ class Table:
         """Return the merit of each column that names images.
 
         Beside files called 1.jpg, 2.jpg and so on, labels and row numbers name images too. So whole file names count
-        first, then a heading, then how many different images the column names.
+        first, then a heading, then how many different images the column names. Bare numbers never count beside a
+        column of file names, even if those files are not there.
         """
         found: dict[int, set[str]] = defaultdict(set)
-        headed = set()
+        headed, counting, has_file_names = set(), set(), False
         # A row that this separator does not split says nothing for it.
         for cells in (cells for _, cells in rows if len(cells) > 1):
             for column, cell in enumerate(cells):
+                has_file_names = has_file_names or (has_image_suffix(cell) and not cell.startswith("http"))
                 if self._files.find(cell):
                     found[column].add(cell)
                 elif not found and plain_heading(cell) in FILE_HEADINGS:
                     headed.add(column)
-        return {at: (sum(map(_has_image_suffix, cells)), at in headed, len(cells)) for at, cells in found.items()}
+                elif not found and plain_heading(cell) in (*_ROW_NUMBER_HEADINGS, *VALUE_HEADINGS):
+                    counting.add(column)
+        return {
+            at: (sum(map(has_image_suffix, cells)), at in headed, len(cells))
+            for at, cells in found.items()
+            if not (all(map(str.isdecimal, cells)) and (has_file_names or at in counting - headed))
+        }
 
     def _named(self, cells: Sequence[str]) -> list[str]:
         return self._files.find(cells[self._file_column]) if self._file_column < len(cells) else []
 
 
-class FileNames:
-    """Finds an image by its path, by a longer or shorter path to it, or without its suffix."""
-
-    def __init__(self, names: Sequence[str]) -> None:
-        # A workbook and a CSV file each spell out what they cannot hold of a name.
-        self._exact = {
-            form: name for name in names for form in (printable(name), name.encode(errors="replace").decode())
-        }
-        self._exact |= {name: name for name in names}
-        self._whole: dict[str, list[str]] = defaultdict(list)
-        self._tails: dict[str, list[str]] = defaultdict(list)
-        for name in names:
-            self._whole[_fold(name)].append(name)
-            for tail in _tails(_fold(name)):
-                self._tails[tail].append(name)
-                self._tails[tail.rpartition(".")[0]].append(name)
-
-    def has(self, cell: str) -> bool:
-        """Tell whether this is one of the names, as our own tables write it."""
-        return cell in self._exact
-
-    def find(self, cell: str) -> list[str]:
-        if self.has(cell):
-            return [self._exact[cell]]
-        key = _fold(cell)
-        longer = (self._whole[tail] for tail in _tails(key) if tail in self._whole)
-        return self._whole.get(key) or self._tails.get(key) or next(longer, [])
+def holds_labels(path: TableFile) -> bool:
+    """Tell a file of classes from one of captions or boxes, which tools save under the same names."""
+    try:
+        headings = (plain_heading(cell) for rows in _forms(path)[0].values() for _, cells in rows[:1] for cell in cells)
+    except StablettaError:
+        return False
+    return not set(headings).isdisjoint(VALUE_HEADINGS)
 
 
-def label_headings(table: object, headings: Sequence[str]) -> list[str]:
-    """Return the headings under which a table may hold true labels, the likeliest first, as `plain_heading` gives them.
-
-    A model's answers are never among them.
-    """
-    wanted = [*_TRUTH_HEADINGS, *LABEL_HEADINGS]
-    if not _SIGNS_OF_ANSWERS & set(headings):
-        return wanted
-    wanted = [heading for heading in wanted if heading not in _ANSWER_HEADINGS]
-    if not set(wanted) & set(headings):
-        raise StablettaError(
-            f"{table} holds a model's answers, which cannot also be the truth. Which column has your own labels? "
-            "Head it true_label."
-        )
-    return wanted
+def _forms(path: TableFile) -> tuple[dict[str, list[Row]], bool]:
+    """Return each way to read the file as rows, and whether it is a labelling tool's export."""
+    if path.name.lower().endswith(".xml"):
+        return {"CVAT": cvat_rows(path)}, True
+    forms = readings(path)
+    exports = {form: own for form, rows in forms.items() if (own := tool_rows(path, rows))}
+    return exports or forms, bool(exports)
 
 
 def labels_by_line(path: TableFile, names: Sequence[str]) -> dict[str, str] | None:
@@ -214,23 +204,5 @@ def _devkit_wnids(ground_truth: TableFile) -> dict[str, str]:
         raise StablettaError(f"{meta} is not the devkit's meta.mat: {first_line(error)}") from error
 
 
-def plain_heading(cell: str) -> str:
-    """Return a heading in lower case, without spaces or punctuation."""
-    return re.sub(r"[\W_]", "", cell.casefold())
-
-
 def _cell(cells: Sequence[str], column: int) -> str:
     return cells[column] if column < len(cells) else ""
-
-
-def _has_image_suffix(cell: str) -> bool:
-    return f".{cell.rpartition('.')[2].lower()}" in IMAGE_SUFFIXES
-
-
-def _fold(name: str) -> str:
-    return unicodedata.normalize("NFKC", name).casefold().replace("\\", "/")
-
-
-def _tails(path: str) -> list[str]:
-    parts = path.split("/")
-    return ["/".join(parts[start:]) for start in range(len(parts))]

@@ -82,8 +82,6 @@ class TarContainer:
             elif is_image_name(name):
                 places[member.name] = self._place(path, archive, member)
                 images.append((name, places[member.name]))
-            elif is_table_name(name):
-                self._tables[str(name)] = self._place(path, archive, member)
             elif name.suffix in (".cls", ".json") and member.size <= _MAX_SIDECAR_BYTES:
                 content = (archive.extractfile(member) or io.BytesIO()).read()
                 if name.suffix == ".cls":
@@ -92,6 +90,8 @@ class TarContainer:
                 fields = json.loads(content)
                 if isinstance(fields, dict) and fields.get("label") is not None:
                     sidecars.setdefault(name.with_suffix(""), str(fields["label"]))
+            elif is_table_name(name):
+                self._tables[str(name)] = self._place(path, archive, member)
         for name, place in images:
             label = sidecars.get(name.with_suffix(""))
             # Shards often number their keys from zero each.

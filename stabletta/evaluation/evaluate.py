@@ -61,7 +61,9 @@ def carry_out(
         for number, name in enumerate(plan.models):
             dataset, failure = data.dataset(next(iter(conditions.values()))[0]), None
             try:
-                subject = EvaluatedModel.load((loaded or {}).get(name, name), plan, dataset, machine)
+                subject = EvaluatedModel.load(
+                    (loaded or {}).get(name, name), plan, dataset, machine, folder.claimed(f"model{number}")
+                )
                 model = subject.model
                 if isinstance(model, Duo) and model.is_gated and folder.began_without_the_gate(f"model{number}"):
                     subject = replace(subject, model=model.with_fixed_temperatures())
@@ -78,7 +80,7 @@ def carry_out(
                 continue
             runner = Runner(subject, folder, processes, store, workers)
             for streams in streams_by_dataset(plan, data, subject, number):
-                folder.claim(f"model{number}", subject.model.stamp, "weights, preprocessing or temperatures")
+                folder.claim(f"model{number}", subject.stamp, "weights, preprocessing or temperatures")
                 folder.claim(streams[0].key, {"files and labels": streams[0].dataset.digest, **inputs}, "data")
                 runner.run(streams, lambda done, earlier: progress(done * share, earlier))
             processes.wait_for_all()
@@ -128,7 +130,7 @@ class _Results:
             self._conclusions.add(run, changes)
             contenders[contender([run], changes)] = number
         self._unreadable |= {failure["file"]: failure for failure in outcome.failures}
-        self._warnings += warnings_about(runs, len(subject.classes), stream.dataset.layout)
+        self._warnings += [*subject.settled.lines, *warnings_about(runs, len(subject.classes), stream.dataset.layout)]
         present = len(set(stream.targets.tolist()))
         self._facts = {"layout": stream.dataset.layout, "classes": present, "device": device_name(subject.model.device)}
         if 1 < present <= len(subject.classes) // 2:

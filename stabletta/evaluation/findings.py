@@ -57,7 +57,7 @@ def warnings_about(runs: Sequence[RunEntry], classes: int, layout: str) -> list[
     if not plain["severity"] and plain["top1"] <= 1 / classes + 0.05:
         found.append(
             f"{plain['model']} is right on only {plain['top1']:.1%} of clean images, which is near chance. "
-            f"The label mapping is probably wrong: the labels were read from {layout}."
+            f"The label mapping or the preprocessing is probably wrong: the labels were read from {layout}."
         )
     leaky = [(run, run["leakage"]) for run in runs if run["leakage"] and run["leakage"]["above_chance"]]
     if leaky:

@@ -45,17 +45,20 @@ class ResultFolder:
         """Tie the folder to its settings and to `stamp`, or refuse if it is tied to another."""
         if not (self.path / "settings.json").is_file():
             write_json(self.path / "settings.json", {"format": FORMAT, **self.plan.stored})
-        file = self.path / "work" / f"{name}.json"
-        stored = self._read(file) if file.is_file() else {}
+        stored = self.claimed(name)
         self._require_same(stored, stamp, what)
         # What an earlier release did not record is recorded from now on.
         if stamp.keys() - stored.keys():
-            write_json(file, {"format": FORMAT, **stamp})
+            write_json(self.path / "work" / f"{name}.json", {"format": FORMAT, **stamp})
+
+    def claimed(self, name: str) -> dict[str, Any]:
+        """Return the stamp that the folder is tied to under this name. It is empty if there is none yet."""
+        file = self.path / "work" / f"{name}.json"
+        return self._read(file) if file.is_file() else {}
 
     def began_without_the_gate(self, name: str) -> bool:
         """Tell whether an earlier release ran this pair at 1 and 1, as it did any pair without temperatures."""
-        file = self.path / "work" / f"{name}.json"
-        return self.plan.temperatures is None and file.is_file() and "given" in self._read(file).get("temperatures", ())
+        return self.plan.temperatures is None and "given" in self.claimed(name).get("temperatures", ())
 
     def has_chunk(self, stream: str, chunk: int) -> bool:
         return self._chunk(stream, chunk).is_file()

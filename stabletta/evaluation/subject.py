@@ -14,6 +14,9 @@ from stabletta.evaluation.summary import Masked
 from stabletta.imaging.conditions import Condition
 from stabletta.imaging.framing import Batch, Framing
 from stabletta.inference.pipeline import Pipeline, run_batch, unadapted
+from stabletta.inference.preprocessing.finding import Finding
+from stabletta.inference.preprocessing.pictures import Pictures
+from stabletta.inference.preprocessing.settling import Settled, settle
 from stabletta.methods.random_views import RandomViews
 from stabletta.models.duo import load_model
 from stabletta.models.model import Model
@@ -28,20 +31,36 @@ class EvaluatedModel:
     """All the model's classes, masked or not."""
     classes: Sequence[int]
     """The class that each of its outputs stands for."""
+    settled: Settled[Model]
+    """What was found of its preprocessing."""
 
     @classmethod
-    def load(cls, model: str | Model, plan: Plan, dataset: Dataset, machine: Mapping[str, Any]) -> "EvaluatedModel":
+    def load(
+        cls, model: str | Model, plan: Plan, dataset: Dataset, machine: Mapping[str, Any], begun: Mapping[str, Any]
+    ) -> "EvaluatedModel":
+        """`begun` is its `stamp` in a result folder that is resumed, which keeps its first preprocessing."""
         if isinstance(model, str):
             options = {**plan.loading, **machine, "default_labels": dataset.class_names}
             model = load_model(model, plan.small, plan.temperatures, **options)
         labels, present = model.labels, sorted(set(dataset.targets(model.labels).tolist()))
+        if begun:
+            found = begun.get("found", [None] * len(model.members))
+            settled = Settled.of(model, [one and Finding.read(one) for one in found])
+        else:
+            settled = settle(model, lambda own: Pictures() if dataset.cropped else Pictures.of_dataset(dataset, own))
+        model = settled.model
         if not plan.mask_classes:
-            return cls(model, labels, range(len(labels)))
+            return cls(model, labels, range(len(labels)), settled)
         if len(present) < 2:
             raise StablettaError(
                 Message("The data has only one class.", "one class", " --mask-classes needs at least two classes.")
             )
-        return cls(model.restricted(present), labels, present)
+        return cls(model.restricted(present), labels, present, settled)
+
+    @property
+    def stamp(self) -> dict[str, Any]:
+        found = [one and one.stored for one in self.settled.findings]
+        return self.model.stamp | ({"found": found} if any(found) else {})
 
     @property
     def masked(self) -> Masked | None:

@@ -52,12 +52,12 @@ def cut_in_graph(photo: torch.Tensor, framing: Framing) -> torch.Tensor:
 def _geometry(sides: torch.Tensor, framing: Framing) -> tuple[torch.Tensor, ...]:
     """Return, for both axes: where the part that is used starts, its length, that length resized, and with a border."""
     wanted = torch.tensor(framing.resize, dtype=torch.float64).expand(2)
-    if framing.border and isinstance(framing.resize, int):
-        return 0 * sides, sides, (sides / sides.max() * wanted).round().clamp(min=1), wanted
-    if not (isinstance(framing.resize, int) or framing.cover):
+    if not (isinstance(framing.resize, int) or framing.cover or framing.border):
         return 0 * sides, sides, wanted, wanted
     starts = ((sides - MAX_ASPECT * sides.min()).clamp(min=0) / 2).floor()
     lengths = sides - 2 * starts
+    if framing.border:
+        return starts, lengths, (lengths / (lengths / wanted).max()).round().clamp(min=1), wanted
     if isinstance(framing.resize, int):
         resized = (wanted * lengths / lengths.min()).floor()
     else:

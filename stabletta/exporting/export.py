@@ -1,5 +1,6 @@
 """`export`: a recipe as files for other code."""
 
+import json
 from pathlib import Path
 
 from stabletta.core.errors import StablettaError
@@ -8,8 +9,11 @@ from stabletta.core.paths import PathLike
 from stabletta.core.storage import write_bytes
 from stabletta.exporting.graph import graph_files
 from stabletta.exporting.weights import WEIGHT_SUFFIXES, about_bare, weight_file
+from stabletta.inference.preprocessing.conventions import in_words
 from stabletta.inference.recipe import Recipe
 from stabletta.models.model import Model
+from stabletta.models.preprocessing import as_fields
+from stabletta.models.sources import PREPROCESSING_FORMAT, preprocessing_file
 
 
 def export(
@@ -19,7 +23,8 @@ def export(
 
     A graph holds the whole recipe. Its input is `pixels`, float32 `[B, 3, H, W]` in 0..1, and its outputs are
     `probabilities` and `sure`. Its metadata and a script that runs it are written beside it. Weights have the keys of
-    the model's own file, and hold as much of the recipe as one network can. The class names are written beside them.
+    the model's own file, and hold as much of the recipe as one network can. The class names and the
+    preprocessing are written beside them.
 
     Args:
         recipe: A recipe from `tune`, or its file.
@@ -50,10 +55,10 @@ def export(
         contents, told = graph_files(recipe, model, own.name, beside[0].name, whole_photo)
     else:
         weights, notes = weight_file(recipe, model, path.suffix.lower())
-        contents, told = (
-            [weights, "".join(f"{name}\n" for name in recipe.class_names).encode()],
-            [*about_bare(recipe), *notes],
-        )
+        names = "".join(f"{name}\n" for name in recipe.class_names)
+        stated = {"format": PREPROCESSING_FORMAT, "preprocessing": as_fields(model.lead.preprocessing)}
+        contents = [weights, names.encode(), json.dumps(stated, indent=1).encode()]
+        told = [f"Like your model, it takes {in_words(model.lead.preprocessing)}.", *about_bare(recipe), *notes]
     for place, content in zip(outputs, contents, strict=True):
         write_bytes(place, content)
     return [f"Wrote {own}, with {' and '.join(file.name for file in beside)} beside it.", *told]
@@ -64,7 +69,8 @@ def outputs_of(path: Path) -> dict[Path, str]:
     if path.suffix.lower() == ".onnx":
         metadata, script = path.with_suffix(".metadata.json"), path.with_name(f"{path.stem}_predict.py")
         return {path: "an exported model", metadata: "a model's metadata", script: "a script"}
-    return {path: "exported weights", path.with_suffix(".classes.txt"): "a list of classes"}
+    names, preprocessing = path.with_suffix(".classes.txt"), preprocessing_file(path)
+    return {path: "exported weights", names: "a list of classes", preprocessing: "a model's metadata"}
 
 
 def require_exportable(recipe: Recipe, path: Path, whole_photo: bool) -> None:

@@ -21,6 +21,7 @@ from stabletta.methods.learned.calibrated import Calibrated
 from stabletta.methods.learned.restraint import Restraint
 from stabletta.models.model import Model
 from stabletta.models.passes import Passes
+from stabletta.models.preprocessing import from_fields
 
 METADATA_FORMAT = 1
 _OPSET = 17
@@ -137,8 +138,9 @@ def _metadata(recipe: Recipe, given: str) -> dict[str, Any]:
     # Where classes lack labels, a program that read the threshold in place of `sure` would pass wrong answers.
     is_wary = any(isinstance(one, Restraint) and one.wary for one in recipe.chain.methods)
     threshold, own = None if is_wary else _calibration(recipe).threshold, recipe.members[0].preprocessing
-    # The normalisation is inside the graph.
-    preprocessing = {**own, "mean": [0, 0, 0], "std": [1, 1, 1]}
-    border = [round(255 * value) for value in own["mean"]] if own["pad_to_square"] else None
+    # The normalisation and the order of the channels are inside the graph.
+    preprocessing = {key: own[key] for key in ("size", "resize", "interpolation", "pad_to_square", "cover")}
+    preprocessing |= {"mean": [0, 0, 0], "std": [1, 1, 1]}
+    border = from_fields(own).framing.border
     found = {"format": METADATA_FORMAT, "input": given, "class_names": recipe.class_names, "threshold": threshold}
     return found | {"preprocessing": preprocessing, "border": border, "steps": recipe.steps}

@@ -43,9 +43,10 @@ def cut(photo: Image.Image) -> Image.Image:
     """Resize and crop as the model was tuned. Other rounding moves the crop by a pixel, which changes some answers."""
     how = ABOUT["preprocessing"]
     (height, width), resize, resample = how["size"], how["resize"], Image.Resampling[how["interpolation"].upper()]
-    if isinstance(resize, int):
-        if ABOUT["border"]:
-            photo = ImageOps.pad(photo, (resize, resize), resample, tuple(ABOUT["border"]))
+    if ABOUT["border"]:
+        size = (resize, resize) if isinstance(resize, int) else (resize[1], resize[0])
+        photo = ImageOps.pad(photo, size, resample, tuple(ABOUT["border"]))
+    elif isinstance(resize, int):
         size = int(resize * photo.width / min(photo.size)), int(resize * photo.height / min(photo.size))
     elif how["cover"]:
         ratio = min(photo.height / resize[0], photo.width / resize[1])

@@ -29,7 +29,7 @@ class Framing:
     """Where the crop lies, from (0, 0) at the top left to (1, 1) at the bottom right."""
     flip: bool = False
     border: tuple[int, int, int] | None = None
-    """If set, the picture is first padded to a square with this colour."""
+    """If set, the picture is first padded with this colour, to a square or to the shape of `resize`."""
     recrop: bool = False
     """Also crop inputs that are crops already, as ImageNet-C's are."""
     cover: bool = False
@@ -46,9 +46,10 @@ class Framing:
 
     def _resized(self, image: Image.Image) -> torch.Tensor:
         resample = Image.Resampling[self.interpolation.upper()]
+        if self.border:
+            height, width = (self.resize, self.resize) if isinstance(self.resize, int) else self.resize
+            return to_tensor(ImageOps.pad(_trim(image), (width, height), resample, self.border))
         if isinstance(self.resize, int):
-            if self.border:
-                image = ImageOps.pad(image, (self.resize, self.resize), resample, self.border)
             image = _trim(image)
             short = min(image.size)
             height, width = int(self.resize * image.height / short), int(self.resize * image.width / short)

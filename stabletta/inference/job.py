@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from stabletta.core.errors import StablettaError
+from stabletta.core.labels import Labels
 from stabletta.core.processes import Processes
 from stabletta.data.dataset import Dataset, in_pieces
 from stabletta.data.loader import Loaded, Loader, Request
@@ -17,6 +18,7 @@ from stabletta.inference.inputs import Arrangement, Input, Photos, Report
 from stabletta.inference.pipeline import Pipeline
 from stabletta.inference.prediction import Prediction
 from stabletta.inference.predictor import Classified, Predictor
+from stabletta.inference.preprocessing.pictures import Pictures
 from stabletta.inference.replay import Replay
 from stabletta.methods.adaptation.state import AdaptationState
 from stabletta.models.model import Model
@@ -44,6 +46,11 @@ class Job:
         self.arrangement, self.choice, self.report = arrangement, choice, report
         self.clip_chain = arrangement.clip_chain(choice)
         self.sources, self.photo_chain = arrangement.arrange(files, choice, report)
+
+    def pictures(self, labels: Labels) -> Pictures:
+        """Return its photos for a search for the model's preprocessing. A clip's frames are too alike for that."""
+        datasets = [source.dataset for source in self.sources if isinstance(source, Photos)]
+        return Pictures.of_dataset(Dataset.join(datasets), labels) if datasets else Pictures()
 
     @property
     def file_count(self) -> int:

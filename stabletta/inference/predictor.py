@@ -1,5 +1,6 @@
 """`predict`: from pictures to named answers."""
 
+import itertools
 import os
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
@@ -18,6 +19,8 @@ from stabletta.inference.choice import ChainChoice
 from stabletta.inference.driver import Driver
 from stabletta.inference.pipeline import PLAIN, Pipeline
 from stabletta.inference.prediction import Prediction
+from stabletta.inference.preprocessing.pictures import Pictures
+from stabletta.inference.preprocessing.settling import settle
 from stabletta.inference.recipe import Recipe
 from stabletta.inference.replay import Replay
 from stabletta.inference.set_stages import carried, finish
@@ -27,6 +30,8 @@ from stabletta.models.outputs import Outputs
 from stabletta.models.passes import Passes
 from stabletta.video.clips import FrameAnswer, Marked, Shots, classify_frames
 from stabletta.video.reading import Frame
+
+_HELD_OF_A_STREAM = 32
 
 
 @dataclass(frozen=True)
@@ -132,7 +137,7 @@ def predict(
     recipe: Recipe | str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> Prediction | list[Prediction]:
-    """Classify one image or several, with the plain answer beside each. It writes nothing to the store.
+    """Classify one image or several, with the plain answer beside each. It keeps no pass in the store.
 
     Args:
         images: A path, a file's bytes or a PIL image, or a list of them.
@@ -166,6 +171,9 @@ def predict(
     loaded = as_model(model) if recipe is None else recipe.model(model)
     choice = ChainChoice(loaded.is_pair, method, options, state, recipe, partner_image)
     chain = choice.chain(lookahead=lookahead, grouped=groups is not None)
+    if any(member.assumed for member in loaded.members):
+        images, sample = _with_sample(images)
+        loaded = settle(loaded, lambda _: Pictures.of_sources(sample)).told()
     driver = Driver(loaded.device, partner=None if partner_image is None else load_image(partner_image))
     pipeline = Pipeline(loaded, chain, state, learn=state is None)
     predictor = Predictor(pipeline, batch_size, driver, is_recipe=recipe is not None)
@@ -173,6 +181,19 @@ def predict(
     if isinstance(images, ONE_IMAGE):
         return next(predictor.pictures([(read(images), {})]))
     return list(predictor.pictures(_marked(map(read, images), groups)))
+
+
+def _with_sample(
+    images: ImageSource | Iterable[ImageSource],
+) -> tuple[ImageSource | Iterable[ImageSource], Sequence[ImageSource]]:
+    """Return the images, and those that can be looked at ahead. Of a stream, only the first few are held."""
+    if isinstance(images, ONE_IMAGE):
+        return images, [images]
+    if isinstance(images, list | tuple):
+        return images, images
+    rest = iter(images)
+    first = list(itertools.islice(rest, _HELD_OF_A_STREAM))
+    return itertools.chain(first, rest), first
 
 
 def _marked(pictures: Iterable[Image.Image], groups: Sequence[Hashable] | None) -> Iterator[Marked]:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -25,12 +25,14 @@ from stabletta.models.hub import cached_revisions
 from stabletta.models.last_layer import last_layer, with_last_layer
 from stabletta.models.loading import load
 from stabletta.models.model import Model, ModelSource
+from stabletta.models.preprocessing import as_fields, from_fields
 
 FORMAT = 3
 """Earlier formats read the same. Format 2 lacks the stage `taught`, new classes and the bare network. Format 1 also
 lacks the stages `look-alikes` and `restraint`, and the revision of a Hub model."""
 BESIDE = "./"
 """A model whose name begins so is looked for beside the recipe."""
+_PREPROCESSING_ARGUMENTS = {"preprocessing", "size", "mean", "std", "bgr", "framing"}
 
 
 @dataclass(frozen=True)
@@ -75,15 +77,23 @@ class Member:
         if model is None and is_local and not Path(self.name).exists():
             raise StablettaError(f"The recipe's model is not at {self.name}. Say where it is with --model.")
         chosen = {name: value for name, value in given.items() if value is not None and value != "auto"}
-        arguments = {**(self.arguments or {}), **chosen}
+        arguments, pins = {**(self.arguments or {}), **chosen}, not _PREPROCESSING_ARGUMENTS.isdisjoint(chosen)
         if model is None and not is_local:
             # A recipe of format 1 names no commit, but the one that it was tuned on may still be in the cache.
             for revision in [self.revision] if self.revision else cached_revisions(self.name):
                 with suppress(StablettaError):
                     found = load(self.name, revision=revision, **arguments)
                     if found.fingerprint == self.fingerprint:
-                        return found
-        return load(self.name if model is None else model, **arguments)
+                        return self.pinned(found, not pins)
+        return self.pinned(load(self.name if model is None else model, **arguments), not pins)
+
+    def pinned(self, classifier: Classifier, may_change: bool) -> Classifier:
+        """Return the classifier with a preprocessing that no search changes. If it `may_change`, it is the recipe's."""
+        if may_change and preprocessing_of(classifier) != self.preprocessing:
+            classifier = classifier.preprocessed_by(
+                from_fields(self.preprocessing), {"preprocessing": self.preprocessing}
+            )
+        return classifier.assuming(frozenset()) if classifier.assumed else classifier
 
 
 @dataclass(frozen=True)
@@ -127,7 +137,7 @@ class Recipe:
         pair = model.details.get("temperatures")
         temperatures = (pair["large"], pair["small"]) if pair else None
         members, names = tuple(map(Member.of, model.members)), model.labels.names
-        return cls(chain, members, names, temperatures, measured, _new_classes(model), folds, model)
+        return cls(chain, members, names, temperatures, measured, _new_classes(model), folds, _pinned(members, model))
 
     def __repr__(self) -> str:
         return f"Recipe({self.chain.name} on {' + '.join(member.name for member in self.members)})"
@@ -184,6 +194,7 @@ class Recipe:
         return classifier.running(with_last_layer(classifier.network, matrix), compiled=True)
 
     def _fitting(self, model: Model) -> Model:
+        model = _pinned(self.members, model)
         if self.new_classes:
             model = model.lead.grown(self.new_classes[len(_new_classes(model)) :])
         self.require_fits(model)
@@ -237,11 +248,15 @@ class Recipe:
 
 def preprocessing_of(classifier: Classifier) -> dict[str, Any]:
     """Return a classifier's preprocessing as JSON values, under the names of `Preprocessing`'s fields."""
-    framing, network = classifier.framing, classifier.network
-    resize = framing.resize if isinstance(framing.resize, int) else list(framing.resize)
+    network = classifier.network
     mean, std = ([round(value, 6) for value in values.flatten().tolist()] for values in (network.mean, network.std))
-    found = {"size": list(framing.size), "resize": resize, "interpolation": framing.interpolation}
-    return found | {"pad_to_square": framing.border is not None, "cover": framing.cover, "mean": mean, "std": std}
+    return as_fields(classifier.preprocessing) | {"mean": mean, "std": std}
+
+
+def _pinned(members: Sequence[Member], model: Model) -> Model:
+    """Give each classifier whose preprocessing is only assumed that of the recipe's member."""
+    pinned = [ours.pinned(theirs, bool(theirs.assumed)) for ours, theirs in zip(members, model.members, strict=False)]
+    return model.with_members([*pinned, *model.members[len(pinned) :]])
 
 
 def _new_classes(model: Model) -> tuple[str, ...]:

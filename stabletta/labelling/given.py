@@ -10,8 +10,9 @@ from pathlib import Path
 from stabletta.core.errors import StablettaError, warn
 from stabletta.core.labels import normalised
 from stabletta.core.text import listing
+from stabletta.data.file_names import FileNames
 from stabletta.data.table_files import read_records
-from stabletta.data.tables import FileNames, Table, labels_by_line
+from stabletta.data.tables import Table, labels_by_line
 from stabletta.labelling.evidence import Evidence
 from stabletta.labelling.label_table import Entry, by_row
 

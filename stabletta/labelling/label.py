@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from torch import nn
 
 from stabletta.core.choices import DEFAULT_MODEL, SIGLIP
 from stabletta.core.errors import StablettaError, warn
+from stabletta.core.labels import Labels
 from stabletta.core.overwriting import require_safe
 from stabletta.core.paths import PathLike
 from stabletta.core.processes import Processes
@@ -18,12 +20,14 @@ from stabletta.core.storage import write_json
 from stabletta.core.text import counted, listing
 from stabletta.data.dataset import Dataset
 from stabletta.inference.driver import Driver
+from stabletta.inference.preprocessing.pictures import Pictures
+from stabletta.inference.preprocessing.settling import settle
 from stabletta.inference.store import Store
 from stabletta.labelling.answers import Answers
 from stabletta.labelling.classes import read_labels
 from stabletta.labelling.evidence import Evidence
 from stabletta.labelling.given import Given, LabelSource, Merged, require_kept
-from stabletta.labelling.label_table import NAME, read_entries, table_for
+from stabletta.labelling.label_table import NAME, Entry, read_entries, table_for
 from stabletta.labelling.result import Labelling, require_counts
 from stabletta.labelling.sorting import require_sortable, sort_pictures
 from stabletta.labelling.survey import open_pictures, survey
@@ -166,12 +170,20 @@ def carry_out(
     classifier = load(model, **loading or {}) if isinstance(model, str | os.PathLike | nn.Module) else model
     if classifier.is_pair:
         raise StablettaError("label takes one model, since the teacher is the other half of its duo.")
+    classifier = settle(classifier, partial(known_labels, pictures, given, saved)).told()
     answers = answer(request, pictures, given, classifier, loading, workers, progress, processes)
     if answers is None:
         return None
     result = Labelling.asking(answers, request.ask, request.check)
     destinations.write(result, given)
     return result
+
+
+def known_labels(pictures: Dataset, given: Given, saved: Mapping[str, Entry], labels: Labels) -> Pictures:
+    """Return the pictures for a search for the model's preprocessing. The app's labels go by their files' names."""
+    known = {entry.file: entry.label for entry in saved.values()} | dict(given.labels)
+    classes = [known.get(name, own) for name, own in zip(pictures.names, pictures.classes, strict=True)]
+    return Pictures.of_dataset(replace(pictures, classes=classes), labels)
 
 
 def answer(

@@ -49,7 +49,7 @@ class Experts:
         classifier, partner = self._classifier, self._passes.partner
         if self._views.policy == "erasing":
             # Training erases after normalising, which leaves the mean colour.
-            return classifier.network.mean[0]
+            return classifier.network.mean_colour
         if partner is None:
             return _bundled_partner(classifier.framing, classifier.device)
         return classifier.framing.cut(partner).to(classifier.device) / 255

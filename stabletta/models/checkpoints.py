@@ -15,6 +15,7 @@ import safetensors.torch
 import torch
 
 from stabletta.core.errors import StablettaError
+from stabletta.models.other_formats import refuse_by_objects
 
 MODEL_SUFFIXES = (".safetensors", ".pth", ".pt", ".tar", ".ckpt", ".bin", ".onnx")
 FOLDER_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
@@ -93,9 +94,12 @@ def _unpickled(path: Path) -> object:
         try:
             if zipfile.is_zipfile(path):
                 foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+                refuse_by_objects(path, foreign)
             stand_ins: list[Any] = [(_stand_in(name), name) for name in foreign]
             with torch.serialization.safe_globals(stand_ins):
                 return torch.load(file, map_location="cpu", weights_only=True)
+        except StablettaError:
+            raise
         except Exception as error:  # A damaged pickle can fail in any way.
             if "not in the zipfile format" in str(error) and _has_old_format(path):
                 raise StablettaError(

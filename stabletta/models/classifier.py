@@ -3,7 +3,7 @@
 import copy
 import hashlib
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, Protocol, Self
@@ -16,11 +16,12 @@ from stabletta.imaging.framing import Framing
 from stabletta.models.engines.base import Engine
 from stabletta.models.engines.selection import EngineChoice, build_engine
 from stabletta.models.feature_crop import FeatureWindows
-from stabletta.models.network import Network, fingerprint, twin
+from stabletta.models.network import Network, Preprocessing, fingerprint, twin
 from stabletta.models.normalisation import NORMS, batch_norms, on_each_batch
 from stabletta.models.outputs import Outputs
 
 _MICRO_BATCH = {"cpu": 16, "mps": 32, "cuda": 256}
+_MOST_VARIANTS = 3
 
 
 class Pixels(Protocol):
@@ -60,6 +61,13 @@ class Classifier:
         """The commit of a model from the Hub."""
         self.is_changing = False
         """Whether it is a twin in the middle of adapting, which its fingerprint does not describe."""
+        self.as_loaded = network.preprocessing
+        """The preprocessing that it had before any other was found for it."""
+        self.assumed: frozenset[str] = frozenset()
+        """The parts of its preprocessing that nothing states, and that pictures may correct."""
+        self.rescales_itself = False
+        """Whether its first layers are seen to expect 0..255."""
+        self._variants: dict[Preprocessing, Self] = {}
         self._engines: dict[tuple[int, int], Engine] = {}
         self._lock, self._building = threading.Lock(), threading.Lock()
 
@@ -121,10 +129,39 @@ class Classifier:
         grown.labels, grown.arguments = self.labels.grown(names), self.arguments
         return grown
 
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return self.network.preprocessing
+
+    @property
+    def is_grey(self) -> bool:
+        return self.network.is_grey
+
+    def assuming(self, parts: frozenset[str]) -> Self:
+        """Return the same classifier, with the same engines, of whose preprocessing just these parts may change."""
+        other = self.named(self.name)
+        other.assumed = parts - {"order"} if self.is_grey else parts
+        return other
+
+    def preprocessed_by(self, preprocessing: Preprocessing, arguments: Mapping[str, Any]) -> Self:
+        """Return the same model with another preprocessing, which `load` gives it with these `arguments` added."""
+        if preprocessing == self.preprocessing:
+            return self
+        # The latest few are kept, so that a loop over single photos compiles it once.
+        other = self._variants.get(preprocessing)
+        if other is None:
+            network = twin(self.network)
+            network.preprocess_with(preprocessing)
+            other = self._with(network.to(self.device))
+            other.framing = preprocessing.framing
+            other.arguments = None if self.arguments is None else {**self.arguments, **arguments}
+            self._variants = dict([*self._variants.items(), (preprocessing, other)][-_MOST_VARIANTS:])
+        return other
+
     def named(self, name: str) -> Self:
         """Return the same classifier, with the same engines, under another name."""
         other = copy.copy(self)
-        other.name = name
+        other.name, other._variants = name, {}
         return other
 
     def eager_on(self, device: torch.device) -> Self:
@@ -171,7 +208,11 @@ class Classifier:
     @property
     def stamp(self) -> dict[str, Any]:
         mean, std = (values.flatten().tolist() for values in (self.network.mean, self.network.std))
-        return {"weights": [self.fingerprint], "preprocessing": [f"({self.framing!r}, {mean}, {std})"]}
+        order = ", BGR" * self.preprocessing.bgr
+        return {"weights": [self.fingerprint], "preprocessing": [f"({self.framing!r}, {mean}, {std}{order})"]}
+
+    def with_members(self, members: Sequence["Classifier"]) -> "Classifier":
+        return members[0]
 
     def framings(self, more: Callable[["Classifier"], Sequence[Framing]] = lambda classifier: ()) -> list[Framing]:
         return list(dict.fromkeys([self.framing, *more(self)]))
@@ -260,7 +301,7 @@ class Classifier:
     def _with(self, network: Network) -> Self:
         """Return a copy without the engines and twins that were made from this one's network."""
         other = copy.copy(self)
-        other.network, other._engines, other.arguments = network, {}, None
+        other.network, other._engines, other._variants, other.arguments = network, {}, {}, None
         for name in ("_feature_crop", "_batch_statistics", "_computation"):
             vars(other).pop(name, None)
         return other

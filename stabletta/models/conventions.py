@@ -36,7 +36,7 @@ class Convention:
 
     def preprocessing(self, own: Preprocessing) -> Preprocessing:
         """Give a grey model one mean and std for all channels, so that grey can be taken after normalising."""
-        return replace(own, mean=[fmean(own.mean)] * 3, std=[fmean(own.std)] * 3) if self.grey else own
+        return replace(own, mean=(fmean(own.mean),) * 3, std=(fmean(own.std),) * 3) if self.grey else own
 
     def inputs(self, pixels: torch.Tensor) -> torch.Tensor:
         if not self.grey:
@@ -72,9 +72,12 @@ class Conformed:
     head: nn.Module | None
     """The last linear layer, if what it reads are pooled features."""
     behaviour: str
+    is_grey: bool
 
     def network(self) -> Network:
-        return Network(self.module, self.preprocessing, self.head, self.behaviour).eval()
+        network = Network(self.module, self.preprocessing, self.head, self.behaviour).eval()
+        network.is_grey = self.is_grey
+        return network
 
 
 def conform(module: nn.Module, preprocessing: Preprocessing, labels: Labels | None, name: str) -> Conformed:
@@ -98,7 +101,7 @@ def conform(module: nn.Module, preprocessing: Preprocessing, labels: Labels | No
         convention = replace(convention, activation=None)
     if convention != Convention(convention.classes) or output.ndim != 2 or seen.in_a_tuple:
         module = Converted(module, convention)
-    return Conformed(module, convention.preprocessing(preprocessing), labels, seen.head, seen.behaviour)
+    return Conformed(module, convention.preprocessing(preprocessing), labels, seen.head, seen.behaviour, seen.grey)
 
 
 def _with_labels(convention: Convention, labels: Labels | None, name: str) -> tuple[Convention, Labels]:

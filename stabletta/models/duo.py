@@ -24,7 +24,7 @@ from stabletta.models.temperatures import HIGHEST, Temperatures, duo_logits
 
 TemperatureSource = str | os.PathLike[str] | tuple[float, float] | Calibration | None
 
-_OWN_TO_A_FILE = ("architecture", "size", "mean", "std")
+_OWN_TO_A_FILE = ("architecture", "size", "mean", "std", "bgr", "framing", "output")
 # By which member is the teacher. Until the gate has judged it, a teacher may know nothing of the classes.
 _UNFITTED = {None: Temperatures(), 0: Temperatures(HIGHEST, 0.5), 1: Temperatures(0.5, HIGHEST)}
 
@@ -139,6 +139,9 @@ class Duo:
 
     def eager_on(self, device: torch.device) -> "Duo":
         return replace(self, large=self.large.eager_on(device), small=self.small.eager_on(device))
+
+    def with_members(self, members: Sequence[Classifier]) -> "Duo":
+        return replace(self, large=members[0], small=members[1])
 
     def restricted(self, classes: Sequence[int]) -> "Duo":
         return replace(self, large=self.large.restricted(classes), small=self.small.restricted(classes))

@@ -82,7 +82,7 @@ def weigh(members: torch.Tensor, teacher: int | None = None) -> Weighing:
             return Weighing(teacher=teacher)
         return Weighing(obstacle=f"it takes at least {_FEWEST_PICTURES} pictures to compare them", teacher=teacher)
     logs = _log_probabilities(members.cpu())
-    lead = (_variety(logs[:, 0]).logit(1e-6) - _variety(logs[:, 1]).logit(1e-6)).item()
+    lead = (variety(logs[:, 0]).logit(1e-6) - variety(logs[:, 1]).logit(1e-6)).item()
     classes = logs.shape[-1]
     is_narrow = _chance(logs.argmax(-1), classes) * min(len(logs), classes, STREAM_WINDOW) > _NARROW
     kind = "teacher" if teacher is not None else "peers on few classes" if is_narrow else "peers"
@@ -117,7 +117,7 @@ def _log_probabilities(members: torch.Tensor) -> torch.Tensor:
     return members.log_softmax(-1).clamp(min=_LOWEST_LOG)
 
 
-def _variety(log_probabilities: torch.Tensor) -> torch.Tensor:
+def variety(log_probabilities: torch.Tensor) -> torch.Tensor:
     """Return the nuclear norm of the probabilities, as a share of what sure and evenly spread answers would have."""
     pictures, classes = log_probabilities.shape
     rows = log_probabilities.double().exp()

@@ -7,8 +7,9 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from stabletta.core.errors import StablettaError, warn
+from stabletta.core.errors import StablettaError, first_line, warn
 from stabletta.models.checkpoints import MODEL_SUFFIXES, read_config
+from stabletta.models.other_formats import OTHER_SUFFIXES, refuse_by_name
 
 DownloadProgress = Callable[[int, int], None]
 """A function that is told how many bytes have arrived, and how many there are in all."""
@@ -18,7 +19,7 @@ _SECONDS_TO_ASK = 3
 _SETTINGS = [
     *("config.json", "preprocessor_config.json", "processor_config.json", "special_tokens_map.json"),
     *("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model"),
-    *("vocab.json", "vocab.txt", "merges.txt"),
+    *("vocab.json", "vocab.txt", "merges.txt", "metadata_properties.json"),
 ]
 _WEIGHTS = [
     ["model.safetensors", "model.safetensors.index.json", "model-*-of-*.safetensors"],
@@ -39,18 +40,32 @@ def fetch(
         return cached
     try:
         found = _download(repository, inner, weights, progress, revision)
-        models = [] if found.is_file() or (found / "config.json").is_file() else _models_in(repository)
+        is_there = found.is_file() or ((found / "config.json").is_file() and (not weights or _has_weights(found)))
+        models = [] if is_there else _models_in(repository)
     except Exception as error:  # The Hub, HTTP and the disk each have their own exceptions.
         if cached:
             warn(f"A later {name} could not be downloaded ({type(error).__name__}), so the cached one is used.")
             return cached
-        raise StablettaError(
-            f"Cannot get the model {name!r}: check the name (like timm/resnet50.a1_in1k) and the network, "
-            f"log in with `hf auth login` if it is private, or give a local folder. ({type(error).__name__})"
-        ) from error
+        raise _not_fetched(name, error) from error
+    models = [model for model in models if model != name.rstrip("/")]
     if models:
+        refuse_by_name(models[0])
         raise StablettaError(f"There is no model at {name}. Name one of those in it: {', '.join(models[:5])}.")
     return found
+
+
+def _not_fetched(name: str, error: Exception) -> StablettaError:
+    from huggingface_hub.errors import GatedRepoError
+
+    if isinstance(error, GatedRepoError) or isinstance(error.__cause__, GatedRepoError):
+        return StablettaError(
+            f"{name} is a gated model. Accept its terms on its page on the Hub, and then log in with `hf auth login`, "
+            "or set HF_TOKEN."
+        )
+    return StablettaError(
+        f"Cannot get the model {name!r}: check the name (like timm/resnet50.a1_in1k) and the network, log in with "
+        f"`hf auth login` if it is private, or give a local folder. ({type(error).__name__}: {first_line(error)})"
+    )
 
 
 def is_downloaded(name: str) -> bool:
@@ -97,7 +112,7 @@ def _cached(repository: str, inner: PurePosixPath, weights: bool, revision: str 
         file = try_to_load_from_cache(repository, _main_file(inner), revision=revision)
         if isinstance(file, str):
             if _is_a_file(inner):
-                return Path(file)
+                return None if weights and _lacking_weights(Path(file)) else Path(file)
             return Path(file).parent if not weights or _is_complete(Path(file).parent) else None
     return None
 
@@ -107,19 +122,34 @@ def _download(
 ) -> Path:
     from huggingface_hub import snapshot_download
 
-    folder, choices = inner, _WEIGHTS
-    if _is_a_file(inner):
-        # An ONNX graph may keep its weights in a file beside it.
-        folder, choices = inner.parent, [[glob.escape(inner.name), f"{glob.escape(inner.name)}?data"]]
-    for files in choices if weights else [[]]:
+    folder = inner.parent if _is_a_file(inner) else inner
+
+    def download(files: list[str]) -> Path:
         patterns = [str(PurePosixPath(glob.escape(str(folder)), file)) for file in (*_SETTINGS, *files)]
         patterns += ["config.json", "preprocessor_config.json"] if folder.name == "onnx" else []
         bar = progress and _reporter(progress)
-        root = snapshot_download(repository, revision=revision, allow_patterns=patterns, tqdm_class=bar)
-        found = Path(root, inner)
+        return Path(snapshot_download(repository, revision=revision, allow_patterns=patterns, tqdm_class=bar), inner)
+
+    if not weights:
+        return download([])
+    if _is_a_file(inner):
+        found = download([glob.escape(name) for name in (inner.name, f"{inner.stem}.preprocessing.json")])
+        lacking = _lacking_weights(found)
+        return download(list(map(glob.escape, lacking))) if lacking else found
+    for files in _WEIGHTS:
+        found = download(files)
         if not (found / "config.json").is_file() or _has_weights(found):
             break
     return found
+
+
+def _lacking_weights(file: Path) -> list[str]:
+    """Return the files, not yet downloaded, in which an ONNX graph keeps its weights. It may give them any names."""
+    if file.suffix.lower() != ".onnx" or not file.is_file():
+        return []
+    from stabletta.models.onnx_graphs import weight_files
+
+    return [name for name in weight_files(file) if not (file.parent / name).is_file()]
 
 
 def _is_a_file(inner: PurePosixPath) -> bool:
@@ -147,8 +177,10 @@ def _models_in(repository: str) -> list[str]:
     from huggingface_hub import list_repo_files
 
     files = [PurePosixPath(repository, file) for file in list_repo_files(repository)]
-    folders = [file.parent for file in files if file.name == "config.json"]
-    return [str(path) for path in folders or [file for file in files if file.suffix in MODEL_SUFFIXES]]
+    weights = [file for file in files if file.suffix in MODEL_SUFFIXES]
+    configured = {file.parent for file in files if file.name == "config.json"}
+    folders = sorted({file.parent for file in weights if file.suffix != ".onnx"} & configured)
+    return [str(path) for path in folders or weights or [file for file in files if file.suffix in OTHER_SUFFIXES]]
 
 
 def _reporter(progress: DownloadProgress) -> Any:

@@ -21,7 +21,8 @@ from stabletta.models.conventions import conform
 from stabletta.models.engines.selection import EngineChoice
 from stabletta.models.hub import DownloadProgress, fetch, revision_of
 from stabletta.models.image_text import holds_image_text, load_image_text
-from stabletta.models.network import Preprocessing, twin
+from stabletta.models.network import PARTS, Preprocessing, twin
+from stabletta.models.other_formats import refuse_by_content, refuse_by_name
 from stabletta.models.preprocessing import Overrides
 from stabletta.models.sources import BareModel
 
@@ -35,7 +36,10 @@ def load(
     size: int | Sequence[int] | None = None,
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
+    bgr: bool | None = None,
+    framing: str | None = None,
     architecture: str | None = None,
+    output: str | None = None,
     device: str | torch.device = "auto",
     precision: str = "auto",
     backend: str = "auto",
@@ -55,7 +59,10 @@ def load(
         size: The input's side, or its height and width. The crop keeps its share of the picture.
         mean: One number or three, for pixels in 0..1, in place of the model's own.
         std: One number or three, as for `mean`.
+        bgr: Whether the model takes blue first. `mean` and `std` are in the model's order.
+        framing: How a picture gets the input's shape: `crop`, `squash`, or `pad` with black.
         architecture: A checkpoint's architecture in timm or torchvision, such as `resnet18`.
+        output: The name of an ONNX file's output that holds the class scores, if that cannot be told.
         device: `cpu`, `cuda`, `cuda:N` or `mps`. `auto` is CUDA, else MPS, else the CPU.
         precision: `fp32`, `bf16`, `fp16` or `int8`. `auto` is fp16 on CUDA, and fp32 elsewhere.
         backend: `openvino`, `torch` or `eager`. `auto` is the fastest that gives the model's own logits.
@@ -76,7 +83,7 @@ def load(
         True
     """
     choice = EngineChoice(choose_device(device), precision, backend, calibration)
-    overrides = Overrides.checked(size, mean, std, preprocessing)
+    overrides = Overrides.checked(size, mean, std, preprocessing, bgr, framing)
     if isinstance(labels, str):
         raise StablettaError(f"labels must be a list of class names, not the text {labels!r}.")
     names = None if labels is None else names_in_order(labels)
@@ -93,7 +100,9 @@ def load(
         if path and path.is_file() and path.suffix.lower() == ".onnx":
             from stabletta.models.onnx_files import load_onnx
 
-            classifier = load_onnx(path, name, given_labels, overrides, choice, micro_batch)
+            classifier = load_onnx(path, name, given_labels, overrides, output, choice, micro_batch)
+        elif output is not None:
+            raise StablettaError(f"--output picks one of an ONNX file's outputs, and {name} is no ONNX file.")
         elif path and holds_image_text(path):
             if names is None:
                 # A label table may spell one class in two ways.
@@ -102,7 +111,8 @@ def load(
         else:
             bare = _bare_model(path, name, architecture, len(names or ()) or 1000, overrides)
             classifier = _classifier(bare, name, given_labels, overrides, choice, micro_batch)
-    given = {"architecture": architecture, "labels": names, "precision": None if precision == "auto" else precision}
+    given = {"architecture": architecture, "output": output, "labels": names}
+    given["precision"] = None if precision == "auto" else precision
     classifier.arguments = overrides.arguments | {key: value for key, value in given.items() if value}
     classifier.revision = revision_of(path) if path else None
     return classifier
@@ -129,12 +139,15 @@ def locate_model(
 ) -> Path:
     """Return the model's path, downloading it if need be. A folder's weights, with no architecture, stand for it."""
     path = Path(name).expanduser()
+    refuse_by_name(name)
     if not path.exists():
         # A file on the Hub has an owner and a repository before it.
         is_local = len(path.parts) < 3 or Path(path.parts[0]).exists()
         if path.is_absolute() or name.startswith(".") or (is_local and path.suffix.lower() in MODEL_SUFFIXES):
             raise StablettaError(f"There is no model at {name}.")
         path = fetch(name, progress, weights=weights, revision=revision)
+    if path.exists():
+        refuse_by_content(path, name)
     in_a_folder = path.name in FOLDER_WEIGHTS and path.with_name("config.json").is_file()
     return path.parent if in_a_folder and not architecture else path
 
@@ -163,7 +176,8 @@ def _classifier(
 ) -> Classifier:
     module = bare.module.cpu().float().eval().requires_grad_(False)
     found = conform(module, overrides.applied_to(bare.preprocessing), bare.labels if labels is None else labels, name)
-    return Classifier(name, found.network(), found.labels, found.preprocessing.framing, choice, micro_batch)
+    classifier = Classifier(name, found.network(), found.labels, found.preprocessing.framing, choice, micro_batch)
+    return classifier.assuming(PARTS if bare.is_assumed and not overrides.pins else frozenset())
 
 
 @contextmanager

@@ -76,6 +76,9 @@ class Model(Protocol):
     def eager_on(self, device: torch.device) -> "Model":
         """Return a copy that runs on this device, on PyTorch's plain layers, which can be traced and need no tuning."""
 
+    def with_members(self, members: Sequence[Classifier]) -> Any:
+        """Return the same kind of model, made of these classifiers in place of its own."""
+
     def restricted(self, classes: Sequence[int]) -> "Model":
         """Return the same model, choosing only among `classes`; its index i is `classes[i]` here."""
 

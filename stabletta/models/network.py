@@ -17,6 +17,8 @@ Module = TypeVar("Module", bound=nn.Module)
 
 NEW_CLASS_GAP = 10.0
 """Until it is learned, a new class's logit lies so far under the mean of the others that it changes no answer."""
+PARTS = frozenset({"values", "order", "framing"})
+"""What a preprocessing is made of, beside its size: the mean and std, the order of the channels, and the cut."""
 
 # Threads share a network, so what its head saw is kept for each thread.
 _TAP = threading.local()
@@ -30,10 +32,12 @@ class Preprocessing:
         size: The side of the centre crop, or its height and width.
         resize: The short side before the crop, or an exact height and width. By default `size` / 0.875.
         interpolation: The name of one of Pillow's filters, such as `bilinear` or `bicubic`.
-        mean: What is subtracted from each RGB channel, for pixels in 0..1.
+        mean: What is subtracted from each channel, in the model's order, for pixels in 0..1.
         std: What each channel is then divided by.
-        pad_to_square: Pad the picture to a square with the mean colour first. It needs one number for `resize`.
+        pad_to_square: Pad the picture to a square first, or to the shape of a `resize` that has two numbers.
         cover: With a height and width for `resize`, keep the picture's proportions and cover them.
+        bgr: The model takes blue first and red last.
+        pad_colour: The padding's red, green and blue, from 0 to 255. By default it is the mean colour.
 
     Example:
         >>> squashed = stabletta.Preprocessing(size=64, resize=(64, 64), mean=[0.5] * 3, std=[0.5] * 3)
@@ -48,12 +52,14 @@ class Preprocessing:
     std: Sequence[float] = (0.229, 0.224, 0.225)
     pad_to_square: bool = False
     cover: bool = False
+    bgr: bool = False
+    pad_colour: tuple[int, int, int] | None = None
 
     @property
     def framing(self) -> Framing:
         size = (self.size, self.size) if isinstance(self.size, int) else self.size
-        red, green, blue = (round(255 * value) for value in self.mean)
-        border = (red, green, blue) if self.pad_to_square else None
+        red, green, blue = (round(255 * float(value)) for value in (self.mean[::-1] if self.bgr else self.mean))
+        border = (self.pad_colour or (red, green, blue)) if self.pad_to_square else None
         resize = self.resize or round(max(size) / 0.875)
         return Framing(size, resize, self.interpolation, border=border, cover=self.cover)
 
@@ -74,16 +80,31 @@ class Network(nn.Module):
         self.model, self.behaviour = model, behaviour
         self.has_features = head is not None
         self.head_name = next((name for name, layer in model.named_modules() if layer is head), None)
+        self.is_grey = False
+        """Whether the model takes one channel, so that its mean and std must be the same for all three."""
         self.added = 0
         """How many new classes follow those of the model."""
         if head is not None:
             head.register_forward_pre_hook(_keep_input)
-        self.register_buffer("mean", torch.tensor(preprocessing.mean).view(1, -1, 1, 1))
-        self.register_buffer("std", torch.tensor(preprocessing.std).view(1, -1, 1, 1))
+        self.preprocess_with(preprocessing)
         self.register_buffer("classes", None)
 
+    def preprocess_with(self, preprocessing: Preprocessing) -> None:
+        """Set the preprocessing of a network that is new, or a twin. It must then be moved to its device."""
+        self.preprocessing = preprocessing
+        self.register_buffer("mean", torch.tensor(preprocessing.mean, dtype=torch.float32).view(1, -1, 1, 1))
+        self.register_buffer("std", torch.tensor(preprocessing.std, dtype=torch.float32).view(1, -1, 1, 1))
+
+    def extra_repr(self) -> str:
+        return "BGR" * self.preprocessing.bgr
+
+    @property
+    def mean_colour(self) -> torch.Tensor:
+        """The RGB pixel `[3, 1, 1]` that is normalised to zero."""
+        return self.mean[0].flip(0) if self.preprocessing.bgr else self.mean[0]
+
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        output = self.model((pixels - self.mean) / self.std)
+        output = self.model(((pixels.flip(1) if self.preprocessing.bgr else pixels) - self.mean) / self.std)
         logits = output if isinstance(output, torch.Tensor) else output["logits"]
         if self.added:
             logits = torch.cat([logits, (logits.mean(1, keepdim=True) - NEW_CLASS_GAP).expand(-1, self.added)], 1)

@@ -3,16 +3,23 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from PIL import Image
 
-from stabletta.core.errors import StablettaError, first_line, require_range
+from stabletta.core.choices import FRAMINGS
+from stabletta.core.errors import StablettaError, first_line, require_choice, require_range
 from stabletta.models.network import Preprocessing
 
 MAX_SIDE = 4096
+BLACK = (0, 0, 0)
+RANGES = {
+    "0..1": ((0.0,) * 3, (1.0,) * 3),
+    "-1..1": ((0.5,) * 3, (0.5,) * 3),
+    "0..255": ((0.0,) * 3, (1 / 255,) * 3),
+}
+"""The mean and the std that bring pixels from 0..1 to each range."""
 
 Numbers = float | Sequence[float] | None
 
@@ -25,11 +32,21 @@ class Overrides:
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
     whole: Preprocessing | None = None
+    bgr: bool | None = None
+    framing: str | None = None
 
     @classmethod
     def checked(
-        cls, size: Numbers, mean: Numbers, std: Numbers, whole: Preprocessing | Mapping[str, Any] | None
+        cls,
+        size: Numbers = None,
+        mean: Numbers = None,
+        std: Numbers = None,
+        whole: Preprocessing | Mapping[str, Any] | None = None,
+        bgr: bool | None = None,
+        framing: str | None = None,
     ) -> "Overrides":
+        if framing is not None:
+            require_choice("framing", framing, FRAMINGS)
         if isinstance(whole, Mapping):
             whole = from_fields(whole)
         if size is None and whole:
@@ -44,30 +61,68 @@ class Overrides:
             raise StablettaError(
                 f"The mean and std are for pixels in 0..1, so divide them by 255; {mean!r} is above 1."
             )
-        return cls((int(sides[0]), int(sides[1])) if sides else None, means, stds, whole)
+        return cls((int(sides[0]), int(sides[1])) if sides else None, means, stds, whole, bgr, framing)
 
     @property
     def arguments(self) -> dict[str, Any]:
         """The arguments of `load` that make these overrides again, as JSON values."""
-        whole = self.whole and asdict(self.whole)
-        parts = {"size": self.size, "mean": self.mean, "std": self.std, "preprocessing": whole}
-        given = {key: value for key, value in parts.items() if value}
-        return json.loads(json.dumps(given, default=lambda array: array.tolist()))
+        parts: dict[str, Any] = {"size": self.size, "mean": self.mean, "std": self.std, "bgr": self.bgr}
+        parts |= {"framing": self.framing, "preprocessing": self.whole and as_fields(self.whole)}
+        return json.loads(json.dumps({key: value for key, value in parts.items() if value is not None}))
+
+    @property
+    def pins(self) -> bool:
+        """Whether the user has given more than the size, and so knows the preprocessing."""
+        return self != Overrides(self.size)
 
     def applied_to(self, own: Preprocessing) -> Preprocessing:
-        """Return `own` with these parts replaced. A new size keeps the share of the picture that the crop takes."""
+        """Return `own` with these parts replaced."""
         own = self.whole or own
         mean, std = (_numbers("mean and std", given, 3, "one number or three") or () for given in (own.mean, own.std))
-        changed = replace(own, mean=self.mean or mean, std=self.std or std)
+        bgr = own.bgr if self.bgr is None else self.bgr
+        changed = self._resized(replace(own, mean=self.mean or mean, std=self.std or std, bgr=bgr))
+        changed = framed(changed, self.framing) if self.framing else changed
+        # Equal preprocessings then compare as equal, however their sizes were written.
+        return replace(changed, size=changed.framing.size, resize=changed.framing.resize)
+
+    def _resized(self, changed: Preprocessing) -> Preprocessing:
+        """A new size keeps the share of the picture that the crop takes."""
         before = changed.framing
         if self.size is None or self.size == before.size:
             return changed
-        if isinstance(before.resize, int) and (self.size[0] == self.size[1] or own.pad_to_square):
+        if isinstance(before.resize, int) and (self.size[0] == self.size[1] or changed.pad_to_square):
             return replace(changed, size=self.size, resize=before.resize * max(self.size) // max(before.size))
         old = (before.resize, before.resize) if isinstance(before.resize, int) else before.resize
         height, width = (old[axis] * self.size[axis] // before.size[axis] for axis in (0, 1))
-        cover = own.cover or isinstance(before.resize, int)
+        cover = changed.cover or isinstance(before.resize, int)
         return replace(changed, size=self.size, resize=(height, width), cover=cover)
+
+
+def framed(own: Preprocessing, framing: str) -> Preprocessing:
+    """Return the preprocessing with one of `FRAMINGS`. A model that has it already keeps its share of the picture."""
+    if framing_name(own) == framing:
+        return own
+    height, width = own.framing.size
+    if framing != "crop":
+        pads = framing == "pad"
+        return replace(own, resize=(height, width), cover=False, pad_to_square=pads, pad_colour=BLACK if pads else None)
+    resize = height if height == width else (height, width)
+    return replace(own, resize=resize, cover=height != width, pad_to_square=False, pad_colour=None)
+
+
+def framing_name(own: Preprocessing) -> str:
+    return "pad" if own.pad_to_square else "crop" if own.cover or isinstance(own.framing.resize, int) else "squash"
+
+
+def as_fields(own: Preprocessing) -> dict[str, Any]:
+    """Return a preprocessing's fields as JSON values. The two that recipes of format 1 lack stand only if set."""
+    framing = own.framing
+    resize = framing.resize if isinstance(framing.resize, int) else list(framing.resize)
+    fields: dict[str, Any] = {"size": list(framing.size), "resize": resize, "interpolation": own.interpolation}
+    fields |= {"pad_to_square": own.pad_to_square, "cover": own.cover}
+    fields |= {"mean": [float(value) for value in own.mean], "std": [float(value) for value in own.std]}
+    later = {"bgr": own.bgr, "pad_colour": own.pad_colour and list(own.pad_colour)}
+    return fields | {key: value for key, value in later.items() if value}
 
 
 def from_fields(fields: Mapping[str, Any]) -> Preprocessing:
@@ -87,26 +142,6 @@ def timm_recipe(config: dict[str, Any], size: tuple[int, int] | None = None) -> 
     sides = resize if mode == "squash" or cover else max(resize)
     mean, std, pads = tuple(config["mean"]), tuple(config["std"]), mode == "border"
     return Preprocessing((height, width), sides, config["interpolation"], mean, std, pad_to_square=pads, cover=cover)
-
-
-def transformers_recipe(config: dict[str, Any]) -> Preprocessing:
-    def sides(size: dict[str, int]) -> int | tuple[int, int]:
-        return size.get("shortest_edge") or (size["height"], size["width"])
-
-    resize = sides(config["size"])
-    size = sides(config["crop_size"]) if config.get("do_center_crop") else resize
-    if config.get("crop_pct") and isinstance(resize, int):
-        # ConvNeXt's processor, which ResNets share, squashes from 384 px up and crops below that.
-        squashes = resize >= 384 and not config.get("do_center_crop")
-        resize = (resize, resize) if squashes else int(resize / config["crop_pct"])
-    given = (config["image_mean"], config["image_std"]) if config.get("do_normalize") else (0.0, 1.0)
-    mean, std = (torch.tensor(values, dtype=torch.float64).flatten().tolist() for values in given)
-    # The classifier's pixels are already in 0..1, so any other rescaling folds into the normalisation.
-    gain = 255 * (config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 1)
-    interpolation = Image.Resampling(int(config.get("resample", Image.Resampling.BILINEAR))).name.lower()
-    if config.get("do_flip_channel_order") or config.get("include_top") or config.get("rescale_offset"):
-        raise StablettaError("This model's image processor has steps that stabletta cannot reproduce; use timm's copy.")
-    return Preprocessing(size, resize, interpolation, [m / gain for m in mean], [s / gain for s in std])
 
 
 def torchvision_recipe(weights: Any) -> Preprocessing:

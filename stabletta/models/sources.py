@@ -11,16 +11,19 @@ from typing import Any
 import torch
 from torch import nn
 
-from stabletta.core.errors import StablettaError, first_line, warn
+from stabletta.core.errors import StablettaError, first_line
 from stabletta.core.labels import Labels, described_labels, imagenet_labels, named_labels, names_in_order
+from stabletta.core.storage import read_json
 from stabletta.models.architectures import Misfit, Size, SkipInitialisation, fit, timm_builder, torchvision_builder
 from stabletta.models.checkpoints import FOLDER_WEIGHTS, read_checkpoint, read_config
 from stabletta.models.conventions import multi_label
 from stabletta.models.heads import no_head
 from stabletta.models.network import Preprocessing
-from stabletta.models.preprocessing import Overrides, timm_recipe, torchvision_recipe, transformers_recipe
+from stabletta.models.preprocessing import Overrides, from_fields, timm_recipe, torchvision_recipe
+from stabletta.models.processors import has_processor, read_preprocessing
 
 TORCHVISION = "torchvision/"
+PREPROCESSING_FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,8 @@ class BareModel:
     module: nn.Module
     preprocessing: Preprocessing
     labels: Labels | None = None
+    is_assumed: bool = False
+    """Whether the preprocessing is only the usual one, since nothing states the model's own."""
 
 
 def from_module(module: nn.Module, size: Size | None) -> BareModel:
@@ -42,8 +47,7 @@ def from_timm(folder: Path, name: str, size: Size | None) -> BareModel:
     """Read a folder as timm writes it."""
     from timm.data import infer_imagenet_subset
 
-    config = read_config(folder)
-    config = config.get("pretrained_cfg", {}) | config
+    config = timm_config(folder)
     if config.get("num_classes") == 0:
         raise no_head(name)
     weights = next((folder / file for file in FOLDER_WEIGHTS if (folder / file).is_file()), None)
@@ -54,17 +58,24 @@ def from_timm(folder: Path, name: str, size: Size | None) -> BareModel:
         module, size = fit(build, tensors, config.get("num_classes", 1000), size, name)
     except Misfit as error:
         raise StablettaError(f"{name} does not fit its config.json: {error}.") from error
+    labels = timm_labels(config)
+    if labels is None and (subset := infer_imagenet_subset(module)):
+        labels = imagenet_labels(subset)
+    return BareModel(module, from_module(module, size).preprocessing, labels)
+
+
+def timm_config(folder: Path) -> dict[str, Any]:
+    """Return a folder's configuration as one dictionary, which is empty unless timm wrote it."""
+    config = read_config(folder)
+    return config.get("pretrained_cfg", {}) | config if "architecture" in config else {}
+
+
+def timm_labels(config: dict[str, Any]) -> Labels | None:
     names = names_in_order(config.get("label_names") or config.get("labels") or [], config.get("num_classes", 0))
     descriptions = config.get("label_descriptions")
-    labels: Labels | None
-    if not names:
-        subset = infer_imagenet_subset(module)
-        labels = imagenet_labels(subset) if subset else None
-    elif descriptions:
-        labels = described_labels(names, [descriptions.get(name, name) for name in names])
-    else:
-        labels = named_labels(names)
-    return BareModel(module, from_module(module, size).preprocessing, labels)
+    if names and descriptions:
+        return described_labels(names, [descriptions.get(name, name) for name in names])
+    return named_labels(names) if names else None
 
 
 def from_torchvision(name: str) -> BareModel:
@@ -107,8 +118,23 @@ def from_checkpoint(path: Path, architecture: str | None, classes: int, size: Si
             misfits.append(misfit)
             continue
         labels = named_labels(names_in_order(checkpoint.class_names)) if checkpoint.class_names else None
-        return BareModel(module, Overrides(found).applied_to(recipe), labels)
+        stated = _stated_beside(path)
+        return BareModel(module, Overrides(found).applied_to(stated or recipe), labels, stated is None)
     raise StablettaError(f"{name} does not fit the architecture {architecture}: {misfits[0]}.")
+
+
+def preprocessing_file(weights: Path) -> Path:
+    """Return the file in which `export` states the preprocessing of these weights."""
+    return weights.with_suffix(".preprocessing.json")
+
+
+def _stated_beside(weights: Path) -> Preprocessing | None:
+    file = preprocessing_file(weights)
+    return (
+        from_fields(read_json(file, "a preprocessing", PREPROCESSING_FORMAT)["preprocessing"])
+        if file.is_file()
+        else None
+    )
 
 
 def _candidates(architecture: str) -> list[str]:
@@ -149,13 +175,19 @@ def from_transformers(folder: Path, name: str, overrides: Overrides) -> BareMode
     if problem == "regression":
         raise StablettaError(f"{name} is a regression model, which gives a quantity and no class.")
     allow_size(module, overrides.size)
-    return BareModel(module, read_preprocessing(folder, module.config, name, overrides), named_labels(names))
+    preprocessing = read_preprocessing(folder, module.config, name, overrides)
+    return BareModel(module, preprocessing, named_labels(names), not has_processor(folder))
 
 
 def read_model(kind: str, folder: Path, name: str) -> Any:
     """Load a folder with the Auto class of transformers that is called `kind`."""
     import transformers
 
+    if read_config(folder).get("model_type", "").startswith("siglip2"):
+        raise StablettaError(
+            f"{name} is SigLIP 2's NaFlex, which takes patches in place of a picture of one size. "
+            "Use one of a fixed size, such as google/siglip2-base-patch16-224."
+        )
     transformers.logging.disable_progress_bar()
     transformers.logging.set_verbosity_error()
     module, report = getattr(transformers, kind).from_pretrained(
@@ -164,19 +196,6 @@ def read_model(kind: str, folder: Path, name: str) -> Any:
     if any(not key.endswith("num_batches_tracked") for key in report["missing_keys"]):
         raise no_head(name)
     return module
-
-
-def read_preprocessing(folder: Path, config: Any, name: str, overrides: Overrides) -> Preprocessing:
-    import transformers
-
-    if any(folder.glob("*processor_config.json")):
-        processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
-        return transformers_recipe(processor.to_dict())
-    # A Trainer's checkpoint has none, unless the Trainer was given the processor.
-    if not (overrides.whole or (overrides.mean and overrides.std)):
-        warn(f"{name} has no preprocessor_config.json, so it gets ImageNet's mean and std. Give --mean and --std.")
-    side = getattr(config, "image_size", 224)
-    return Preprocessing(side if isinstance(side, int) else (side[0], side[1]))
 
 
 def allow_size(module: Any, size: Size | None) -> None:

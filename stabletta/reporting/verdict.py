@@ -24,7 +24,7 @@ _MOST_NAMED = 30
 def verdict(findings: Findings) -> list[str]:
     """Return the findings as sentences. The first is the headline."""
     gain = _gain if findings.lessons.is_complete else _taught_gain
-    parts = gain, _earlier, _background, _balance, _unlabelled_classes, _confidence, _images, _limits
+    parts = gain, _preprocessing, _earlier, _background, _balance, _unlabelled_classes, _confidence, _images, _limits
     return [line for part in parts for line in part(findings)]
 
 
@@ -71,6 +71,16 @@ def _taught_gain(findings: Findings) -> Iterator[str]:
         next_step = " Run `stabletta label --check 100`, fill those in, and tune again."
         next_step += " If you did draw yours at random, --labelled-only measures with them alone." * bool(labels)
         yield Message(f"{finding}.", "needs checks", next_step)
+
+
+def _preprocessing(findings: Findings) -> Iterator[str]:
+    for found in findings.recipe.measured.get("corrected_preprocessing", ()):
+        yield f"Before that, the model's preprocessing was corrected: it takes {found['to']}, not {found['from']}."
+        if found["top1"]:
+            yield "That alone took it from {:.1%} to {:.1%} on {:,} labelled pictures.".format(
+                *found["top1"], found["images"]
+            )
+        yield f"Plain is measured after the correction, and the recipe holds it. Its flags are {found['flags']}."
 
 
 def _earlier(findings: Findings) -> Iterator[str]:

@@ -24,9 +24,10 @@ def study(
 ) -> tuple[list[dict[str, Any]], str]:
     """Return the figures and their conditions. One pass serves both analyses, so the second is read from `out`."""
     folder, data = ResultFolder(out, plan), Data(plan.data, plan.labels)
-    subject = EvaluatedModel.load(plan.models[0], plan, data.dataset(CLEAN), machine)
+    subject = EvaluatedModel.load(plan.models[0], plan, data.dataset(CLEAN), machine, folder.claimed("spread"))
+    subject.settled.told()
     (stream,) = next(streams_by_dataset(plan, data, subject, 0))
-    folder.claim("spread", subject.model.stamp | {"files and labels": stream.dataset.digest}, "weights or data")
+    folder.claim("spread", subject.stamp | {"files and labels": stream.dataset.digest}, "weights or data")
     classifier = subject.model.lead
     requests = [request for chunk in stream.chunks for request in stream.requests(chunk)]
 

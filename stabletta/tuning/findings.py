@@ -2,17 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from stabletta.data.loader import Loader, Request
 from stabletta.evaluation.gallery import THUMBNAIL, Case
 from stabletta.evaluation.summary import Bin
+from stabletta.inference.preprocessing.conventions import as_flags, in_words
+from stabletta.inference.preprocessing.settling import Settled
 from stabletta.inference.recipe import Recipe
 from stabletta.methods.base import Method
 from stabletta.methods.chain import Chain
 from stabletta.methods.wording import setting_words
+from stabletta.models.model import Model
 from stabletta.tuning.goal import Goal
 from stabletta.tuning.lessons import Lessons
 from stabletta.tuning.sample import Sample
@@ -90,6 +93,22 @@ class Findings:
     reliability: Mapping[str, Sequence[Bin]]
     """The confidence bins of `plain` and of the `recipe`."""
 
+    def after(self, settled: Settled[Model]) -> "Findings":
+        """Note in the recipe's figures each preprocessing that was corrected before anything else was measured."""
+        corrected = [
+            {
+                "from": in_words(member.as_loaded),
+                "to": in_words(found.preprocessing),
+                "flags": as_flags(found.preprocessing),
+                "images": found.looked_at,
+                "top1": found.accuracies,
+            }
+            for member, found in zip(settled.model.members, settled.findings, strict=True)
+            if found and found.preprocessing != member.as_loaded
+        ]
+        measured = {**self.recipe.measured, "corrected_preprocessing": corrected}
+        return replace(self, recipe=replace(self.recipe, measured=measured)) if corrected else self
+
 
 def chain_label(chain: Chain) -> str:
     """Name each method with the settings that were searched. A learned stage goes by the method that it came from."""
@@ -101,11 +120,14 @@ def chain_label(chain: Chain) -> str:
 
 
 def disputed_pictures(sample: Sample) -> list[str]:
-    """Name the pictures that are in the sample twice or more, pixel for pixel, under different labels."""
+    """Name the pictures that are in the sample twice or more, pixel for pixel, under different labels.
+
+    Those follow to which a labelling tool's export gives several.
+    """
     files: dict[int, dict[int, str]] = defaultdict(dict)
     for identity, target, index in zip(sample.identities, sample.targets.tolist(), sample.indices, strict=True):
         files[identity].setdefault(target, sample.dataset.names[index])
-    return [" = ".join(names.values()) for names in files.values() if len(names) > 1]
+    return [*(" = ".join(names.values()) for names in files.values() if len(names) > 1), *sample.dataset.disputed]
 
 
 class Outcomes:

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,12 @@ from stabletta.core.paths import PathLike
 from stabletta.data.conditions import Data
 from stabletta.evaluation.evaluate import Progress
 from stabletta.inference.driver import Advance, Driver
+from stabletta.inference.preprocessing.settling import settle
 from stabletta.inference.recipe import Recipe
 from stabletta.inference.store import Store
+from stabletta.labelling.given import Given
+from stabletta.labelling.label import known_labels
+from stabletta.labelling.label_table import read_entries, table_for
 from stabletta.labelling.teacher import AUTO, teacher_names
 from stabletta.models.duo import Duo, load_model
 from stabletta.models.model import Model, ModelSource
@@ -142,6 +147,9 @@ def investigate(
         recipe = recipe if isinstance(recipe, Recipe) else Recipe.load(recipe)
         loaded = recipe.model(model, small, **(loading or {}))
         earlier = Earlier.of(recipe, loaded)
+    saved = read_entries(table_for(material.path))
+    settled = settle(loaded, partial(known_labels, data.everything, Given(), saved))
+    loaded = settled.told()
     with phase(_LOOKING) as advance:
         # Beside the teacher stands the best that the user has so far.
         lessons = gather(
@@ -161,7 +169,8 @@ def investigate(
             pupil = teach(loaded.lead, trials, driver, seconds, advance)
     with phase(_CHOOSING) as advance:
         findings = choose_recipe(loaded, trials, pupil, part_of(advance, 0.7))
-        return check_recipe(loaded, trials, findings, driver, part_of(advance, 0.3))
+        findings = check_recipe(loaded, trials, findings, driver, part_of(advance, 0.3))
+    return findings.after(settled)
 
 
 def _loaded(

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,15 @@ from typing import Any
 from stabletta.core.choices import DINOV2, PRECISIONS, RESNET18, RESNET50, SIGLIP, VIT
 from stabletta.core.devices import choose_device
 from stabletta.core.errors import StablettaError, require_choice, warn
+from stabletta.core.labels import Labels
 from stabletta.data.conditions import Data
 from stabletta.data.dataset import Dataset
+from stabletta.inference.preprocessing.finding import Finding
+from stabletta.inference.preprocessing.pictures import Pictures
+from stabletta.inference.preprocessing.settling import settle
 from stabletta.inference.recipe import Recipe
 from stabletta.labelling.given import Given
-from stabletta.labelling.label import Request
+from stabletta.labelling.label import Request, known_labels
 from stabletta.labelling.label_table import read_entries, table_for
 from stabletta.labelling.survey import open_pictures
 from stabletta.labelling.teacher import AUTO, Teacher, load_teacher, teacher_names
@@ -49,6 +53,8 @@ class Subject:
     """A model's name or a pair's title."""
     categories: tuple[str, ...] = ()
     """The classes that the visitor gave to an image-text model."""
+    finding: Finding | None = None
+    """What the visitor's own pictures have shown of the preprocessing. No other visitor's answers depend on it."""
 
 
 @dataclass(frozen=True)
@@ -179,7 +185,9 @@ class Host:
             model = self._recipes_model()
             loaded = model.lead if subject.name == self._tuned[0] else model.small
         else:
-            loaded = self._named(place, [subject.name], lambda how: load(place, default_labels=self.usual_names, **how))
+            loaded = self._named(place, [subject.name], partial(self._load, place))
+        if subject.finding:
+            return subject.finding.applied(loaded)
         is_named_anew = subject.categories and isinstance(loaded, ImageTextClassifier)
         return _with_labels(loaded, subject.categories) if is_named_anew else loaded
 
@@ -198,6 +206,15 @@ class Host:
     @property
     def _tuned(self) -> tuple[str, ...]:
         return self.models[: len(self.recipe.members)] if self.recipe else ()
+
+    def _load(self, place: str, how: dict[str, Any]) -> Classifier:
+        return settle(load(place, default_labels=self.usual_names, **how), self._pictures).told()
+
+    def _pictures(self, labels: Labels) -> Pictures:
+        """Return the host's own pictures, which alone may decide a preprocessing for all visitors."""
+        if self.folder:
+            return known_labels(self.folder.pictures, self.folder.given, read_entries(self.folder.table), labels)
+        return Pictures.of_data(Data(self.stream), labels) if self.stream else Pictures()
 
     def _recipes_model(self) -> Any:
         recipe = self.recipe

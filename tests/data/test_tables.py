@@ -106,10 +106,28 @@ def test_a_name_that_fits_two_files_is_refused(table):
         table("a.jpg,1", ["x/a.jpg", "y/a.jpg"]).labels()
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
-def test_other_encodings_are_refused_with_the_fix(table, encoding):
-    with pytest.raises(StablettaError, match="Save it as CSV UTF-8"):
-        table(PLAIN, encoding=encoding)
+@given(
+    st.lists(st.text("aéüßÅøñç€’–šŽ", min_size=1), min_size=3, max_size=3),
+    st.sampled_from(["cp1252", "utf-16", "utf-8", "utf-8-sig"]),
+)
+def test_each_encoding_that_excel_saves_gives_the_same_labels(tmp_path_factory, labels, encoding):
+    path, rows = tmp_path_factory.mktemp("table") / "a.csv", zip(NAMES, labels, strict=True)
+    path.write_bytes("".join(f"{file}\t{label}\r\n" for file, label in rows).encode(encoding))
+    assert Table(path, NAMES).labels() == dict(zip(NAMES, labels, strict=True))
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["id,image,label\n1,x2.jpg,a\n2,x1.jpg,b", ",photo,label\n1,x2,a\n2,x1,b", "Unnamed: 0,label\n1,a\n2,b"],
+)
+def test_row_numbers_name_no_file_even_if_nothing_else_does(table, text):
+    with pytest.raises(StablettaError, match="No row"):
+        table(text, ["1.jpg", "2.jpg"])
+
+
+def test_numbers_beside_web_addresses_do_name_files(table):
+    text = "id,url,label\n2,https://example.org/x.jpg,a\n1,https://example.org/y.jpg,b"
+    assert table(text, ["1.jpg", "2.jpg"]).labels() == {"2.jpg": "a", "1.jpg": "b"}
 
 
 def test_the_devkits_ids_go_through_meta_mat(tmp_path):

@@ -3,14 +3,18 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import huggingface_hub
+import onnx
 import pytest
 import safetensors.torch
 import timm
 import torch
+from huggingface_hub.errors import GatedRepoError
+from torch.testing import assert_close
 
 from stabletta import Recipe, StablettaError
 from stabletta.methods.chain import Chain
 from tests.models.oracles import load
+from tests.models.test_onnx import body
 
 
 @pytest.fixture
@@ -63,6 +67,37 @@ def test_a_repository_without_a_model_at_its_root_names_those_in_it(hub):
         load("someone/tiny")
     assert load("someone/tiny/fold0/best.pth", architecture="test_resnet").fingerprint == load(module).fingerprint
     assert downloaded() == {"fold0/best.pth"}
+
+
+def test_an_onnx_file_brings_its_weights_whatever_their_name(hub, tmp_path):
+    remote, downloaded = hub
+    (remote / "onnx" / "parts").mkdir(parents=True)
+    module, pixels, path = body(), torch.rand(1, 3, 14, 14), remote / "onnx" / "model.onnx"
+    torch.onnx.export(module, (pixels,), path, dynamo=False)
+    onnx.save(onnx.load(path), path, save_as_external_data=True, location="parts/w[1].pb", size_threshold=0)
+    (remote / "config.json").write_text("{}")
+    with pytest.raises(StablettaError, match=r"Name one .*: someone/tiny/onnx/model\.onnx"):
+        load("someone/tiny")
+    assert_close(load("someone/tiny/onnx/model.onnx", mean=0, std=1)(pixels), module(pixels))
+    assert downloaded() == {"config.json", "onnx/model.onnx", "onnx/parts/w[1].pb"}
+    # The Hub's cache holds links to files that have other names, in another folder.
+    for at, name in enumerate(("model.onnx", "parts/w[1].pb")):
+        (path.parent / name).symlink_to((path.parent / name).rename(tmp_path / f"blob{at}"))
+    assert_close(load(path, mean=0, std=1)(pixels), module(pixels))
+
+
+def test_a_gated_repository_and_one_of_keras_are_named(hub, monkeypatch):
+    hub[0].mkdir()
+    (hub[0] / "model.keras").touch()
+    with pytest.raises(StablettaError, match=r"someone/tiny/model\.keras is a Keras model"):
+        load("someone/tiny")
+
+    def refuse(*_, **__):
+        raise GatedRepoError("401", response=SimpleNamespace(headers={}, request=None))
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", refuse)
+    with pytest.raises(StablettaError, match=r"is a gated model\. Accept its terms.*hf auth login"):
+        load("someone/tiny")
 
 
 def test_a_cached_model_is_refreshed_and_a_recipe_keeps_its_own(

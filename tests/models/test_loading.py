@@ -8,6 +8,7 @@ import timm
 import torch
 import torchvision
 import transformers
+from PIL import Image
 from torch import nn
 from torch.testing import assert_close
 
@@ -160,8 +161,9 @@ def test_a_transformers_vit_takes_another_size(tmp_path):
 
 def test_a_trainers_checkpoint_without_a_processor_says_what_it_assumes(tmp_path):
     module, pixels = save_vit(tmp_path, processor=False), torch.rand(2, 3, 32, 32)
-    with pytest.warns(StablettaWarning, match="no preprocessor_config.json.*--mean"):
-        assert load(tmp_path).framing.size == (32, 32)
+    assert load(tmp_path).framing.size == (32, 32)
+    with pytest.warns(StablettaWarning, match="this is assumed: ImageNet's mean and std.*--mean"):
+        stabletta.predict(Image.new("RGB", (32, 32)), load(tmp_path))
     assert_close(load(tmp_path, mean=0.5, std=0.5)(pixels), module(2 * pixels - 1).logits)
 
 

@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import numpy as np
 import onnx
@@ -12,7 +13,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import stabletta
-from stabletta import StablettaError
+from stabletta import StablettaError, StablettaWarning
 from tests.models.oracles import Then, assert_same_answer, load
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
@@ -141,6 +142,129 @@ def test_what_is_wrong_with_a_file_is_named(export, tmp_path):
             load(export(module), **options)
     with pytest.raises(StablettaError, match="one input, a batch of images"):
         load(export(nn.Linear(3, 3), torch.rand(1, 3)))
-    (tmp_path / "model.onnx").write_text("version https://git-lfs.github.com/spec/v1")
+    (tmp_path / "model.onnx").write_text("<html>Sign in to download</html>")
     with pytest.raises(StablettaError, match=r"^Cannot load .*model\.onnx.*\Z"):
         load(tmp_path / "model.onnx")
+
+
+@pytest.mark.parametrize(
+    ("metadata", "prepare"),
+    [
+        (
+            {"Image.BitmapPixelFormat": "Bgr8", "Image.NominalPixelRange": "NominalRange_0_255"},
+            lambda x: 255 * x.flip(1),
+        ),
+        ({"image.bitmappixelformat": "RGB8", "image.nominalpixelrange": "normalized_1_1"}, lambda x: 2 * x - 1),
+        ({"Image.NominalPixelRange": "NominalRange_16_235"}, lambda x: 16 + 219 * x),
+        (
+            {"Image.NominalPixelRange": "Normalized_0_1", "CustomVision.Preprocess.NormalizeStd": "[0.5, 0.5, 0.25]"},
+            lambda x: x / torch.tensor([0.5, 0.5, 0.25]).view(3, 1, 1),
+        ),
+    ],
+)
+def test_image_metadata_is_obeyed(export, metadata, prepare):
+    module, pixels = body(), torch.rand(2, 3, 14, 14)
+    model = load(export(module, metadata=metadata))
+    assert_close(model(pixels), module(prepare(pixels)), atol=1e-3, rtol=1e-4)
+    assert "values" not in model.assumed and "framing" in model.assumed
+
+
+def test_sizes_and_framings_are_read_where_a_free_graph_states_them(export, tmp_path):
+    def framing(**metadata):
+        found = load(export(body(), free=(0, 2, 3), metadata=metadata))
+        assert "framing" not in found.assumed
+        return found.framing.size, found.framing.resize
+
+    assert framing(author="Ultralytics", task="classify", imgsz="[40, 40]") == ((40, 40), 40)
+    assert framing(author="Ultralytics", imgsz="[40, 24]") == ((40, 24), (40, 24))
+    with pytest.raises(StablettaError, match="task 'detect'"):
+        framing(author="Ultralytics", task="detect")
+    stated = {"TargetHeight": "30", "TargetWidth": "30", "CropMethod": "FullImageShorterSide"}
+    properties = {f"CustomVision.Preprocess.{key}": value for key, value in stated.items()}
+    (tmp_path / "metadata_properties.json").write_text(json.dumps(properties))
+    assert framing() == ((30, 30), 30)
+    recipe = {"input_size": [3, 18, 18], "crop_pct": 0.9, "interpolation": "bicubic", "mean": [0] * 3, "std": [1] * 3}
+    config = {"architecture": "resnet18", "label_names": list("wxyz"), "pretrained_cfg": recipe}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert framing() == ((18, 18), 20) and load(tmp_path / "model.onnx").labels.names == tuple("wxyz")
+
+
+@pytest.mark.parametrize(
+    "outputs",
+    [
+        lambda features, scores: (features, scores),
+        lambda features, scores: (scores.argmax(1), features / features.norm(dim=1, keepdim=True), scores.softmax(1)),
+        lambda features, scores: (*scores.topk(2), scores),
+    ],
+)
+def test_the_class_scores_are_found_among_several_outputs(export, outputs):
+    module, pixels = body(), torch.rand(2, 3, 14, 14)
+    several = nn.Sequential(module[:-1], Then(lambda features: outputs(features, module[-1](features))))
+    assert_close(load(export(several), **RAW)(pixels), module(pixels))
+
+
+def test_two_heads_are_told_apart_by_the_class_names_or_the_flag(export):
+    module, other, pixels = body(), nn.Linear(6, 3).requires_grad_(False), torch.rand(2, 3, 14, 14)
+    path = export(nn.Sequential(module[:-1], Then(lambda features: (other(features), module[-1](features)))))
+    first, second = (output.name for output in onnx.load(path).graph.output)
+    with pytest.raises(StablettaError, match=rf"{first} \(3 values\), {second} \(4 values\)\? Name it with --output"):
+        load(path)
+    with pytest.raises(StablettaError, match=f"no output 'y'. Its outputs are {first}"):
+        load(path, output="y")
+    assert_close(load(path, labels=list("abcd"), **RAW)(pixels), module(pixels))
+    picked = load(path, output=first, **RAW)
+    assert_close(load(path, **picked.arguments)(pixels), other(module[:-1](pixels)))
+
+
+@pytest.mark.parametrize("by_scikit_learn", [False, True])
+def test_a_zipmap_gives_its_scores_and_its_class_names(export, by_scikit_learn):
+    module, pixels, names = body(3), torch.rand(2, 3, 14, 14), ["cat", "dog", "é"]
+    path = export(module[:-1] if by_scikit_learn else nn.Sequential(module, nn.Softmax(1)))
+    model, node = onnx.load(path), partial(onnx.helper.make_node, domain="ai.onnx.ml", classlabels_strings=names)
+    scores = model.graph.output.pop().name
+    if by_scikit_learn:
+        weights = {"coefficients": module[-1].weight.flatten().tolist(), "intercepts": module[-1].bias.tolist()}
+        model.graph.node.append(node("LinearClassifier", [scores], ["label", "p"], post_transform="SOFTMAX", **weights))
+        model.graph.output.append(onnx.helper.make_tensor_value_info("label", onnx.TensorProto.STRING, [None]))
+    model.graph.node.append(node("ZipMap", ["p" if by_scikit_learn else scores], ["by_class"]))
+    number = onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, [])
+    maps = onnx.helper.make_sequence_type_proto(onnx.helper.make_map_type_proto(onnx.TensorProto.STRING, number))
+    model.graph.output.append(onnx.helper.make_value_info("by_class", maps))
+    model.opset_import.append(onnx.helper.make_opsetid("ai.onnx.ml", 1))
+    onnx.save(model, path)
+    theirs, loaded = onnxruntime.InferenceSession(path).run(["by_class"], {"x": pixels.numpy()})[0], load(path, **RAW)
+    assert_close(
+        loaded(pixels).softmax(1), torch.tensor([[row[name] for name in loaded.labels.names] for row in theirs])
+    )
+
+
+def test_weights_in_a_second_file_are_read_but_never_from_elsewhere(export, tmp_path):
+    module, pixels = body(), torch.rand(2, 3, 14, 14)
+    path = export(module)
+    whole = load(path).fingerprint
+    onnx.save(onnx.load(path), path, save_as_external_data=True, location="w.bin", size_threshold=0)
+    assert_close(load(path, **RAW)(pixels), module(pixels))
+    assert load(path).fingerprint == whole
+    (tmp_path / "w.bin").unlink()
+    with pytest.raises(StablettaError, match=r"keeps its weights in w\.bin, which is not beside it"):
+        load(path)
+    path.write_bytes(path.read_bytes().replace(b"w.bin", b"../wb"))
+    with pytest.raises(StablettaError, match="outside its folder"):
+        load(path)
+
+
+def test_a_graph_that_no_runtime_takes_keeps_the_cause(export):
+    model = onnx.load(path := export(body()))
+    model.graph.node[1].op_type = "MyActivation"
+    onnx.save(model, path)
+    with pytest.raises(StablettaError, match=r"OpenVINO says: .*MyActivation.*ONNX Runtime says: .*MyActivation.*\Z"):
+        load(path)
+
+
+@pytest.mark.parametrize("rescale", [lambda x: x / 255, lambda x: x * (1 / 127.5) - 1])
+def test_a_graph_that_rescales_for_itself_gets_levels_from_the_first_photo_on(export, paint, rescale):
+    module, picture = body(), paint("red", 0, (16, 16))
+    keras = nn.Sequential(Then(lambda x: rescale(x).permute(0, 3, 1, 2)), module)
+    levels = torch.from_numpy(np.array(picture))[None, 1:-1, 1:-1].float()
+    with pytest.warns(StablettaWarning, match=r"takes pixels in 0\.\.255.*--mean 0 --std 0\.003922"):
+        assert_same_answer(load(export(keras, levels)), picture, keras(levels))

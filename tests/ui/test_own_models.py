@@ -1,6 +1,7 @@
 """`serve` on a user's checkpoint, ONNX file, image-text model or recipe."""
 
 import shutil
+from dataclasses import replace
 
 import pytest
 import timm
@@ -9,16 +10,19 @@ import torch
 import stabletta
 from stabletta import StablettaError
 from stabletta.exporting.export import export
+from stabletta.inference.preprocessing.finding import Finding, recall
 from stabletta.inference.recipe import Recipe
 from stabletta.methods.chain import Chain
 from stabletta.methods.learned.calibrated import Calibrated
 from stabletta.methods.view_stage.four_views import FourViews
 from stabletta.ui.app import build
-from stabletta.ui.host import Host
+from stabletta.ui.host import Host, Subject
+from tests.cli.test_preprocessing import save_blue_first
 from tests.conftest import COLOURS
 from tests.models.test_image_text import folder  # noqa: F401
 from tests.ui.conftest import LOADING
 from tests.ui.headless import Visitor, shown
+from tests.ui.test_label import desk
 
 pytestmark = pytest.mark.filterwarnings("ignore::stabletta.StablettaWarning")
 
@@ -55,6 +59,27 @@ def test_an_onnx_file_works_wherever_no_layers_are_needed(tmp_path, tiny_cnn, ar
     told = each_tab(build(Host.configured([str(tmp_path / "model.onnx")], loading={"device": "cpu"})), archive)
     assert "model.onnx on" in told["classify"]
     assert "does not offer. Choose another" in told["adapt"] and str(tmp_path) not in told["adapt"]
+
+
+def test_one_visitors_pictures_correct_a_preprocessing_for_that_visitor_alone(
+    tmp_path, tiny_cnn, archive, class_folders, monkeypatch
+):
+    model, loading = save_blue_first(tiny_cnn, tmp_path / "model.onnx"), {"device": "cpu", "labels": list(COLOURS)}
+    host = replace(Host.configured([str(model)], loading=loading), teacher_names=(None, None))
+    app, remembered = build(host), recall(host.classifier(Subject("model.onnx")))
+    report = Visitor(app, "evaluate", methods=[]).upload("zip", archive).press("Start").settle().report()
+    assert "It was found to take" in report and "BGR" in report and str(tmp_path) not in report
+
+    # Blotches of colour cannot show BGR without labels, so the search is given its result.
+    found = Finding(replace(remembered.preprocessing, mean=(0.5,) * 3, std=(0.5,) * 3, bgr=True), 72, 0, 72)
+    monkeypatch.setattr("stabletta.ui.work.looking.search", lambda *_: found)
+    visitor = Visitor(app, "label", view="grid", order="similar").upload("files", archive).settle()
+    assert "it takes pixels in -1..1, BGR" in visitor.text("findings")
+    tiles, pinned = desk(visitor)["tiles"], stabletta.load(model, **loading, mean=0.5, std=0.5, bgr=True)
+    files = [class_folders / tile["file"].removeprefix("set/") for tile in tiles]
+    assert [tile["plain"] for tile in tiles] == [one.label for one in stabletta.predict(files, pinned, "plain")]
+    shared = host.classifier(Subject("model.onnx"))
+    assert recall(shared) == remembered and not shared.preprocessing.bgr
 
 
 def test_an_image_text_model_takes_the_visitors_names(folder, photo, tiny_cnn_folder):  # noqa: F811

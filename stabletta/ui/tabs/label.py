@@ -106,7 +106,9 @@ def draw(host: Host, choices: Choices, jobs: Jobs) -> Drawing:
     status += explained(weighed.problem) if weighed.problem else ""
     answers = yield from _draw_desk(host, choices, looked, weighed.value, status)
     if label_views.view_of(choices) == label_views.IMPROVE:
-        yield from label_improve.draw(choices, jobs, asked, answers, weighed.is_final and not progress)
+        yield from label_improve.draw(
+            choices, jobs, asked, looked.settled or looking.subject, answers, weighed.is_final and not progress
+        )
     elif choices["started"].get("stamp"):
         jobs.keep(improve)
 
@@ -140,7 +142,7 @@ def _draw_desk(host: Host, choices: Choices, looked: Looked, desk: Desk, status:
     yield "desk", json.dumps(state | {"shelf": kept.shelf, "receipts": kept.receipts, "address": collection.address})
     yield "pages", pages
     yield "names-of-classes", json.dumps(label_views.class_list(answers))
-    notes = [*about_the_teacher(answers), *about_new_classes(answers.classes), *about_accuracy(answers)]
+    notes = [*looked.notes, *about_the_teacher(answers), *about_new_classes(answers.classes), *about_accuracy(answers)]
     yield (
         "findings",
         part("findings", [*notes, *merged.notes]) if desk.is_whole and state["view"] != label_views.IMPROVE else "",

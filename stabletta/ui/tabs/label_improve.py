@@ -8,6 +8,7 @@ from stabletta.exporting.weights import about_bare
 from stabletta.labelling.answers import Answers
 from stabletta.tuning.goal import Goal
 from stabletta.ui.handover import EXPORTS, RECIPE
+from stabletta.ui.host import Subject
 from stabletta.ui.markup import part
 from stabletta.ui.screen.choices import Choices, stamp
 from stabletta.ui.screen.drawing import Drawing, explained
@@ -42,7 +43,7 @@ def build(form: Form) -> None:
             form.region(name)
 
 
-def draw(choices: Choices, jobs: Jobs, weighed: Weighed, answers: Answers, is_ready: bool) -> Drawing:
+def draw(choices: Choices, jobs: Jobs, weighed: Weighed, subject: Subject, answers: Answers, is_ready: bool) -> Drawing:
     """Draw the view. Until it `is_ready`, the teacher is still at work."""
     yield "about", part("heading", "Improve my model", _ABOUT)
     folders = _folder_labels(answers)
@@ -60,7 +61,7 @@ def draw(choices: Choices, jobs: Jobs, weighed: Weighed, answers: Answers, is_re
     how = choices.of(["minutes", "only_labelled_classes"])
     goal, looking = Goal(choices["budget"], choices["max_error"] / 100, per_image=True, **how), weighed.looking
     try:
-        asked = Improvement(looking.subject, goal, stamp(started.inputs), not looking.files, answers)
+        asked = Improvement(subject, goal, stamp(started.inputs), not looking.files, answers)
         improved = jobs.result(improve, asked).value
     except (Pending, StablettaError) as reason:
         yield from buttons(can_start=not isinstance(reason, Pending), can_stop=isinstance(reason, Pending))

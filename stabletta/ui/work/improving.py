@@ -9,6 +9,7 @@ from typing import Any
 
 from stabletta.core.paths import cached_in
 from stabletta.inference.driver import Advance, Driver
+from stabletta.inference.preprocessing.settling import Settled
 from stabletta.inference.recipe import BESIDE
 from stabletta.inference.store import Store
 from stabletta.labelling.answers import Answers
@@ -88,6 +89,7 @@ def improve(host: Host, asked: Improvement, turn: Turn) -> Updates[Improved]:
     findings: Findings = yield from _once(_CHOOSING, turn, choose)
     if len(trials.checks):
         findings = yield from phase(_CHECKING, partial(check_recipe, trials=trials, findings=findings))
+    findings = findings.after(Settled(own, [asked.subject.finding], ()))
     name, place = asked.subject.name, host.place(asked.subject.name)
     members = (replace(findings.recipe.members[0], name=BESIDE * is_local(place) + name),)
     findings = replace(findings, recipe=replace(findings.recipe, members=members, loaded=None))

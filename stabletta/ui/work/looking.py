@@ -1,7 +1,7 @@
 """The Label tab's passes: the user's model goes through the pictures first, and then the teacher."""
 
 import io
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,6 +19,9 @@ from stabletta.data.dataset import Dataset, in_pieces
 from stabletta.data.table_files import Packed, TableFile
 from stabletta.imaging.images import load_image
 from stabletta.inference.driver import Advance, Driver
+from stabletta.inference.preprocessing.finding import Finding, recall
+from stabletta.inference.preprocessing.pictures import Pictures
+from stabletta.inference.preprocessing.search import search
 from stabletta.inference.store import Store
 from stabletta.labelling import label_table
 from stabletta.labelling.label_table import Entry
@@ -30,7 +33,7 @@ from stabletta.ui.work.archives import require_within_limits
 from stabletta.ui.work.computation import LONG, Progress, Turn, Updates, computation
 from stabletta.ui.work.example_clips import pan_and_zoom
 from stabletta.ui.work.reporting import with_progress
-from stabletta.ui.work.running import download_teacher, on_device
+from stabletta.ui.work.running import download, download_teacher, on_device
 
 _LOOKING = "Your model is looking at the pictures…"
 _EXAMPLE_VIEWS = 4
@@ -57,6 +60,9 @@ class Looked:
     labels: Labels | None = None
     own: tuple[Survey, ...] = ()
     teachers: tuple[Survey, ...] = ()
+    settled: Subject | None = None
+    """The model with the preprocessing that these pictures have shown, once that is known."""
+    notes: tuple[str, ...] = ()
 
     @property
     def is_whole(self) -> bool:
@@ -82,7 +88,11 @@ def look(host: Host, looking: Looking, turn: Turn) -> Updates[Looked]:
     pictures, count = looked.collection.pictures, len(looked.batches)
     # What is known stays here, since ZeroGPU would copy it to its worker.
     bare = replace(turn, known=None)
-    rest = partial(_Batches, looking.subject, pictures, are_stored=not looking.files, host=host)
+    if looked.settled is None:
+        looked = yield from _settled(host, looking, looked, bare)
+        yield looked
+    assert looked.settled is not None
+    rest = partial(_Batches, looked.settled, pictures, are_stored=not looking.files, host=host)
     for update in () if looked.is_whole else _run(host, rest(looked.batches[len(looked.own) :]), bare):
         if isinstance(update, Progress):
             yield from [update] * (not looked.own)
@@ -101,6 +111,27 @@ def look(host: Host, looking: Looking, turn: Turn) -> Updates[Looked]:
                 looked = replace(looked, teachers=teachers, progress=Progress(doing, len(teachers) / count))
                 yield looked
     yield replace(looked, progress=None)
+
+
+def _settled(host: Host, looking: Looking, looked: Looked, turn: Turn) -> Generator[Progress, None, Looked]:
+    """A visitor's pictures may correct a preprocessing that the host's model does not state, for that visitor."""
+    yield from download(host, looking.subject)
+    model = host.classifier(looking.subject)
+    found = recall(model) if model.assumed else None
+    if model.assumed and looking.files:
+        for update in _search(host, _Batches(looking.subject, looked.collection.pictures, (), False, host), turn):
+            if isinstance(update, Progress):
+                yield update
+            else:
+                found = update
+    notes = (found.line(model),) if found and found.is_news(model) else ()
+    return replace(looked, settled=replace(looking.subject, finding=found), notes=notes)
+
+
+@on_device(LONG, "Checking how your model wants its pictures…")
+def _search(model: Classifier, work: _Batches, turn: Turn) -> Updates[Finding]:
+    pictures, known = Pictures.of_dataset(work.pictures, model.labels), recall(model)
+    yield known if known and not known.is_outdone_by(pictures) else search(model, model.preprocessing, pictures)
 
 
 @on_device(LONG, _LOOKING)

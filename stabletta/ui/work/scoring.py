@@ -9,6 +9,7 @@ from stabletta.core.paths import cached_in
 from stabletta.imaging.conditions import CLEAN, Condition
 from stabletta.inference.driver import Advance
 from stabletta.inference.pipeline import PLAIN
+from stabletta.inference.preprocessing import finding
 from stabletta.methods.chain import Chain
 from stabletta.methods.random_views import RandomViews
 from stabletta.methods.view_stage.stable import Stable
@@ -50,7 +51,7 @@ def compare_methods(model: Model, asked: Comparison, turn: Turn) -> Updates[str]
         how["partner"] = "batch"
 
     def compare(advance: Advance) -> Evaluation:
-        with cached_in(turn.folder, "store"):
+        with cached_in(turn.folder, "store", finding.FOLDER):
             methods = asked.methods or PLAIN.name
             return evaluate(asked.archive, model, methods, progress=lambda share, _: advance(share), **how)
 
