@@ -6,12 +6,15 @@ NEWEST := .venv-newest
 # Two processes share two cores, so threads that spin while they wait only slow the other one.
 PYTEST := OMP_WAIT_POLICY=PASSIVE OPENBLAS_NUM_THREADS=1 $(BIN)/pytest
 
-.PHONY: run test test-newest lint chromium nginx
+.PHONY: run test test-newest lint collected system-packages chromium
 
 run: .venv/installed
 	$(BIN)/stabletta serve --open $(ARGS)
 
-test: .venv/installed-dev chromium nginx lint
+# The steps on each line run side by side, since one alone leaves a core idle.
+test:
+	$(MAKE) -j2 .venv/installed-dev system-packages
+	$(MAKE) -j2 chromium lint collected
 	$(PYTEST) -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # The quick tests against the latest release of every dependency. Some of those no longer support Python 3.11.
@@ -26,6 +29,10 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 	$(BIN)/mypy
 
+# Imports are compiled on first use, which both test processes would otherwise do at once.
+collected: .venv/installed-dev
+	$(PYTEST) --collect-only -qqq
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
@@ -37,15 +44,12 @@ $(BIN)/python:
 	$(BIN)/pip install -e '.[dev]'
 	touch .venv/installed $@
 
-# Debian's build where it can be installed without asking, and Playwright's own elsewhere.
-chromium: .venv/installed-dev
-	@if command -v chromium || command -v google-chrome; then :; \
-	elif [ "$$(id -u)" = 0 ] && grep -qx ID=debian /etc/os-release; then \
-		apt-get update -qq && apt-get install -y -qq --no-install-recommends chromium; \
-	else $(BIN)/playwright install chromium; fi
+# Debian's builds, where they can be installed without asking. Outside CI, the test behind nginx is skipped without it.
+system-packages:
+	@missing="$$(command -v chromium >/dev/null || command -v google-chrome >/dev/null || echo chromium) $$([ -x /usr/sbin/nginx ] || echo nginx-light)"; \
+	if [ "$$missing" != " " ] && [ "$$(id -u)" = 0 ] && grep -qx ID=debian /etc/os-release; then \
+		apt-get update -qq && apt-get install -y -qq --no-install-recommends $$missing; fi
 
-# One test puts the app behind a reverse proxy. Outside CI, it is skipped where there is none.
-nginx:
-	@if command -v nginx || [ -x /usr/sbin/nginx ]; then :; \
-	elif [ "$$(id -u)" = 0 ] && grep -qx ID=debian /etc/os-release; then \
-		apt-get update -qq && apt-get install -y -qq --no-install-recommends nginx-light; fi
+# Playwright's own build serves elsewhere.
+chromium: .venv/installed-dev
+	@command -v chromium || command -v google-chrome || $(BIN)/playwright install chromium

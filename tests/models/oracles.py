@@ -11,6 +11,11 @@ def load(model, **options):
     return stabletta.load(model, **{"device": "cpu", "backend": "eager"} | options)
 
 
+def as_assumed(model):
+    """Skip the search for another preprocessing, which is slow for a large model."""
+    return model.assuming(frozenset())
+
+
 def assert_same_answer(model, picture, logits, tolerance=1e-5):
     ours = stabletta.predict(picture, model, "plain").log_probabilities
     assert_close(ours, logits[0].detach().log_softmax(-1), atol=tolerance, rtol=0)

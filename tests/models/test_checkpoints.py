@@ -12,7 +12,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from stabletta import StablettaError, StablettaWarning
-from tests.models.oracles import assert_same_answer, load, timm_logits
+from tests.models.oracles import as_assumed, assert_same_answer, load, timm_logits
 
 pytestmark = pytest.mark.usefixtures("offline")
 
@@ -188,7 +188,7 @@ def test_a_model_trained_with_torchvision(paint, tmp_path, architecture, given, 
     model = load(saved(trained(module).state_dict(), tmp_path), architecture=given)
     if architecture == "resnet18":  # timm has one of the same name and keys, and so it has timm's preprocessing.
         pixels = timm.data.create_transform(224, interpolation="bicubic", crop_pct=0.95)(picture)[None]
-    assert_same_answer(model, picture, module(pixels), 1e-4)
+    assert_same_answer(as_assumed(model), picture, module(pixels), 1e-4)
 
 
 def test_swag_weights_have_their_own_size(paint, tmp_path, monkeypatch):
@@ -200,7 +200,9 @@ def test_swag_weights_have_their_own_size(paint, tmp_path, monkeypatch):
     module, picture = trained(torchvision.models.vit_b_16(image_size=384, num_classes=3)), paint("red", 0, (400, 500))
     path = saved(module.state_dict(), tmp_path)
     logits = module(torchvision.models.ViT_B_16_Weights.IMAGENET1K_SWAG_E2E_V1.transforms()(picture)[None])
-    assert_same_answer(load(path, architecture="torchvision/vit_b_16.IMAGENET1K_SWAG_E2E_V1"), picture, logits)
+    assert_same_answer(
+        as_assumed(load(path, architecture="torchvision/vit_b_16.IMAGENET1K_SWAG_E2E_V1")), picture, logits
+    )
     assert load(path, architecture="torchvision/vit_b_16").framing.size == (384, 384)
 
 
@@ -222,7 +224,7 @@ def test_a_timm_model_trained_at_another_size(paint, tmp_path, architecture, siz
     safetensors.torch.save_file({key: value.contiguous() for key, value in state.items()}, tmp_path / "w.safetensors")
     model = load(tmp_path / "w.safetensors", architecture=architecture, size=given)
     for picture in (paint("red", 0, (201, 150)), paint("red", 0, (50, 190))):
-        assert_same_answer(model, picture, timm_logits(module, picture, input_size=(3, *size)))
+        assert_same_answer(as_assumed(model), picture, timm_logits(module, picture, input_size=(3, *size)))
 
 
 def test_a_swin_with_the_keys_of_its_authors_release(tmp_path):

@@ -56,6 +56,8 @@ class Comparison:
     incumbent: torch.Tensor
     targets: torch.Tensor
     are_labels_fair: bool = True
+    is_established: bool = True
+    """Whether the incumbent is in use already. One that this search has only just put there is left for less."""
 
     @property
     def has_labels(self) -> bool:
@@ -73,7 +75,7 @@ class Comparison:
         if not self.has_labels:
             return by_lead
         highest = self._by_labels().highest
-        return highest > _LEAST_PROBABILITY_GAIN or (by_lead and highest > 0)
+        return highest > self._caution * _LEAST_PROBABILITY_GAIN or (by_lead and highest > 0)
 
     def is_clear(self, is_last: bool) -> bool:
         """Tell whether the rival is clearly the better. `is_last` says that no more pictures will come."""
@@ -82,7 +84,7 @@ class Comparison:
         gain, accuracy = self._by_labels(), self._by_labels(hard=True)
         # Where the labelled pictures were chosen for being hard, any change gains on them.
         is_doubtful = not self.are_labels_fair and self._by_pictures().highest < 0
-        is_large = gain.mean >= _LEAST_PROBABILITY_GAIN and accuracy.mean >= _LEAST_ACCURACY_GAIN
+        is_large = min(gain.mean / _LEAST_PROBABILITY_GAIN, accuracy.mean / _LEAST_ACCURACY_GAIN) >= self._caution
         if is_large and gain.lowest(0.01) > 0 and not is_doubtful:
             return True
         return gain.mean > 0 and accuracy.mean >= 0 and self._leads_clearly(is_last)
@@ -93,6 +95,10 @@ class Comparison:
         gain = self._by_pictures()
         is_large = gain.mean > _SUSPICIOUS_LEAD_GAIN and gain.lowest(0.01) > 0
         return self._lead_counts and self._is_confident and is_large and not self.has_labels
+
+    @property
+    def _caution(self) -> float:
+        return 1 if self.is_established else 1 / 3
 
     @property
     def _is_confident(self) -> bool:

@@ -1,7 +1,7 @@
 """The search itself: first the scale of the values, then the values and their order, then the framing."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import chain
 
 from stabletta.core.paths import example_photos
@@ -37,17 +37,21 @@ def search(classifier: Classifier, start: Preprocessing, pictures: Pictures) -> 
     # Labels can also tell a scale that the spread did not show.
     scales = (False, True) if are_telling(trial.targets) else (is_in_levels(best),)
     rivals = [one for levels in scales for one in recoloured(best, parts, levels, classifier.is_grey)]
-    best, suspect = _race(trial, best, rivals, len(examples), pictures.are_labels_fair)
+    race = _Race(trial, len(examples), pictures.are_labels_fair, start)
+    best, suspect = race.run(best, rivals)
     if "framing" in parts and has_enough:
-        best, _ = _race(trial, best, reframed(best, loaded), len(examples), pictures.are_labels_fair)
+        best, _ = race.run(best, reframed(best, loaded))
     has_labels = are_telling(trial.targets)
     can_tell = has_labels or (has_enough and len(classifier.labels) > 2)
-    looked_at = min(len(trial) - len(examples), MOST_PICTURES) if can_tell else 0
+    looked_at = trial.most_run - len(examples) if can_tell else 0
     finding = Finding(best, pictures.count, pictures.labelled, looked_at, suspect=suspect)
     if best == loaded or not has_labels:
         return finding
-    known = trial.targets != NO_LABEL
-    before, after = ((trial.logits(one).argmax(1) == trial.targets)[known].float().mean() for one in (loaded, best))
+    targets = trial.targets[: trial.most_run]
+    known = targets != NO_LABEL
+    before, after = (
+        (trial.logits(one, len(targets)).argmax(1) == targets)[known].float().mean() for one in (loaded, best)
+    )
     return replace(finding, looked_at=int(known.sum()), accuracies=(float(before), float(after)))
 
 
@@ -80,29 +84,36 @@ def _wants_levels(classifier: Classifier, own: Preprocessing, users: Trial | Non
     return bool(spread(starved) < 0.2 and len(starved.argmax(1).unique()) == 1 and varies and fed.amax(1).mean() > 0.5)
 
 
-def _race(
-    trial: Trial, incumbent: Preprocessing, rivals: Sequence[Preprocessing], extras: int, are_labels_fair: bool
-) -> tuple[Preprocessing, Preprocessing | None]:
-    """Compare on more and more pictures, and drop each rival as soon as it cannot win.
+@dataclass(frozen=True)
+class _Race:
+    """Compares on more and more pictures, and drops each rival as soon as it cannot win."""
 
-    Return the winner, and any rival that leads without clear evidence.
-    """
-    alive = [one for one in rivals if one != incumbent]
-    for count in (extras + size for size in _ROUNDS):
-        is_last = not trial.extend_to(count + 1) or count == extras + MOST_PICTURES
-        if not alive or len(trial) < FEWEST_PICTURES:
-            break
+    trial: Trial
+    extras: int
+    """How many bundled photos come before the user's."""
+    are_labels_fair: bool
+    established: Preprocessing
 
-        def compared(one: Preprocessing, other: Preprocessing, count: int = count) -> Comparison:
-            logits = trial.logits(one, count), trial.logits(other, count)
-            return Comparison(*logits, trial.targets[:count], are_labels_fair)
+    def run(
+        self, incumbent: Preprocessing, rivals: Sequence[Preprocessing]
+    ) -> tuple[Preprocessing, Preprocessing | None]:
+        """Return the winner, and any rival that leads without clear evidence."""
+        alive = [one for one in rivals if one != incumbent]
+        for size in _ROUNDS:
+            count = self.extras + size
+            if not alive or len(self.trial) < FEWEST_PICTURES:
+                break
+            is_last = not self.trial.extend_to(count + 1) or size == MOST_PICTURES
+            against = {one: self._compared(one, incumbent, count) for one in alive}
+            alive = sorted((one for one in alive if against[one].is_hopeful), key=lambda one: -against[one].gain.mean)
+            alive[1:] = [one for one in alive[1:] if self._compared(one, alive[0], count).gain.highest > 0]
+            clear = [one for one in alive if against[one].is_clear(is_last)]
+            if clear and (is_last or len(alive) == 1):
+                return clear[0], None
+            if is_last:
+                return incumbent, next((one for one in alive if against[one].is_suspicious), None)
+        return incumbent, None
 
-        alive = [one for one in alive if compared(one, incumbent).is_hopeful]
-        alive.sort(key=lambda one: -compared(one, incumbent).gain.mean)
-        alive = [one for one in alive if one == alive[0] or compared(one, alive[0]).gain.highest > 0]
-        clear = [one for one in alive if compared(one, incumbent).is_clear(is_last)]
-        if clear and (is_last or len(alive) == 1):
-            return clear[0], None
-        if is_last:
-            return incumbent, next((one for one in alive if compared(one, incumbent).is_suspicious), None)
-    return incumbent, None
+    def _compared(self, rival: Preprocessing, other: Preprocessing, count: int) -> Comparison:
+        logits = self.trial.logits(rival, count), self.trial.logits(other, count)
+        return Comparison(*logits, self.trial.targets[:count], self.are_labels_fair, other == self.established)

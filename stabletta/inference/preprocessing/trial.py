@@ -35,6 +35,11 @@ class Trial:
     def targets(self) -> torch.Tensor:
         return torch.tensor(list(self._targets.values()), dtype=torch.int64)
 
+    @property
+    def most_run(self) -> int:
+        """The number of pictures on which any preprocessing has been run."""
+        return max(map(len, self._logits.values()), default=0)
+
     def extend_to(self, count: int) -> bool:
         """Read on until there are this many different pictures. Return whether there were enough."""
         targets: list[int] = []
