@@ -2,10 +2,12 @@
 
 import ast
 import csv
+import io
 import json
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import zip_longest
 from typing import Any
 
 import yaml
@@ -23,6 +25,8 @@ _YAML = re.compile(rf"^(?:{'|'.join(NAME_KEYS)}):|\A(?:---\s*\n)?- ", re.MULTILI
 _NUMBER_FIRST = re.compile(r"(?P<number>\d{1,9})(?:\s*[,;:=\t]\s*|[.)]?\s+(?:-\s+)?)(?P<name>\S.*)")
 # After a mere space, a number belongs to the name, as in `grade 2`.
 _NUMBER_LAST = re.compile(r"(?P<name>.+)[,;:=\t]\s*(?P<number>\d{1,9})")
+_COUNT = re.compile(r"\d{1,9}(\.0)?")
+_NAME_HEADING = re.compile(r"(class|label|display)?[ _]?name|label|class", re.IGNORECASE)
 _QUOTED = re.compile(r"""(["'])(.*)\1,?""")
 
 
@@ -38,7 +42,7 @@ def class_names_in(text: str, source: object) -> list[str]:
         elif text[:1] + text[-1:] in ("[]", "{}", "()") or str(source).lower().endswith(".json"):
             names = names_among(_literal(text))
         else:
-            names = _from_lines([line.strip() for line in text.splitlines() if line.strip()])
+            names = _from_table(text) or _from_lines([line.strip() for line in text.splitlines() if line.strip()])
     except (ValueError, yaml.YAMLError, csv.Error, RecursionError) as error:
         raise StablettaError(f"Cannot read the class names in {source}: {first_line(error)}") from error
     return [" ".join(name.split()) for name in names]
@@ -97,25 +101,42 @@ def _in_order(pairs: Sequence[tuple[Any, str]]) -> list[str]:
     return names_in_order(dict(zip(numbers, (name for _, name in pairs), strict=True)))
 
 
+def _from_table(text: str) -> list[str] | None:
+    """Read a table with a column that counts the classes, under any titles. Return None for any other text."""
+    for separator in ",;\t":
+        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+        rows = [cells for cells in ([cell.strip() for cell in row] for row in reader) if any(cells)]
+        first = next((at for at, cells in enumerate(rows) if any(map(_COUNT.fullmatch, cells))), len(rows))
+        columns = list(zip_longest(*rows[first:], fillvalue=""))
+        counts = [at for at, cells in enumerate(columns) if all(map(_COUNT.fullmatch, cells))]
+        named = [at for at, cells in enumerate(columns) if any(cells) and at not in counts]
+        headed = [at for at, cell in enumerate(rows[first - 1] if first else ()) if _NAME_HEADING.fullmatch(cell)]
+        named = [at for at in named if at in headed] or named
+        if counts and len(named) == 1:
+            pairs = [
+                (int(float(number)), name) for number, name in zip(columns[counts[0]], columns[named[0]], strict=True)
+            ]
+            if _are_numbered(pairs):
+                return _in_order(sorted(pairs))
+    return None
+
+
 def _from_lines(lines: Sequence[str]) -> list[str]:
     if len(lines) == 1:
-        separator = max(",;\t", key=lines[0].count)
-        lines = [cell.strip() for cell in next(csv.reader(lines, delimiter=separator, skipinitialspace=True)) if cell]
-    else:
-        # A table's first line may be its headings.
-        for rest in (lines, lines[1:]) if re.search("[,;\t]", lines[0]) else (lines,):
-            for pattern in (_NUMBER_FIRST, _NUMBER_LAST):
-                found = [pattern.fullmatch(line) for line in rest]
-                pairs = [(int(one["number"]), _unquoted(one["name"].strip())) for one in found if one]
-                if all(found) and _are_numbered(pairs):
-                    return _in_order(sorted(pairs))
+        cells = next(csv.reader(lines, delimiter=max(",;\t", key=lines[0].count), skipinitialspace=True))
+        lines = [cell.strip() for cell in cells if cell]
+    for pattern in (_NUMBER_FIRST, _NUMBER_LAST):
+        found = [pattern.fullmatch(line) for line in lines]
+        pairs = [(int(one["number"]), _unquoted(one["name"].strip())) for one in found if one]
+        if pairs and all(found) and _are_numbered(pairs):
+            return _in_order(sorted(pairs))
     return list(map(_unquoted, lines))
 
 
 def _are_numbered(pairs: Sequence[tuple[int, str]]) -> bool:
     """Tell a count of the classes from numbers that belong to their names, as in `1 star` and `2 stars`."""
     numbers = sorted(number for number, _ in pairs)
-    counts = numbers[0] <= 1 and numbers == list(range(numbers[0], numbers[0] + len(pairs)))
+    counts = len(pairs) > 1 and numbers[0] <= 1 and numbers == list(range(numbers[0], numbers[0] + len(pairs)))
     return counts and len({name.removesuffix("s") for _, name in pairs}) > len(pairs) / 2
 
 

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
@@ -52,8 +52,9 @@ def tool_rows(file: TableFile, rows: Sequence[Row]) -> list[Row] | None:
             return _as_rows(_studios_tasks(file, records))
         if set(headings) >= _STUDIOS_SIGNS:
             return _as_rows(_studios_records(file, list(records)))
-        if _has_a_column_for_each_class(file, headings, rows, at + 1):
-            return _as_rows(_marked(headings, rows[at + 1 :]))
+        marked = _marked(file, headings, rows[at + 1 :])
+        if marked:
+            return _as_rows(marked)
     return None
 
 
@@ -82,7 +83,7 @@ def _choices_in(annotations: Sequence[Mapping[str, Any]]) -> dict[str, list[str]
     for annotation in annotations:
         for result in () if annotation.get("was_cancelled") else annotation["result"]:
             if result.get("value", {}).keys() == {"choices"}:
-                choices.setdefault(result["from_name"], []).extend(map(str, result["value"]["choices"]))
+                choices.setdefault(str(result["from_name"]), []).extend(map(str, result["value"]["choices"]))
     return choices
 
 
@@ -123,19 +124,21 @@ def _label_column(file: TableFile, columns: Sequence[str]) -> str:
     return (known or names)[0]
 
 
-def _has_a_column_for_each_class(file: TableFile, headings: Sequence[str], rows: Sequence[Row], first: int) -> bool:
-    """Tell whether all but the first column hold 0 or 1 from the row `first` on, as in Roboflow's tables."""
-    classes = list(filter(None, headings[1:]))
-    if len(classes) < 2 or first == len(rows) or plain_heading(headings[0]) not in FILE_HEADINGS:
-        return False
-    if any(plain_heading(name) in VALUE_HEADINGS for name in classes) and file.name != "_classes.csv":
-        return False
-    marks = (rows[at][1][1 : len(classes) + 1] for at in range(first, len(rows)))
-    return all(len(own) == len(classes) and all(map(_MARK.fullmatch, own)) for own in marks)
-
-
-def _marked(headings: Sequence[str], rows: Sequence[Row]) -> Iterator[_Picture]:
-    for line, (file, *marks) in rows:
-        names = (name for name, mark in zip(headings[1:], marks, strict=False) if mark.startswith("1"))
-        # Roboflow gives the pictures without a label a column of their own.
-        yield _Picture(line, file, [name for name in names if name != "Unlabeled"])
+def _marked(file: TableFile, headings: Sequence[str], rows: Sequence[Row]) -> list[_Picture] | None:
+    """Read a table with a column of 0 and 1 for each class, as Roboflow's. Return None for any other."""
+    plain = list(map(plain_heading, headings))
+    source = next((plain.index(heading) for heading in FILE_HEADINGS if heading in plain), None)
+    is_roboflows = file.name == "_classes.csv"
+    if source is None or not (is_roboflows or set(plain).isdisjoint(VALUE_HEADINGS)):
+        return None
+    rows = [(line, cells) for line, cells in rows if len(cells) >= len(headings)]
+    others = [at for at, heading in enumerate(headings) if heading and at != source]
+    classes = [at for at in others if all(_MARK.fullmatch(cells[at]) for _, cells in rows)]
+    marked = [[headings[at] for at in classes if cells[at].startswith("1")] for _, cells in rows]
+    # Beside other columns, two of 0 and 1 may be mere flags.
+    are_classes = is_roboflows or classes == others or all(len(names) == 1 for names in marked)
+    if not rows or len(classes) < 2 or not are_classes:
+        return None
+    # Roboflow gives the pictures without a label a column of their own.
+    labels = ([name for name in names if name.casefold() != "unlabeled"] for names in marked)
+    return [_Picture(line, cells[source], own) for (line, cells), own in zip(rows, labels, strict=True)]

@@ -40,7 +40,10 @@ def fetch(
         return cached
     try:
         found = _download(repository, inner, weights, progress, revision)
-        is_there = found.is_file() or ((found / "config.json").is_file() and (not weights or _has_weights(found)))
+        has_config = (found / "config.json").is_file()
+        is_there = (
+            found.is_file() or (has_config and _has_weights(found)) if weights else has_config or _is_a_file(inner)
+        )
         models = [] if is_there else _models_in(repository)
     except Exception as error:  # The Hub, HTTP and the disk each have their own exceptions.
         if cached:

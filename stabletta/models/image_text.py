@@ -1,9 +1,9 @@
 """CLIP and SigLIP as classifiers: the image tower, and a linear head made of embedded class names."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import nn
@@ -62,6 +62,10 @@ class ImageTextClassifier(Classifier):
         other.arguments = self.arguments and self.arguments | {"labels": [str(name) for name in names]}
         other.name, other.revision = self.name, self.revision
         return other
+
+    def preprocessed_by(self, preprocessing: Preprocessing, arguments: Mapping[str, Any]) -> Self:
+        """Return it unchanged, since its tower has the preprocessing inside, and all its names share that."""
+        return self
 
     def running(self, network: Network, compiled: bool = False) -> Self:
         adapted = super().running(network)

@@ -139,7 +139,8 @@ def locate_model(
 ) -> Path:
     """Return the model's path, downloading it if need be. A folder's weights, with no architecture, stand for it."""
     path = Path(name).expanduser()
-    refuse_by_name(name)
+    if not (path / "config.json").is_file():
+        refuse_by_name(name)
     if not path.exists():
         # A file on the Hub has an owner and a repository before it.
         is_local = len(path.parts) < 3 or Path(path.parts[0]).exists()

@@ -15,7 +15,7 @@ from stabletta.models.engines.base import Engine
 from stabletta.models.engines.onnx import OnnxGraph, open_graph
 from stabletta.models.engines.pytorch import EagerEngine
 from stabletta.models.engines.selection import EngineChoice
-from stabletta.models.onnx_graphs import read_onnx, rescales_levels
+from stabletta.models.onnx_graphs import read_onnx
 from stabletta.models.onnx_metadata import stated_labels, stated_preprocessing
 from stabletta.models.preprocessing import Overrides
 
@@ -82,5 +82,5 @@ def load_onnx(
     features = graph(torch.zeros(1, graph.channels, *preprocessing.framing.size))[1]
     network = replace(found, head=module.head if features.numel() else None).network()
     loaded = OnnxClassifier(name, network, found.labels, preprocessing.framing, choice, micro_batch, file.fingerprint)
-    loaded.rescales_itself = rescales_levels(file.model.graph)
+    loaded.rescales_itself = file.rescales_itself
     return loaded.assuming(frozenset() if overrides.pins else assumed)

@@ -36,6 +36,7 @@ class OnnxFile:
     parameter_count: int
     class_names: list[str]
     """Those of its ZipMap, if it had one."""
+    rescales_itself: bool
 
     @property
     def metadata(self) -> dict[str, str]:
@@ -73,7 +74,14 @@ def read_onnx(path: Path, name: str, output: str | None, classes: int | None) ->
     is_changed = list(model.graph.output) != [chosen.value]
     if is_changed:
         _keep_only(model.graph, chosen.value)
-    return OnnxFile(model, None if apart or is_changed else path, fingerprint, count, chosen.class_names)
+    return OnnxFile(
+        model,
+        None if apart or is_changed else path,
+        fingerprint,
+        count,
+        chosen.class_names,
+        _rescales_levels(model.graph),
+    )
 
 
 def weight_files(path: Path) -> list[str]:
@@ -82,7 +90,7 @@ def weight_files(path: Path) -> list[str]:
     return sorted({_location(tensor, path) for tensor in tensors})
 
 
-def rescales_levels(graph: onnx.GraphProto) -> bool:
+def _rescales_levels(graph: onnx.GraphProto) -> bool:
     """Tell whether the graph begins by dividing by about 255, 127.5 or a std in levels, as Keras's Rescaling does."""
     constants = {tensor.name: tensor for tensor in graph.initializer}
     constants |= {node.output[0]: node.attribute[0].t for node in graph.node if node.op_type == "Constant"}

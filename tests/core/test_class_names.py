@@ -19,6 +19,7 @@ FORMS = [
     "1. no\n2. tiger shark\n3. café",
     "2: 'café',\n0: 'no',\n1: 'tiger shark',",
     "index,name\n0,no\n1,tiger shark\n2,café",
+    'My classes;;\n;;\n"note";"id";"Class name"\nold;0.0;no\n;1.0;tiger shark\nnew;2.0;café\n;;',
     "café\t2\nno\t0\ntiger shark\t1",
     '["no", "tiger shark", "caf\\u00e9"]',
     "classes = ('no', 'tiger shark', 'café')",

@@ -86,7 +86,7 @@ def test_a_picture_on_which_people_disagree_has_no_label_and_is_named(read):
 OTHERS = {
     "_classes.csv": "filename, Unlabeled, cat, tiger shark\n2.jpg, 0, 1, 0\n1_jpg.rf.0a1b2c3d4e5f.jpg, 0, 0, 1\n"
     "café (2).png, 0, 1, 0\nskipped.jpg, 1, 0, 0",
-    "truth.csv": "Second batch\nimage;cat;tiger shark\n2;1,0;0,0\n1;0,0;1,0\ncafé (2);1,0;0,0",
+    "truth.csv": "Second batch\ncat;tiger shark;image;note\n1,0;0,0;2;dark\n0,0;1,0;1;\n1,0;0,0;café (2);",
     "annotations.xml": '<?xml version="1.0" encoding="utf-8"?><annotations><version>1.1</version>'
     + "".join(f'<image id="0" name="{name}" subset="Test"><tag label="{own}"/></image>' for name, own in LABELS.items())
     + '<image id="3" name="skipped.jpg"><box label="dog"/></image></annotations>',
@@ -109,6 +109,7 @@ def test_the_other_tools(read, name):
         ("a.xml", '<annotations><image name="1.jpg"><box label="cat"/></image></annotations>', "no picture a tag"),
         ("a.xml", "<annotations><image", "not well-formed"),
         ("a.xml", OTHERS["annotations.xml"].replace("Test", "Train", 1), "several splits"),
+        ("a.csv", "file,species,dark,blurred\n1.jpg,cat,0,0\n2.jpg,dog,0,1", "needs a column headed label"),
         ("_classes.csv", "filename,a,b\n1.jpg,1,1\n2.jpg,1,1", "most pictures several labels"),
     ],
 )

@@ -216,8 +216,15 @@ def test_two_heads_are_told_apart_by_the_class_names_or_the_flag(export):
     assert_close(load(path, **picked.arguments)(pixels), other(module[:-1](pixels)))
 
 
+def folder_of(paint, names, root):
+    for number, name in enumerate(names):
+        (root / "set" / name).mkdir(parents=True)
+        paint("red", number).save(root / "set" / name / "1.png")
+    return root / "set"
+
+
 @pytest.mark.parametrize("by_scikit_learn", [False, True])
-def test_a_zipmap_gives_its_scores_and_its_class_names(export, by_scikit_learn):
+def test_a_zipmap_gives_its_scores_and_its_class_names(export, by_scikit_learn, paint, tmp_path):
     module, pixels, names = body(3), torch.rand(2, 3, 14, 14), ["cat", "dog", "é"]
     path = export(module[:-1] if by_scikit_learn else nn.Sequential(module, nn.Softmax(1)))
     model, node = onnx.load(path), partial(onnx.helper.make_node, domain="ai.onnx.ml", classlabels_strings=names)
@@ -232,6 +239,7 @@ def test_a_zipmap_gives_its_scores_and_its_class_names(export, by_scikit_learn):
     model.graph.output.append(onnx.helper.make_value_info("by_class", maps))
     model.opset_import.append(onnx.helper.make_opsetid("ai.onnx.ml", 1))
     onnx.save(model, path)
+    assert stabletta.evaluate(folder_of(paint, names, tmp_path), load(path, **RAW), "mirror", workers=0).report()
     theirs, loaded = onnxruntime.InferenceSession(path).run(["by_class"], {"x": pixels.numpy()})[0], load(path, **RAW)
     assert_close(
         loaded(pixels).softmax(1), torch.tensor([[row[name] for name in loaded.labels.names] for row in theirs])

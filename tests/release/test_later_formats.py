@@ -1,4 +1,4 @@
-"""Result folders 2 and 3, adaptation state 2, and recipes 1 to 3. The samples are never rewritten."""
+"""Result folders 2 and 3, adaptation state 2, recipes 1 to 3 and preprocessing 1. The samples are never rewritten."""
 
 import json
 import shutil
@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import stabletta
 from tests.release import pin
 from tests.release.test_release import assert_holds, chunks, here, runs_of  # noqa: F401
 
@@ -33,6 +34,12 @@ def _beside_the_release(here):  # noqa: F811
 def test_a_recipe_and_a_state_give_the_answers_that_they_gave(options):
     expected = json.loads(Path("answers.json").read_text())[options]
     assert_holds(pin.answers(f"{options} --device cpu --backend eager"), expected)
+
+
+def test_exported_weights_keep_their_preprocessing():
+    shutil.copy("cnn/model.safetensors", "weights.safetensors")
+    expected = stabletta.load("cnn", size=(32, 40), mean=(0.2, 0.4, 0.6), std=0.5, bgr=True, framing="pad")
+    assert stabletta.load("weights.safetensors", architecture="local-dir:cnn").stamp == expected.stamp
 
 
 @pytest.mark.parametrize(("name", "options"), [("chains", CHAINS), ("chains-3", CHAINS_3)])
