@@ -31,7 +31,7 @@ def rank_pairs(candidates: Sequence[SweptModel], seed: int) -> list[dict[str, An
         alone = [member_figures(part, model)["top1"] for model in (0, 1)]
         duo = duo_figures(part, fit)
         row = {"large": large.name, "small": small.name, "large_top1": alone[0], "small_top1": alone[1], **duo}
-        row |= {"gain": round(duo["top1"] - max(alone), 4), "added_cost": small.gflops / large.gflops}
+        row |= {"gain": round(duo["top1"] - max(alone), 4), "added_cost": small.gflops / (large.gflops or 1)}
         row["engines"] = [large.photos.engine, small.photos.engine]
         rows.append(row | {"large_temperature": fit.large, "small_temperature": fit.small, "images": len(part.rows)})
     return sorted(rows, key=lambda row: (-row["top1"], row["nll"]))

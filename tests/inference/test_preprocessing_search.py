@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+from PIL import Image
 from torch import nn
 
 import stabletta
@@ -52,6 +53,14 @@ def test_always_answering_the_common_class_is_no_gain():
     assert not Comparison(logits(0 * targets, 9, 0, 2), logits(targets, 0.3, 1, 2), 0 * targets).is_clear(True)
 
 
+def test_a_model_that_fails_either_way_keeps_its_preprocessing():
+    targets = torch.arange(2000) % 2
+    at_chance, poor, good = (logits(targets, signal, seed, 2) for seed, signal in enumerate((0, 0.5, 2)))
+    assert not Comparison(poor, at_chance, targets).is_clear(True) and Comparison(good, at_chance, targets).is_clear(
+        True
+    )
+
+
 def test_a_gain_on_pictures_that_were_chosen_for_being_wrong_is_doubted():
     own, worse = logits((EVEN + 1) % CLASSES, 4, 0), logits(EVEN, 1, 1)
     assert Comparison(worse, own, EVEN).is_clear(True)
@@ -66,6 +75,21 @@ def test_a_network_without_normalisation_that_takes_levels_is_found_without_labe
     model, data = stabletta.load(module, size=16, backend="eager").assuming(PARTS), Data(class_folders).dataset()
     found = search(model, model.preprocessing, Pictures.of_dataset(replace(data, classes=[""] * 72), model.labels))
     assert found.preprocessing.std == (1 / 255,) * 3 and not found.preprocessing.bgr
+
+
+def test_a_subject_that_the_crop_cuts_off_needs_the_whole_picture():
+    """The model answers with the strongest channel, and each picture has its colour in the left quarter alone."""
+
+    def read():
+        for number in range(24):
+            picture = Image.new("RGB", (80, 20), (100 + number,) * 3)
+            picture.paste(tuple(255 * (channel == number % 3) for channel in range(3)), (0, 0, 20, 20))
+            yield picture, number % 3
+
+    model = stabletta.load(Then(lambda pixels: 8 * pixels.mean((2, 3))), size=16, backend="eager").assuming(PARTS)
+    found = search(model, model.preprocessing, Pictures(24, 24, read))
+    assert found.preprocessing.framing.resize == (16, 16) and not found.preprocessing.pad_to_square
+    assert found.accuracies == pytest.approx((1 / 3, 1))
 
 
 @pytest.mark.real

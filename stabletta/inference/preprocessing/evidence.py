@@ -13,13 +13,11 @@ from stabletta.data.dataset import NO_LABEL
 from stabletta.models.gate import variety
 
 FEWEST_PICTURES = 12
-# From this many labels on, a score without labels adds nothing.
-_ENOUGH_LABELS = 128
 _LEAST_PROBABILITY_GAIN, _LEAST_ACCURACY_GAIN, _LEAST_LEAD_GAIN = 0.03, 0.02, 0.02
 # A wrong convention was seen to raise the lead by up to 12% on lopsided folders, and 17% on those of one class.
 _LARGE_LEAD_GAIN, _LARGE_ON_ONE_CLASS, _SHARE_OF_ONE_CLASS = 0.15, 0.2, 0.7
 _SUSPICIOUS_LEAD_GAIN = 0.08
-_LEAST_VARIETY_RATIO = 1.03
+_LEAST_VARIETY_RATIO, _LEAST_ACCURACY_RATIO = 1.03, 1.5
 # An untrained model is never so confident, and its lead is chance.
 _LEAST_CONFIDENCE = 0.3
 
@@ -85,8 +83,9 @@ class Comparison:
         # Where the labelled pictures were chosen for being hard, any change gains on them.
         is_doubtful = not self.are_labels_fair and self._by_pictures().highest < 0
         is_large = min(gain.mean / _LEAST_PROBABILITY_GAIN, accuracy.mean / _LEAST_ACCURACY_GAIN) >= self._caution
-        if is_large and gain.lowest(0.01) > 0 and not is_doubtful:
+        if is_large and gain.lowest(0.01) > 0 and self._makes_it_work and not is_doubtful:
             return True
+        # The lead is the finer measure, so it may settle what the labels only favour.
         return gain.mean > 0 and accuracy.mean >= 0 and self._leads_clearly(is_last)
 
     @property
@@ -95,6 +94,17 @@ class Comparison:
         gain = self._by_pictures()
         is_large = gain.mean > _SUSPICIOUS_LEAD_GAIN and gain.lowest(0.01) > 0
         return self._lead_counts and self._is_confident and is_large and not self.has_labels
+
+    @property
+    def _makes_it_work(self) -> bool:
+        """A model that fails on these pictures either way may gain by a wrong convention, and then lose on its own."""
+        known = self.targets != NO_LABEL
+        targets = self.targets[known]
+        counts, chance = targets.bincount()[targets], 1 / len(targets.unique())
+        ours, theirs = (
+            chance * float(((own[known].argmax(1) == targets) / counts).sum()) for own in (self.rival, self.incumbent)
+        )
+        return ours >= (1 + chance) / 2 or ours >= _LEAST_ACCURACY_RATIO * max(theirs, chance)
 
     @property
     def _caution(self) -> float:
@@ -107,8 +117,7 @@ class Comparison:
     @property
     def _lead_counts(self) -> bool:
         """With two classes, every answer has the same lead."""
-        has_few_labels = int((self.targets != NO_LABEL).sum()) < _ENOUGH_LABELS or not self.has_labels
-        return has_few_labels and self.rival.shape[1] > 2 and len(self.rival) >= FEWEST_PICTURES
+        return self.rival.shape[1] > 2 and len(self.rival) >= FEWEST_PICTURES
 
     def _leads_clearly(self, is_last: bool) -> bool:
         if not self._lead_counts or not self._is_confident:
