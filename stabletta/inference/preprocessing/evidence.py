@@ -1,6 +1,6 @@
 """Whether one preprocessing is clearly better than another, from their logits `[pictures, classes]` alone.
 
-docs/results.md has the measurements behind the thresholds.
+docs/models.md explains the rules, and docs/results.md measures them.
 """
 
 import math
@@ -73,7 +73,8 @@ class Comparison:
         if not self.has_labels:
             return by_lead
         highest = self._by_labels().highest
-        return highest > self._caution * _LEAST_PROBABILITY_GAIN or (by_lead and highest > 0)
+        by_labels = highest > self._caution * _LEAST_PROBABILITY_GAIN and self._makes_it_work(with_luck=True)
+        return by_labels or (by_lead and highest > 0)
 
     def is_clear(self, is_last: bool) -> bool:
         """Tell whether the rival is clearly the better. `is_last` says that no more pictures will come."""
@@ -83,7 +84,7 @@ class Comparison:
         # Where the labelled pictures were chosen for being hard, any change gains on them.
         is_doubtful = not self.are_labels_fair and self._by_pictures().highest < 0
         is_large = min(gain.mean / _LEAST_PROBABILITY_GAIN, accuracy.mean / _LEAST_ACCURACY_GAIN) >= self._caution
-        if is_large and gain.lowest(0.01) > 0 and self._makes_it_work and not is_doubtful:
+        if is_large and gain.lowest(0.01) > 0 and self._makes_it_work() and not is_doubtful:
             return True
         # The lead is the finer measure, so it may settle what the labels only favour.
         return gain.mean > 0 and accuracy.mean >= 0 and self._leads_clearly(is_last)
@@ -95,8 +96,7 @@ class Comparison:
         is_large = gain.mean > _SUSPICIOUS_LEAD_GAIN and gain.lowest(0.01) > 0
         return self._lead_counts and self._is_confident and is_large and not self.has_labels
 
-    @property
-    def _makes_it_work(self) -> bool:
+    def _makes_it_work(self, with_luck: bool = False) -> bool:
         """A model that fails on these pictures either way may gain by a wrong convention, and then lose on its own."""
         known = self.targets != NO_LABEL
         targets = self.targets[known]
@@ -104,6 +104,7 @@ class Comparison:
         ours, theirs = (
             chance * float(((own[known].argmax(1) == targets) / counts).sum()) for own in (self.rival, self.incumbent)
         )
+        ours += with_luck / math.sqrt(len(targets))  # At least two standard errors.
         return ours >= (1 + chance) / 2 or ours >= _LEAST_ACCURACY_RATIO * max(theirs, chance)
 
     @property
