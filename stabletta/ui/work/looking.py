@@ -124,8 +124,10 @@ def _settled(host: Host, looking: Looking, looked: Looked, turn: Turn) -> Genera
                 yield update
             else:
                 found = update
-    notes = (found.line(model),) if found and found.is_news(model) else ()
-    return replace(looked, settled=replace(looking.subject, finding=found), notes=notes)
+    notes = [found.line(model)] if found and found.is_news(model) else []
+    if found and found.preprocessing != model.preprocessing:
+        notes.append("The other tabs go on without that correction, until the app is started with those flags.")
+    return replace(looked, settled=replace(looking.subject, finding=found), notes=tuple(notes))
 
 
 @on_device(LONG, "Checking how your model wants its pictures…")
