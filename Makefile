@@ -29,9 +29,9 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 	$(BIN)/mypy
 
-# Imports are compiled on first use, which both test processes would otherwise do at once.
+# Imports are compiled on first use, which both test processes would otherwise do at once. They report any error.
 collected: .venv/installed-dev
-	$(PYTEST) --collect-only -qqq
+	$(PYTEST) --collect-only >/dev/null || true
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -69,7 +69,8 @@ def read_text(file: TableFile) -> str:
     """Return the text of a file in any encoding that Excel saves: UTF-8, UTF-16 with its mark, or Windows-1252."""
     from bs4 import UnicodeDammit
 
-    text = UnicodeDammit(_read(file) or "", user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    content = _read(file)
+    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup if content else ""
     return io.StringIO(text, newline=None).read()
 
 
