@@ -1,6 +1,6 @@
 """`predict` on real clips, singly and joined, beside moving averages; its speed; and how late it follows a new subject.
 
-python benchmarks/video.py CLIPS [--tables accuracy,speed,changes]
+python benchmarks/video.py CLIPS [--tables accuracy,speed,pans,changes]
 
 CLIPS holds clips of one shot each, of one size and rate, and accepted.json: each one's name with its right indices.
 """
@@ -11,6 +11,7 @@ import tempfile
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import av
 import made_clips
@@ -21,13 +22,12 @@ import stabletta
 from stabletta.cli.terminal import print_tables
 from stabletta.core.choices import RESNET18
 from stabletta.core.processes import Processes
-from stabletta.inference.choice import ChainChoice, for_clips
+from stabletta.inference.choice import ChainChoice
 from stabletta.inference.driver import Driver
 from stabletta.inference.inputs import Arrangement
 from stabletta.inference.job import Job, JobRun
 from stabletta.inference.pipeline import Pipeline
 from stabletta.inference.predictor import Predictor
-from stabletta.methods.chain import Chain
 from stabletta.models.model import Model
 from stabletta.reporting.tables import TextTable, percent
 from stabletta.video.clips import FrameAnswer, Shots
@@ -36,8 +36,9 @@ from stabletta.video.reading import Frame, read_frames
 RATE, WINDOWS, BINS = 24, (9, 25, 49, 75, 101), 15
 
 
-def predictor(model: Model, method: str = "coherent") -> Predictor:
-    return Predictor(Pipeline(model, for_clips(Chain.parse(method))))
+def predictor(model: Model, method: str = "auto", **flags: Any) -> Predictor:
+    """What `predict` runs on a clip with these flags."""
+    return Predictor(Pipeline(model, Arrangement(**flags).clip_chain(ChainChoice(False, method))))
 
 
 def join(clips: Iterable[Path], out: Path) -> list[int]:
@@ -76,21 +77,21 @@ def accuracy_table(model: Model, accepted: dict[Path, list[int]], joined: Path) 
         return [name, percent(hits.mean()), f"{confidence.mean():.2f}", f"{ece / len(hits):.3f}", f"{passes:.2f}"]
 
     def of(name: str, answers: Sequence[FrameAnswer]) -> list[str]:
-        return row(name, shares(answers), sum(answer.classified for answer in answers) / len(right))
+        return row(name, shares(answers), sum(one.classified * one.prediction.passes for one in answers) / len(right))
 
-    usual, shots = predictor(model), Shots()
-    default, every = (list(usual.frames(read_frames(joined), flag)) for flag in (False, True))
+    usual, one_view = predictor(model), predictor(model, "coherent")
+    default, every = list(usual.frames(read_frames(joined))), list(one_view.frames(read_frames(joined), True))
     plain = torch.stack([answer.prediction.plain.log_probabilities for answer in every]).exp()
-    fifth = usual.frames(read_frames(joined, RATE / 5, watch=shots.see), True, shots)
     rows = [row("plain", plain)]
     for name, pieces in (("joined", [plain]), ("singly", plain.split(lengths))):
         averages = {size: torch.cat([moving_average(piece, size) for piece in pieces]) for size in WINDOWS}
-        rows += [row(f"moving average of {size}, {name}", average) for size, average in averages.items()]
+        scored = (row(f"the best moving average, of {size}, {name}", average) for size, average in averages.items())
+        rows.append(max(scored, key=lambda cells: float(cells[1])))
     rows += [
         of("default, singly", [answer for clip in accepted for answer in usual.frames(read_frames(clip))]),
         of("default, joined", default),
         of("every frame, joined", every),
-        row("every fifth, each for five frames", shares(fifth).repeat_interleave(5, 0)[: len(right)], 1 / 5),
+        of("coherent alone, joined", list(one_view.frames(read_frames(joined)))),
     ]
     cuts = set(np.flatnonzero(np.diff([answer.shot for answer in default])) + 1)
     true = set(np.cumsum(lengths[:-1]))
@@ -102,7 +103,7 @@ def accuracy_table(model: Model, accepted: dict[Path, list[int]], joined: Path) 
 
 def speed_table(model: Model, clips: Sequence[Path], rounds: int = 2) -> TextTable:
     """From files to rows, in turns, with the model warm."""
-    seconds = dict.fromkeys(("plain", "coherent"), 0.0)
+    seconds = dict.fromkeys(("plain", "auto"), 0.0)
     for number, clip in enumerate([clips[0], *clips * rounds]):
         for method in seconds:
             job = Job([clip], Arrangement(), ChainChoice(False, method), print)
@@ -112,6 +113,15 @@ def speed_table(model: Model, clips: Sequence[Path], rounds: int = 2) -> TextTab
             seconds[method] += (time.perf_counter() - started) * bool(number)
     rows = [[method, f"{own / rounds:.2f}", f"{seconds['plain'] / own:.2f}"] for method, own in seconds.items()]
     return TextTable("All the clips", ["Method", "Seconds", "Times plain's speed"], rows)
+
+
+def pan_table(clips: Iterable[Path]) -> TextTable:
+    """Skipping frames makes a fast pan of each clip, from its start or all of a sudden. Every cut is a false one."""
+    films, rows = [list(read_frames(clip)) for clip in clips], []
+    for step in (2, 4, 6, 10):
+        pans = ([*film[:start], *film[start::step]] for film in films for start in (0, 10))
+        rows.append([str(step), str(sum(list(Shots().numbered(pan))[-1][-1] for pan in pans))])
+    return TextTable(f"{2 * len(films)} fast pans", ["Times as fast", "False cuts"], rows)
 
 
 def change_table(model: Model, accepted: dict[Path, list[int]], seconds: int = 2) -> TextTable:
@@ -127,8 +137,8 @@ def change_table(model: Model, accepted: dict[Path, list[int]], seconds: int = 2
     for name, film in films.items():
         pictures, numbers = zip(*film, strict=True)
         frames = [Frame(at, at / RATE, picture) for at, picture in enumerate(pictures)]
-        for method in ("coherent", "coherent(span=causal)"):
-            results = list(predictor(model, method).frames(frames))
+        for method, lookahead in (("default", None), ("causal", 0)):
+            results = list(predictor(model, lookahead=lookahead).frames(frames))
             own, plain = np.array([(one.prediction.index, one.prediction.plain.index) for one in results]).T
             stays = [np.flatnonzero(np.array(numbers) == number) for number in range(len(subjects))]
             usual = [np.bincount(own[stay]).argmax() for stay in stays]
@@ -150,7 +160,7 @@ def main() -> None:
     parser.add_argument("clips", type=Path)
     parser.add_argument("--model", default=RESNET18)
     parser.add_argument("--precision", default="auto")
-    parser.add_argument("--tables", default="accuracy,speed,changes")
+    parser.add_argument("--tables", default="accuracy,speed,pans,changes")
     arguments = parser.parse_args()
     listed = json.loads((arguments.clips / "accepted.json").read_text())
     accepted = {arguments.clips / name: indices for name, indices in listed.items()}
@@ -159,6 +169,7 @@ def main() -> None:
         tables = {
             "accuracy": lambda: accuracy_table(model, accepted, Path(scratch, "joined.mp4")),
             "speed": lambda: speed_table(model, list(accepted)),
+            "pans": lambda: pan_table(accepted),
             "changes": lambda: change_table(model, accepted),
         }
         print_tables(tables[name]() for name in arguments.tables.split(","))

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import torch
 from PIL import Image
@@ -18,7 +19,7 @@ from stabletta.data.mixture import Mixture
 from stabletta.data.workers import can_fork, in_workers
 from stabletta.imaging.conditions import CLEAN, Condition
 from stabletta.imaging.corruptions.frost import texture_checksums
-from stabletta.imaging.framing import IMAGENET_C_FRAMING, Batch, Framing
+from stabletta.imaging.framing import IMAGENET_C_FRAMING, Batch, Framing, least_side
 from stabletta.imaging.images import load_image, to_tensor
 from stabletta.imaging.preparation import prepare
 
@@ -95,7 +96,7 @@ class Loader:
 
     def origins(self, loaded: Loaded) -> list[object]:
         """Return all that decides each picture's pixels: its file's bytes, how they are read, and the corruption."""
-        reading = self.upright, self.srgb, self.allow_truncated, self.dataset.cropped
+        reading = self._reading, self.dataset.cropped
         origins: list[object] = []
         for index, own in zip(loaded.indices, loaded.checksums, strict=True):
             condition = self._condition(index, loaded.request)
@@ -108,6 +109,12 @@ class Loader:
         """A checksum of each of the user's frost textures."""
         return texture_checksums(self.frost_textures) if self.frost_textures else []
 
+    @cached_property
+    def _reading(self) -> dict[str, Any]:
+        """The arguments of `load_image`. Pictures that are taken as stored must match published scores to the pixel."""
+        side = least_side(self.framings) if self.upright else None
+        return {"upright": self.upright, "srgb": self.srgb, "allow_truncated": self.allow_truncated, "least_side": side}
+
     def _condition(self, index: int, request: Request) -> Condition:
         return self.dataset.condition_of(index) if isinstance(self.dataset, Mixture) else request.condition
 
@@ -119,9 +126,7 @@ class Loader:
             try:
                 if isinstance(content, StablettaError):
                     raise content
-                picture = load_image(
-                    content, upright=self.upright, srgb=self.srgb, allow_truncated=self.allow_truncated, name=name
-                )
+                picture = load_image(content, name=name, **self._reading)
             except StablettaError as error:
                 loaded.failures.append({"file": name, "cause": str(error).removeprefix(f"{name}: ")})
             else:

@@ -14,6 +14,8 @@ from stabletta.imaging.images import to_levels, to_tensor
 # A strip is trimmed to this shape first: 20,000 x 1 pixels, resized by the short side, would fill gigabytes.
 MAX_ASPECT = 12
 _MOST_THREADS, _LARGE_PIXELS = 8, 4_000_000
+# Enough for every view of a model of the usual size, so that its plain answer is the same beside any method.
+_LEAST_SIDE, _OVERSAMPLING = 360, 1.4
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,7 @@ class Batch:
     @classmethod
     def cut(cls, images: Iterable[Image.Image], framings: Iterable[Framing]) -> "Batch":
         """Cut the images, of which one large one is held at a time. Identities come from the first framing."""
-        distinct, threads = list(dict.fromkeys(framings)), min(torch.get_num_threads(), _MOST_THREADS)
+        distinct, threads = list(dict.fromkeys(framings)), thread_count()
         # Resizing costs as much as a fast pass, and would leave all cores but one idle.
         with ThreadPoolExecutor(threads) as pool:
             jobs: list[Future[list[torch.Tensor]]] = []
@@ -129,6 +131,17 @@ class Batch:
     def pin_memory(self) -> "Batch":
         """Return the batch in pinned memory, so that copies to a GPU overlap with its work."""
         return Batch({framing: crop.pin_memory() for framing, crop in self.crops.items()}, self.identities)
+
+
+def least_side(framings: Sequence[Framing]) -> int:
+    """Return how small a photo may be decoded for these framings, of which the first is the plain answer's."""
+    sides = [one.resize if isinstance(one.resize, int) else max(one.resize) for one in framings]
+    return max(_LEAST_SIDE, round(_OVERSAMPLING * sides[0]), *sides)
+
+
+def thread_count() -> int:
+    """Return how many pictures to decode or resize at once."""
+    return min(torch.get_num_threads(), _MOST_THREADS)
 
 
 def in_batches(images: Iterable[Image.Image], size: int) -> Iterator[Iterator[Image.Image]]:

@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path, PurePath
 from typing import IO
 
@@ -32,9 +33,9 @@ IMAGE_SUFFIXES = frozenset(
 )
 # Named, because some of Pillow's other formats start outside programs.
 _FORMATS = ("JPEG", "PNG", "GIF", "WEBP", "BMP", "TIFF", "AVIF", "HEIF", "PPM", "JPEG2000")
+_REDUCE_ABOVE, _REDUCED_SIDE = 25_000_000, 1200
 # Smaller pictures are decoded in full, so that scores match other tools' to the pixel.
-_REDUCE_ABOVE = 25_000_000
-_REDUCED_SIDE = 1200
+_CAMERA_PIXELS = 3_000_000
 _BAND_PIXELS = 2_000_000
 
 pillow_heif.register_heif_opener()
@@ -50,6 +51,7 @@ def load_image(
     srgb: bool = True,
     allow_truncated: bool = False,
     name: str | None = None,
+    least_side: int | None = None,
 ) -> Image.Image:
     """Read a picture as every command does. Transparency becomes white, and deeper pictures get 8 bits.
 
@@ -59,6 +61,8 @@ def load_image(
         srgb: Convert from the file's colour profile to sRGB.
         allow_truncated: Take what there is of a file that ends early.
         name: What error messages call the picture. By default, its path.
+        least_side: Decode a JPEG of over 3 megapixels at a half, a quarter or an eighth of its size, which is much
+            faster, as long as each side keeps so many pixels.
 
     Returns:
         An RGB PIL image without metadata. One of over 25 megapixels is reduced.
@@ -81,7 +85,7 @@ def load_image(
         if tags:
             _require_size(tags[depth.Tag.ImageWidth], tags[depth.Tag.ImageLength])
             return _finish(depth.read_deep_tiff(file, tags), upright, srgb)
-        return _finish(load_pixels(file, _open_reduced, allow_truncated), upright, srgb)
+        return _finish(load_pixels(file, partial(_open_reduced, least_side), allow_truncated), upright, srgb)
 
 
 @contextmanager
@@ -175,9 +179,11 @@ def _open(file: IO[bytes]) -> Image.Image:
     return image
 
 
-def _open_reduced(file: IO[bytes]) -> Image.Image:
+def _open_reduced(least_side: int | None, file: IO[bytes]) -> Image.Image:
     image = _open(file)
-    if image.width * image.height > _REDUCE_ABOVE:
+    if least_side and image.width * image.height > _CAMERA_PIXELS:
+        image.draft("RGB", (least_side, least_side))
+    elif image.width * image.height > _REDUCE_ABOVE:
         image.draft("RGB", (_REDUCED_SIDE, _REDUCED_SIDE))
     return image
 

@@ -26,8 +26,10 @@ class ChainChoice:
     recipe: Recipe | None = None
     partner_image: object = None
 
-    def chain(self, sequence: bool = False, lookahead: int | None = None, grouped: bool = False) -> Chain:
-        """Return the chain for images that may be a `sequence`, or `grouped` into known bursts."""
+    def chain(
+        self, sequence: bool = False, lookahead: int | None = None, grouped: bool = False, key_frames: bool = False
+    ) -> Chain:
+        """Return the chain for images that may be a `sequence`, `grouped` into bursts, or a clip's `key_frames`."""
         settings = {name: value for name, value in self.settings.items() if value is not None}
         if self.recipe is not None:
             others = {"method": self.method, "state": self.state, "lookahead": lookahead, "groups": grouped or None}
@@ -41,7 +43,7 @@ class ChainChoice:
             require_taken(["partner"], [method])
         written = Chain.parse(method, settings, earlier)
         require_effective(settings, [written], self.pair)
-        chain = written.resolve(self.pair, sequence or grouped or lookahead is not None)
+        chain = written.resolve(self.pair, sequence or grouped or lookahead is not None, key_frames)
         if grouped and not chain.needs("order"):
             raise StablettaError(f"Groups go with the method coherent, not {chain.name}.")
         if lookahead is None:

@@ -65,7 +65,7 @@ class Arrangement:
         return self.every_frame or self.fps is not None
 
     def clip_chain(self, choice: ChainChoice) -> Chain:
-        return for_clips(choice.chain(True, self.lookahead, self.groups is not None))
+        return for_clips(choice.chain(True, self.lookahead, self.groups is not None, not self.classifies_every_frame))
 
     def arrange(self, files: Sequence[Path], choice: ChainChoice, report: Report) -> tuple[list[Input], Chain]:
         """Return the sources, and the chain for the photos among them."""

@@ -15,6 +15,7 @@ from PIL import Image
 from stabletta.core.errors import StablettaError, require_range, warn
 from stabletta.imaging.framing import Batch, in_batches
 from stabletta.imaging.images import ONE_IMAGE, ImageSource, load_image
+from stabletta.imaging.preparation import read_for
 from stabletta.inference.choice import ChainChoice
 from stabletta.inference.driver import Driver
 from stabletta.inference.pipeline import PLAIN, Pipeline
@@ -69,6 +70,7 @@ class Predictor:
         self._has_begun = True
         # The plain pass comes first, so that a model stage can read it at no cost.
         plain, own = self._plain(passes), self._replay.run(self.pipeline, passes)
+        marks = {**marks, "passes": [own.cost.passes] * len(passes.batch)}
         extras = {name: torch.from_numpy(np.array(values)) for name, values in marks.items()}
         outputs = own.outputs.with_extras(plain=plain.outputs.logits, alone=own.outputs.logits.argmax(-1), **extras)
         outputs = carried(self.pipeline.chain, outputs).map(torch.Tensor.cpu)
@@ -177,10 +179,10 @@ def predict(
     driver = Driver(loaded.device, partner=None if partner_image is None else load_image(partner_image))
     pipeline = Pipeline(loaded, chain, state, learn=state is None)
     predictor = Predictor(pipeline, batch_size, driver, is_recipe=recipe is not None)
-    read = partial(load_image, allow_truncated=allow_truncated)
+    read = partial(read_for, pipeline.framings, allow_truncated=allow_truncated)
     if isinstance(images, ONE_IMAGE):
-        return next(predictor.pictures([(read(images), {})]))
-    return list(predictor.pictures(_marked(map(read, images), groups)))
+        return next(predictor.pictures(_marked(read([images]), None)))
+    return list(predictor.pictures(_marked(read(images), groups)))
 
 
 def _with_sample(

@@ -7,7 +7,8 @@ import torch
 
 from stabletta.core.errors import StablettaError
 from stabletta.imaging.framing import Batch
-from stabletta.imaging.images import ONE_IMAGE, ImageSource, load_image
+from stabletta.imaging.images import ONE_IMAGE, ImageSource
+from stabletta.imaging.preparation import read_for
 from stabletta.methods import table
 from stabletta.methods.adaptation.session import Session
 from stabletta.methods.adaptation.state import AdaptationState
@@ -104,4 +105,4 @@ class Tent:
             if images.ndim != 4:
                 raise StablettaError(f"A tensor of images must be [B, 3, H, W], not {list(images.shape)}.")
             return Passes(Batch.fit(images, framings))
-        return Passes(Batch.cut(map(load_image, [images] if isinstance(images, ONE_IMAGE) else images), framings))
+        return Passes(Batch.cut(read_for(framings, [images] if isinstance(images, ONE_IMAGE) else images), framings))

@@ -112,18 +112,18 @@ class Chain:
         """
         return Chain(tuple(replace(one, **settings) if which(one) else one for one in self.methods))
 
-    def resolve(self, pair: bool, sequence: bool = False) -> "Chain":
-        """Return what runs on one model, or on a `pair`. `sequence` says that neighbouring images belong together.
+    def resolve(self, pair: bool, sequence: bool = False, key_frames: bool = False) -> "Chain":
+        """Return what runs on one model or a `pair`, for images that may be a `sequence`, or a clip's `key_frames`.
 
         `auto` makes its choice, and settings that play no part go back to their defaults, so that chains which compute
         the same are equal.
         """
-        resolved = []
+        resolved: list[Method] = []
         for method in self.methods:
             if "pair" in method.needs and not pair:
                 raise StablettaError(f"{method.name} needs a second model: pass --small, or use load_duo in Python.")
             if isinstance(method, Auto):
-                resolved.append(method.choice(pair, sequence and not self.needs("order")))
+                resolved += method.choice(pair, sequence and not self.needs("order"), key_frames)
             else:
                 resolved.append(type(method)(**settings_in_effect(method, pair)))
         return Chain(tuple(resolved))

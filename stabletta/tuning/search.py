@@ -42,8 +42,7 @@ def choose_recipe(model: Model, trials: Trials, pupil: Pupil | None, advance: Ad
     sample, goal, lessons = trials.sample, trials.goal, trials.lessons
     # A recipe from a teacher is for pictures that come one at a time, and its checks are no set like the folder.
     selection = Selection(trials.protection(), goal.budget, goal.per_image or not lessons.is_complete)
-    sources = [*trials.unchanged, *trials.views, *trials.adapted]
-    selection.add(sources, [*trials.unchanged, *trials.views[:1], *trials.adapted], advance)
+    selection.add([*trials.unchanged, *trials.winners], advance)
     choices = selection.restrained()
     searched = _searched(selection, choices, trials)
     rival = _trained(selection, trials, pupil) if pupil else None

@@ -75,10 +75,10 @@ class Selection:
         self.too_few: dict[str, None] = {}
         """The names of the stages that had too few images to learn from."""
 
-    def add(self, sources: Sequence[ChainOutputs], taught: Sequence[ChainOutputs], advance: Advance) -> None:
-        """Add each source's candidates. Stages that use labels cost the most, so only the `taught` get them."""
+    def add(self, sources: Sequence[ChainOutputs], advance: Advance) -> None:
+        """Add each source's candidates."""
         for source in sources:
-            self.candidates += self._extensions(source, any(source is one for one in taught))
+            self.candidates += self._extensions(source)
             advance(1 / len(sources))
 
     def restrained(self, protection: Protection | None = None, fold: int | None = None) -> list[Restrained]:
@@ -173,7 +173,7 @@ class Selection:
             protection = replace(protection, unlabelled=nothing, outnumbered=nothing)
         return protection
 
-    def _extensions(self, source: ChainOutputs, taught: bool) -> Iterator[Candidate]:
+    def _extensions(self, source: ChainOutputs) -> Iterator[Candidate]:
         outputs, alone = source.outputs, self._alone(source)
 
         def candidate(stages: tuple[SetMethod, ...], logits: torch.Tensor) -> Candidate:
@@ -185,7 +185,7 @@ class Selection:
         waiting = [one for one in stages if not isinstance(one, Fittable) and one.reach != "image"]
         yield alone
         starts: list[tuple[tuple[SetMethod, ...], Outputs]] = [((), outputs)]
-        for stage in (one for one in stages if one not in waiting and (taught or not _uses_labels(one))):
+        for stage in (one for one in stages if one not in waiting):
             logits = self._cross_fitted(stage, outputs)
             if logits is None:
                 self.too_few[stage.name] = None

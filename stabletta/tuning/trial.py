@@ -1,7 +1,8 @@
-"""Try every view stage and model stage on a few images, and run only the promising ones on all."""
+"""Try every view stage and model stage on a few images, and run only the most promising one on all."""
 
+import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 
 from stabletta.core import seeds
 from stabletta.core.errors import StablettaError
+from stabletta.core.text import listing
 from stabletta.data.dataset import Indices
 from stabletta.imaging.framing import Batch
 from stabletta.inference.driver import Advance, Driver
@@ -23,13 +25,15 @@ from stabletta.methods.view_stage.auto import Auto
 from stabletta.models.model import Model
 from stabletta.models.outputs import Outputs
 from stabletta.tuning.confidence import fit_temperature
-from stabletta.tuning.sample import ChainOutputs, Sample, in_parts
+from stabletta.tuning.sample import ChainOutputs, Sample, in_parts, part_of
 
-_KEPT_VIEWS = 3
+# Every view stage meets the first few images, and the best two go on to the rest of the trial's.
+_FIRST_ROUND, _KEPT_VIEWS = 32, 2
 # Model stages cost several passes an image, and show their worth on few.
 _ADAPTATION_TRIAL, _FEWEST_TO_ADAPT, _MOST_TO_ADAPT = 64, 16, 256
 # In calibrated NLL, which on a hundred images is far steadier than accuracy.
-_PROMISE = 0.03
+_PROMISE_OF_ADAPTING, _PRICE_OF_A_PASS = 0.03, 0.005
+_VIEWING, _ADAPTING, _FINAL = 0.3, 0.2, 0.5
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,15 @@ class Dropped:
     images: int
 
 
+@dataclass(frozen=True)
+class _Entry:
+    """A chain in the trial, with its outputs on some rows, and how much lower its NLL is there than plain's."""
+
+    source: ChainOutputs
+    rows: Indices
+    promise: float
+
+
 class Trial:
     """The first round of a search, on some `rows` of the sample."""
 
@@ -52,43 +65,69 @@ class Trial:
         self.skipped: dict[str, str] = {}
         """Why each method that this model cannot run was left out."""
 
-    def views(self, advance: Advance) -> list[ChainOutputs]:
-        """Return the best few view stages with their outputs on all rows, the very best first."""
-        rest = np.setdiff1d(np.arange(len(self._sample)), self._rows)
-        ranked = self._ranked(
-            self._run(list(self._view_chains()), self._rows, lambda share: advance(0.4 * share)), self._rows
-        )
-        kept = [source for _, source in ranked[:_KEPT_VIEWS]]
-        self._drop([source for _, source in ranked[_KEPT_VIEWS:]], self._rows)
-        others = self._run([source.chain for source in kept], rest, lambda share: advance(0.6 * share))
-        order = torch.from_numpy(np.concatenate([self._rows, rest]).argsort())
-        return [
-            replace(one, outputs=Outputs.join([one.outputs, other.outputs])[order])
-            for one, other in zip(kept, others, strict=True)
-        ]
+    def winners(self, advance: Advance) -> list[ChainOutputs]:
+        """Return the best stage with its outputs on all rows, if any beats plain. A model stage has learned by then."""
+        views = self._views(part_of(advance, _VIEWING))
+        # The guards of model stages speak of a stream that the user never sees.
+        with warnings.catch_warnings(action="ignore"):
+            adapted = self._model_stages(part_of(advance, _ADAPTING))
+            promising = [one for one in views if one.promise > 0]
+            promising += [one for one in adapted if one.promise > _PROMISE_OF_ADAPTING]
+            best = max(promising, key=lambda one: one.promise, default=None)
+            self._drop(one for one in (*views, *adapted) if one is not best)
+            if best is None:
+                advance(_FINAL)
+                return []
+            if best.source.chain.model_stage is None:
+                return [self._extended(best, np.arange(len(self._sample)), part_of(advance, _FINAL)).source]
+            fixed = Chain((self._learned(best.source.chain), *PLAIN.methods))
+        return self._sample.run(self._model, self._driver, [fixed], part_of(advance, _FINAL))
 
-    def adaptation(self, views: Sequence[ChainOutputs], advance: Advance) -> list[ChainOutputs]:
-        """Return the best model stage, if any helps, as it is after learning: alone, and with the best views."""
-        sample, rows, lead = self._sample, self._rows[:_ADAPTATION_TRIAL], self._model.lead
+    def _views(self, advance: Advance) -> list[_Entry]:
+        """Return the best variants of the best few view stages, after all the trial's rows."""
+        entries = self._entries(list(self._view_chains()), self._rows[:_FIRST_ROUND], part_of(advance, 0.6))
+        entries.sort(key=lambda one: one.promise)
+        kept = list({one.source.chain.name: one for one in entries}.values())
+        kept = sorted(kept, key=lambda one: -one.promise)[:_KEPT_VIEWS]
+        self._drop(one for one in entries if all(one.source.chain.name != own.source.chain.name for own in kept))
+        advance(0.4 * (not kept))
+        return [self._extended(one, self._rows, part_of(advance, 0.4 / len(kept))) for one in kept]
+
+    def _model_stages(self, advance: Advance) -> list[_Entry]:
+        """Return the model stages. In so few steps one hardly differs from its control, so that must help first."""
+        rows, lead = self._rows[:_ADAPTATION_TRIAL], self._model.lead
         stages = _candidates("model", self._budget) if len(rows) >= _FEWEST_TO_ADAPT else []
         chains = [Chain((stage,)) for stage in stages if self._runs(Chain((stage,)), lead)]
-        # Their guards speak of a stream that the user never sees.
-        with warnings.catch_warnings(action="ignore"):
-            ranked = self._ranked(self._run(chains, rows, lambda share: advance(0.6 * share), lead), rows)
-            is_promising = (
-                bool(ranked) and ranked[0][0] < self._nll(sample.plain.outputs[torch.from_numpy(rows)], rows) - _PROMISE
-            )
-            self._drop([source for _, source in ranked[is_promising:]], rows)
-            fixed = self._learned(ranked[0][1].chain) if is_promising else None
-        alone = [PLAIN, *(source.chain for source in views if not source.chain.takes_both)][:2]
-        chains = [Chain((fixed, *chain.methods)) for chain in alone] if fixed else []
-        chains = [chain for chain in chains if self._runs(chain, lead, cost=True)]
-        return self._run(chains, np.arange(len(sample)), lambda share: advance(0.4 * share))
+        controls = {chain: {one.name for one in chain.model_stage.controls()} for chain in chains if chain.model_stage}
+        first = self._entries([chain for chain in chains if not controls[chain]], rows, part_of(advance, 0.5), lead)
+        useless = {one.source.chain.name for one in first if one.promise <= _PROMISE_OF_ADAPTING}
+        others = [chain for chain in chains if controls[chain] and not controls[chain] & useless]
+        for chain in (chain for chain in chains if controls[chain] & useless):
+            self.skipped[chain.name] = f"It starts from {listing(sorted(controls[chain]))}, which did not help."
+        return [*first, *self._entries(others, rows, part_of(advance, 0.5), lead)]
 
-    def _run(
+    def _entries(
         self, chains: Sequence[Chain], rows: Indices, advance: Advance, model: Model | None = None
-    ) -> list[ChainOutputs]:
-        return self._sample.run(model or self._model, self._driver, chains, advance, rows)
+    ) -> list[_Entry]:
+        sources = self._sample.run(model or self._model, self._driver, chains, advance, rows)
+        return [self._entry(source, rows) for source in sources]
+
+    def _entry(self, source: ChainOutputs, rows: Indices) -> _Entry:
+        targets, plain = self._sample.targets[rows], self._sample.plain.outputs.logits[rows]
+        gain = fit_temperature(plain, targets)[1] - fit_temperature(source.outputs.logits, targets)[1]
+        # A model stage's passes are spent once, and not on each image to come.
+        price = 0 if source.chain.model_stage else _PRICE_OF_A_PASS * (source.passes - 1)
+        return _Entry(source, rows, gain - price)
+
+    def _extended(self, entry: _Entry, rows: Indices, advance: Advance) -> _Entry:
+        """Return a view stage on these rows, which ascend and include its own."""
+        rest, source = np.setdiff1d(rows, entry.rows), entry.source
+        if not len(rest):
+            advance(1)
+            return entry
+        (more,) = self._sample.run(self._model, self._driver, [source.chain], advance, rest)
+        order = torch.from_numpy(np.concatenate([entry.rows, rest]).argsort())
+        return self._entry(replace(source, outputs=Outputs.join([source.outputs, more.outputs])[order]), rows)
 
     def _view_chains(self) -> Iterator[Chain]:
         """Yield the view stages that give each photo an answer of its own, within the budget."""
@@ -96,16 +135,26 @@ class Trial:
         for view in _candidates("view", self._budget):
             assert isinstance(view, ViewMethod)
             chain = Chain((replace(view, portable=True),))
-            if Chain((view,)) != PLAIN and not view.order_matters and self._runs(chain, model, cost=True):
+            if Chain((view,)) != PLAIN and not view.order_matters and self._runs(chain, model, self._fits_budget):
                 yield chain
 
-    def _runs(self, chain: Chain, model: Model, cost: bool = False) -> bool:
+    def _fits_budget(self, pipeline: Pipeline) -> bool:
+        """Tell whether a view stage keeps to the budget. A pass on a larger input counts by its area."""
+        view, lead = pipeline.chain.view_stage, pipeline.model.lead
+        assert view is not None
+        areas = [math.prod(one.size) / math.prod(lead.framing.size) for one in view.framings(lead)]
+        surcharge = sum(area - 1 for area in areas if area > 1)
+        # Looking at the sizes first spares compiling an engine for each.
+        if surcharge and 1 + len(areas) + surcharge > self._budget:
+            return False
+        blank = self._driver.passes(Batch.fit(torch.zeros(1, 3, *lead.framing.size), pipeline.framings))
+        return pipeline(blank).cost.passes + surcharge <= self._budget
+
+    def _runs(self, chain: Chain, model: Model, fits: Callable[[Pipeline], bool] = lambda pipeline: True) -> bool:
         if chain.needs("pair") and not model.is_pair:
             return False
         try:
-            pipeline = Pipeline(model, chain)
-            blank = self._driver.passes(Batch.fit(torch.zeros(1, 3, *model.lead.framing.size), pipeline.framings))
-            return not cost or pipeline(blank).cost.passes <= self._budget
+            return fits(Pipeline(model, chain))
         except StablettaError as error:
             self.skipped[chain.name] = str(error)
             return False
@@ -133,18 +182,11 @@ class Trial:
             store.put({key: fixed.values.encode()})
         return fixed
 
-    def _ranked(self, sources: Sequence[ChainOutputs], rows: Indices) -> list[tuple[float, ChainOutputs]]:
-        return sorted(((self._nll(source.outputs, rows), source) for source in sources), key=lambda pair: pair[0])
-
-    def _nll(self, outputs: Outputs, rows: Indices) -> float:
-        return fit_temperature(outputs.logits, self._sample.targets[rows])[1]
-
-    def _drop(self, sources: Sequence[ChainOutputs], rows: Indices) -> None:
-        targets = self._sample.targets[rows]
-        plain = int((self._sample.plain.outputs.logits[rows].argmax(1) == targets).sum())
-        for source in sources:
-            gain = (int((source.outputs.logits.argmax(1) == targets).sum()) - plain) / len(rows)
-            self.dropped.append(Dropped(source.chain, source.passes, gain, len(rows)))
+    def _drop(self, entries: Iterable[_Entry]) -> None:
+        for entry in entries:
+            source, targets = entry.source, self._sample.targets[entry.rows].numpy()
+            gain = (source.answers == targets).mean() - (self._sample.plain.answers[entry.rows] == targets).mean()
+            self.dropped.append(Dropped(source.chain, source.passes, float(gain), len(targets)))
 
 
 def _candidates(stage: str, budget: int) -> list[Method]:

@@ -1,5 +1,6 @@
 """The first part of a search: the sample, its folds, and the outputs of the chains that are worth going on with."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -11,6 +12,7 @@ from stabletta.core.packing import pack
 from stabletta.data.dataset import Indices
 from stabletta.inference.driver import Advance, Driver
 from stabletta.inference.set_stages import corrected_by
+from stabletta.inference.store import Store, key_of
 from stabletta.methods.chain import Chain
 from stabletta.methods.learned.offsets import NEW_CLASSES, Offsets
 from stabletta.methods.learned.refit import FEWEST_PER_CLASS
@@ -26,7 +28,7 @@ from stabletta.tuning.protection import Protection
 from stabletta.tuning.sample import ChainOutputs, Sample, choose_images, part_of
 from stabletta.tuning.trial import Dropped, Trial
 
-_SAMPLING, _EARLIER, _VIEWING, _ADAPTING = 0.1, 0.05, 0.5, 0.35
+_SAMPLING, _EARLIER, _TRYING = 0.2, 0.05, 0.75
 _FEWEST_TO_TRAIN = 60
 # With a smaller share of answers that a better model could mend, training is not worth its minutes.
 _WORTH_TRAINING = 0.02
@@ -50,8 +52,8 @@ class Trials:
     earlier: Earlier | None
     obstacle: str | None = None
     """Why the upper layers are not trained, if they are not. It is empty if that needs no word."""
-    views: Sequence[ChainOutputs] = ()
-    adapted: Sequence[ChainOutputs] = ()
+    winners: Sequence[ChainOutputs] = ()
+    """The stage that won the trial, if any did."""
     dropped: Sequence[Dropped] = ()
     skipped: Mapping[str, str] = field(default_factory=dict)
 
@@ -85,8 +87,7 @@ def run_trials(
     if not lessons.is_complete:
         chosen = np.union1d(chosen, np.flatnonzero(lessons.is_labelled))
     whole = Sample(model, pictures, chosen, driver, part_of(advance, _SAMPLING))
-    bursts = pictures.groups and [pictures.groups[index] for index in whole.indices]
-    groups = near_duplicates(whole.thumbnails, whole.sketches, whole.plain.outputs.features, bursts)
+    groups = _copies(model, whole, driver.store)
     is_check = lessons.is_check[whole.indices]
     teaches = ~np.isin(groups, groups[is_check])
     sample = whole.part(teaches)
@@ -112,12 +113,24 @@ def run_trials(
     trials = replace(trials, obstacle=_obstacle(model, trials))
     # Views and adaptation gain far less than training, and would take half of the time that a teacher leaves it.
     if not lessons.is_complete and (trials.obstacle is None or lessons.repeats_plain):
-        advance(_VIEWING + _ADAPTING)
+        advance(_TRYING)
         return trials
     trial = Trial(model, driver, sample, np.flatnonzero(split.in_trial), goal.budget)
-    views = trial.views(part_of(advance, _VIEWING))
-    adapted = trial.adaptation(views, part_of(advance, _ADAPTING))
-    return replace(trials, views=readied(views), adapted=readied(adapted), dropped=trial.dropped, skipped=trial.skipped)
+    winners = readied(trial.winners(part_of(advance, _TRYING)))
+    return replace(trials, winners=winners, dropped=trial.dropped, skipped=trial.skipped)
+
+
+def _copies(model: Model, sample: Sample, store: Store | None) -> Indices:
+    """Return each row's group of near-duplicates. Aligning the pictures is slow, so the store keeps the result."""
+    bursts = sample.dataset.groups and [sample.dataset.groups[index] for index in sample.indices]
+    key = key_of("copies", model.lead.identity(), sample.identities.tolist(), bursts)
+    stored = store and store.get([key])[0]
+    if stored:
+        return np.array(json.loads(stored))
+    groups = near_duplicates(sample.thumbnails, sample.sketches, sample.plain.outputs.features, bursts)
+    if store:
+        store.put({key: json.dumps(groups.tolist()).encode()})
+    return groups
 
 
 def _with_new_classes(source: ChainOutputs, count: int) -> ChainOutputs:

@@ -61,7 +61,7 @@ def _picture(request: Request) -> Response:
             (content,) = collection.pictures.contents([index])
             if isinstance(content, StablettaError):
                 raise content
-            picture = load_image(content, allow_truncated=True)
+            picture = load_image(content, allow_truncated=True, least_side=side)
         except StablettaError:
             return Response(status_code=404)
         picture.thumbnail((side, side))

@@ -3,11 +3,12 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import starmap
 from typing import Generic, TypeVar
 
 from PIL import Image
 
-from stabletta.video.cuts import THUMBNAIL_SIDE, CutDetector
+from stabletta.video.cuts import THUMBNAIL_SIDE, CutDetector, Thumbnail
 from stabletta.video.key_frames import Camera, KeyFrames
 from stabletta.video.reading import Frame
 
@@ -32,20 +33,29 @@ class Shots:
     """Numbers a clip's shots. Give `see` to `read_frames`, and it finds the cuts between sampled frames too."""
 
     def __init__(self) -> None:
-        self._detector, self._cuts = CutDetector(), deque[int]()
-        self._shot, self._seen = 0, -1
+        self._detector, self._shot, self._seen = CutDetector(), 0, -1
 
     def see(self, frame: Frame) -> None:
         if frame.number > self._seen:
-            self._seen, self.thumbnail = frame.number, frame.thumbnail(THUMBNAIL_SIDE)
-            self._cuts += [frame.number] * self._detector.is_cut(self.thumbnail)
+            self._seen, self._thumbnail = frame.number, frame.thumbnail(THUMBNAIL_SIDE)
+            self._detector.see(frame.number, self._thumbnail)
 
-    def number(self, frame: Frame) -> int:
-        self.see(frame)
-        while self._cuts and self._cuts[0] <= frame.number:
-            self._cuts.popleft()
+    def numbered(self, frames: Iterable[Frame]) -> Iterator[tuple[Frame, Thumbnail, int]]:
+        """Yield each frame with its thumbnail and its shot. It waits only while a cut before it is in doubt."""
+        held: deque[tuple[Frame, Thumbnail]] = deque()
+        for frame in frames:
+            self.see(frame)
+            held.append((frame, self._thumbnail))
+            while held and self._detector.is_settled(held[0][0].number):
+                yield self._with_shot(*held.popleft())
+        yield from starmap(self._with_shot, held)
+
+    def _with_shot(self, frame: Frame, thumbnail: Thumbnail) -> tuple[Frame, Thumbnail, int]:
+        cuts = self._detector.cuts
+        while cuts and cuts[0] <= frame.number:
+            cuts.popleft()
             self._shot += 1
-        return self._shot
+        return frame, thumbnail, self._shot
 
 
 def classify_frames(
@@ -59,12 +69,11 @@ def classify_frames(
     waiting: deque[tuple[int, float, int, bool]] = deque()
 
     def chosen() -> Iterator[Marked]:
-        for frame in frames:
-            shot = shots.number(frame)
-            taken = every_frame or key_frames.takes(shots.thumbnail, frame.seconds, shot)
+        for frame, thumbnail, shot in shots.numbered(frames):
+            taken = every_frame or key_frames.takes(thumbnail, frame.seconds, shot)
             waiting.append((frame.number, frame.seconds, shot, taken))
             if taken:
-                camera.see(shots.thumbnail, frame.seconds)
+                camera.see(thumbnail, frame.seconds)
                 motion = {"fixed_camera": camera.is_fixed, "still": camera.is_still}
                 yield frame.image, {"shot": shot, "seconds": frame.seconds, **motion}
 

@@ -6,16 +6,17 @@ import numpy as np
 
 from stabletta.video.cuts import BLACK, Thumbnail
 
-# Closer frames repeat each other's errors. Just under a quarter, as timestamps are rounded.
-_SHORTEST_GAP_SECONDS = 0.245
-_LONGEST_GAP_SECONDS = 2
+# Closer frames repeat each other's errors, so other views of a key frame are worth more than they are.
+_SHORTEST_GAP_SECONDS, _LONGEST_GAP_SECONDS = 0.355, 2
+# Just under a quarter, as timestamps are rounded.
+_MOMENT_SECONDS = 0.245
 # In levels of 255, at any one place of the thumbnail: above a codec's noise, and below a small animal.
 _VISIBLE_CHANGE = 12
 _NOISE, _FIXED_SHARE = 3, 1 / 3
 
 
 class KeyFrames:
-    """Takes a shot's first frame, then four a second while anything moves, and one in two seconds otherwise."""
+    """Takes a shot's first frame, then nearly three a second while anything moves, and one in two seconds otherwise."""
 
     def __init__(self) -> None:
         self._shot, self._seconds = -1, -math.inf
@@ -41,7 +42,7 @@ class Camera:
         self._levels, self._seconds = np.zeros(1, np.int16), -math.inf
 
     def see(self, thumbnail: Thumbnail, seconds: float) -> None:
-        if abs(seconds - self._seconds) >= _SHORTEST_GAP_SECONDS:
+        if abs(seconds - self._seconds) >= _MOMENT_SECONDS:
             lit, change = thumbnail.max(-1) > BLACK, np.abs(thumbnail - self._levels).max(-1)
             self.is_fixed = bool((change[lit] <= _NOISE).sum() >= _FIXED_SHARE * lit.sum())
             self.is_still = bool(change.max() < _VISIBLE_CHANGE)

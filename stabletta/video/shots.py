@@ -25,7 +25,8 @@ _COST_BEFORE_A_FIXED_CAMERA = 0.006
 _STILL_SECONDS = 1
 # Frames that overlap this much less than copies do count as different views.
 _DIFFERENT_VIEWS = 0.05
-_CONTEXT_WEIGHT = 0.5
+# A frame's confidence is mostly its own. Agreement with other frames raises it, more so with more views of each.
+_OWN_WEIGHT, _CONTEXT_WEIGHT_PER_VIEW, _MOST_VIEWS = 0.75, 0.4, 3
 _CANDIDATES, _OUTSIDERS_WEIGHT = 3, 0.03
 _LEAST = 1e-30
 
@@ -40,6 +41,7 @@ class Seen:
     fixed_camera: bool = False
     still: bool = False
     """Whether nothing has moved since a moment ago."""
+    passes: float = 1
 
 
 def pool_shots(frames: Iterable[Seen], lookahead: int = LOOKAHEAD) -> Iterator[Rows]:
@@ -89,7 +91,9 @@ def _pool_shot(frames: Sequence[Seen]) -> Rows:
         for start in _subject_starts(roots[scene], durations[scene], limit)
     ]
     subjects = [slice(*ends) for ends in pairwise([*starts, len(roots)])]
-    return np.log(np.maximum(np.concatenate([_answers(roots[one], durations[one]) for one in subjects]), _LEAST))
+    context = _CONTEXT_WEIGHT_PER_VIEW * min(frames[0].passes, _MOST_VIEWS)
+    answers = [_answers(roots[one], durations[one], context) for one in subjects]
+    return np.log(np.maximum(np.concatenate(answers), _LEAST))
 
 
 def _scenes(frames: Sequence[Seen]) -> list[slice]:
@@ -128,7 +132,7 @@ def _subject_starts(roots: Rows, durations: Rows, limit: float) -> list[int]:
     return starts
 
 
-def _answers(roots: Rows, durations: Rows) -> Rows:
+def _answers(roots: Rows, durations: Rows, context: float) -> Rows:
     """Give a subject's frames one answer. Copies of a frame keep its probabilities, however many there are."""
     own, pooled = np.square(roots), np.square(durations @ roots / durations.sum())
     variety = np.clip((1 - float(pooled.sum())) / _DIFFERENT_VIEWS, 0, 1)
@@ -136,8 +140,6 @@ def _answers(roots: Rows, durations: Rows) -> Rows:
     weights = np.full_like(pooled, 1 - (1 - _OUTSIDERS_WEIGHT) * variety)
     weights[np.argpartition(own, -min(_CANDIDATES, own.shape[1]))[:, -_CANDIDATES:]] = 1
     weights[pooled.argmax()] = 1
-    pooled *= weights
-    # A frame that shows the answer is as sure as its own evidence and a part of the others' make it.
-    own *= weights * pooled ** np.float32(_CONTEXT_WEIGHT * variety)
     own[own.argmax(1) != pooled.argmax()] = pooled
+    own = weights * own**_OWN_WEIGHT * (pooled / pooled.max()) ** np.float32(1 - _OWN_WEIGHT + context * variety)
     return own / own.sum(1, keepdims=True)

@@ -47,6 +47,12 @@ def test_fixed_views_average_their_logits(tiny_cnn, pictures, method):
     assert_close(answers(pictures, tiny_cnn, method), logits.log_softmax(-1), atol=1e-4, rtol=0)
 
 
+def test_three_views_average_their_probabilities(tiny_cnn, pictures):
+    views = (32, 32), (43, 32, True), ((32, 32), 32, True)
+    shares = torch.stack([tiny_cnn.network.model(cut(pictures, *view)).softmax(-1) for view in views]).mean(0)
+    assert_close(answers(pictures, tiny_cnn, "three-views").exp(), shares, atol=1e-4, rtol=0)
+
+
 def test_after_batch_statistics_every_view_is_normalised_by_the_usual_crops(tiny_cnn, pictures):
     module = copy.deepcopy(tiny_cnn.network.model).train()
     layers = [layer for layer in module.modules() if isinstance(layer, torch.nn.BatchNorm2d)]

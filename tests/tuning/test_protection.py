@@ -33,7 +33,7 @@ def tuned_and_scored(counts, seed, signal, own_signal, max_loss=0.05, only_label
     split, source = Split.of(np.arange(len(targets)), targets.numpy(), 0), ChainOutputs(PLAIN, outputs, 1)
     plain = outputs.logits.argmax(1).numpy()
     selection = Selection(Protection.of(targets.numpy(), plain, split, len(counts), max_loss, only_labelled), 4, True)
-    selection.add([source], [source], lambda _: None)
+    selection.add([source], lambda _: None)
     best = selection.best(selection.restrained())
     held_out = selection.held_out_outputs(best)
     familiar, is_familiar = fit_familiar(held_out.features, split)

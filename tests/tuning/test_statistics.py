@@ -30,7 +30,7 @@ def selection_of(sources, targets, groups=None, split=None, max_loss=0.05):
     logits = sources[0].outputs.logits
     protection = Protection.of(targets.numpy(), logits.argmax(1).numpy(), split, logits.shape[1], max_loss, False)
     selection = Selection(protection, 4, per_image=False)
-    selection.add(sources, sources[:1], lambda _: None)
+    selection.add(sources, lambda _: None)
     return selection
 
 

@@ -6,8 +6,10 @@ from benchmarks.made_clips import conveyor, dissolve, feeder
 from stabletta.core.paths import EXAMPLES
 from stabletta.imaging.images import load_image
 from stabletta.ui.work.example_clips import make_clip, pan_and_zoom
+from stabletta.video.clips import Shots
 from stabletta.video.cuts import THUMBNAIL_SIDE, CutDetector
 from stabletta.video.key_frames import Camera, KeyFrames
+from stabletta.video.reading import Frame
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +23,15 @@ def thumbnail(picture):
 
 def cuts(pictures):
     detector = CutDetector()
-    return [number for number, picture in enumerate(pictures) if detector.is_cut(thumbnail(picture))]
+    for number, picture in enumerate(pictures):
+        detector.see(number, thumbnail(picture))
+    return list(detector.cuts)
+
+
+def strip(photo, lefts):
+    """Frames of a pan along a photo that repeats, as a row of houses does."""
+    wide = Image.fromarray(np.tile(np.asarray(photo.resize((160, 128))), (1, 30, 1)))
+    return [wide.crop((left, 0, left + 256, 128)) for left in lefts]
 
 
 @pytest.mark.parametrize(
@@ -41,6 +51,22 @@ def test_each_cut_is_found_at_its_frame(photos, film):
 def test_repeated_frames_and_short_shots(photos):
     assert cuts(frame for frame in make_clip(photos, 15) for _ in range(3)) == [45, 90, 135]
     assert cuts(photos) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("steps", [[57] * 14, [1] * 10 + [57] * 14 + [1] * 10, [1] * 10 + [57, 0, 0] * 4])
+def test_a_fast_pan_is_one_shot_and_a_cut_out_of_it_is_found(photos, steps):
+    pan = strip(photos[2], np.cumsum(steps))
+    assert not cuts(pan)
+    assert cuts([*pan, *strip(photos[0], np.cumsum(steps))]) == [len(pan)]
+
+
+@pytest.mark.parametrize("after", [1, 3, 12])
+def test_a_lone_jump_within_a_scene_is_a_cut_and_only_the_frames_in_doubt_wait(photos, after):
+    pictures, read = strip(photos[2], [*range(10), *range(67, 67 + after)]), []
+    frames = (read.append(at) or Frame(at, at / 24, picture) for at, picture in enumerate(pictures))
+    shots, waits = zip(*((shot, read[-1] - frame.number) for frame, _, shot in Shots().numbered(frames)), strict=True)
+    assert shots == (0,) * 10 + (1,) * after
+    assert not any(waits[:10] + waits[14:]) and waits[10] == min(4, after - 1)
 
 
 def test_changing_light_and_noise_are_no_cuts(photos):
@@ -63,10 +89,10 @@ def key_frames(thumbnails, rate=24, cut=None):
     return [at for at, one in enumerate(thumbnails) if chooser.takes(one, round(at / rate, 3), at >= (cut or 0))]
 
 
-@pytest.mark.parametrize("rate", [4, 24, 60])
+@pytest.mark.parametrize("rate", [8, 24, 48])
 def test_motion_gets_as_many_passes_a_second_at_any_frame_rate(photos, rate):
     moving = [np.roll(thumbnail(photos[0]), at, 1) for at in range(2 * rate)]
-    assert key_frames(moving, rate) == list(range(0, 2 * rate, rate // 4))
+    assert key_frames(moving, rate) == list(range(0, 2 * rate, 3 * rate // 8))
 
 
 def test_a_still_scene_gets_few_passes_until_something_small_arrives(photos):

@@ -64,6 +64,16 @@ def test_more_frames_of_the_same_footage_add_no_confidence():
     np.testing.assert_allclose(pooled(logits.repeat(6, 0), rate=24)[::6], pooled(logits), atol=1e-3)
 
 
+def test_agreement_counts_for_more_with_more_views_but_changes_no_answer():
+    logits = showing({1: 0.4, 2: 0.2}, 12, 20) + noise(12) / 2
+    one, three, many = (
+        np.concatenate(list(pool_shots(Seen(row, 0, at / 4, passes=passes) for at, row in enumerate(logits))))
+        for passes in (1, 3, 32)
+    )
+    assert (one.argmax(1) == 1).all() and (three[:, 1] > one[:, 1]).all()
+    np.testing.assert_array_equal(three, many)
+
+
 def test_a_cut_after_every_frame_is_smoothed_as_photos():
     subjects = np.arange(10).repeat(8)
     logits = 1.5 * noise(80) + 7 * np.eye(20, dtype=np.float32)[subjects]

@@ -53,7 +53,7 @@ class Coherent(Spanning):
 
 
 def _within_shots(batches: Iterable[Outputs], lookahead: int) -> Iterator[torch.Tensor]:
-    names = "shot", "seconds", "fixed_camera", "still"
+    names = "shot", "seconds", "fixed_camera", "still", "passes"
     frames = (
         frame
         for batch in batches

@@ -31,6 +31,7 @@ _COLOURS = {
     "plain": "#8a919e",
     "scales": "#14a38b",
     "stable": "#7c5ce6",
+    "three-views": "#3d8fa8",
     "tta": "#2f8fe0",
     "hard": "#e8891a",
     "soft": "#d9569b",

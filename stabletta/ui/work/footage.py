@@ -12,7 +12,7 @@ from PIL import Image
 from stabletta.core.errors import StablettaError
 from stabletta.core.paths import EXAMPLES
 from stabletta.imaging.conditions import CLEAN, Condition
-from stabletta.imaging.framing import IMAGENET_C_FRAMING, Batch, Framing
+from stabletta.imaging.framing import IMAGENET_C_FRAMING, Batch, Framing, least_side
 from stabletta.imaging.images import load_image, natural_order, read_capture, to_image
 from stabletta.imaging.preparation import prepare
 from stabletta.ui.work.computation import Progress
@@ -90,7 +90,7 @@ def read_footage(footage: Footage, framing: Framing) -> Generator[Progress, None
 
     sequences, places, problems = [], list[Place](), list[str]()
     for source in (
-        [_photos(photos, problems), *(_clip(clip, fps, problems) for clip in clips)] if files else [_example()]
+        [_photos(photos, framing, problems), *(_clip(clip, fps, problems) for clip in clips)] if files else [_example()]
     ):
         stills, shots_before = [], places[-1].shot if places else 0
         for place, picture, marks in source:
@@ -108,10 +108,10 @@ def read_footage(footage: Footage, framing: Framing) -> Generator[Progress, None
     return Reel(list(filter(None, sequences)), places, fps, problems, undated)
 
 
-def _photos(photos: Sequence[Path], problems: list[str]) -> _Source:
+def _photos(photos: Sequence[Path], framing: Framing, problems: list[str]) -> _Source:
     for photo in photos:
         try:
-            yield Place(photo.name, None, 1), open_upload(photo), {}
+            yield Place(photo.name, None, 1), open_upload(photo, least_side([framing])), {}
         except StablettaError as error:
             problems.append(error.message)
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from stabletta.core.paths import REFERENCE_PARTNER
-from stabletta.imaging.framing import Batch
+from stabletta.imaging.framing import Batch, least_side
 from stabletta.imaging.images import load_image
 from stabletta.imaging.thumbnails import data_uri
 from stabletta.inference.job import photo_row
@@ -121,6 +121,6 @@ class Call:
 
 @model_work(SHORT, "Classifying…")
 def classify(model: Model, call: Call, _: Turn) -> Updates[dict[str, Any]]:
-    picture = load_image(call.photo, name=call.name)
+    picture = load_image(call.photo, name=call.name, least_side=least_side(model.framings()))
     prediction = predict(picture, model, call.method, recipe=call.recipe, **call.settings)
     yield photo_row(call.name, 0, prediction)
