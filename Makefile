@@ -6,10 +6,18 @@ NEWEST := .venv-newest
 # Two processes share two cores, so threads that spin while they wait only slow the other one.
 PYTEST := OMP_WAIT_POLICY=PASSIVE OPENBLAS_NUM_THREADS=1 $(BIN)/pytest
 
-.PHONY: run test test-newest lint collected system-packages chromium
+.PHONY: run docs speed test test-newest lint collected system-packages chromium
 
 run: .venv/installed
 	$(BIN)/stabletta serve --open $(ARGS)
+
+docs: .venv/installed-dev
+	$(BIN)/python docs/build_site.py build/site
+	@echo "Open build/site/index.html"
+
+# On a GPU, this runs the CUDA tests too.
+speed: .venv/installed-dev
+	$(BIN)/python benchmarks/speed.py --out results/speed.md $(ARGS)
 
 # The steps on each line run side by side, since one alone leaves a core idle.
 test:

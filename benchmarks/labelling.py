@@ -31,6 +31,7 @@ from stabletta.inference.driver import Driver
 from stabletta.inference.store import Store
 from stabletta.labelling.answers import Answers
 from stabletta.labelling.evidence import Evidence
+from stabletta.labelling.folder import Folder
 from stabletta.labelling.survey import Survey, survey
 from stabletta.labelling.teacher import load_teacher, teacher_names
 
@@ -50,7 +51,7 @@ class Task:
         return torch.from_numpy(self.pictures.targets(self.labels)[self.seen.indices])
 
     def evidence(self) -> Evidence:
-        return Evidence.of(self.pictures, self.seen, self.labels, self.head)
+        return Evidence.of(Folder(self.pictures), self.seen, self.labels, self.head)
 
     def part(self, is_kept: np.ndarray) -> "Task":
         return replace(self, seen=self.seen.rows(np.flatnonzero(is_kept)))

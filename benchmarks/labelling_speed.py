@@ -23,7 +23,8 @@ from stabletta.data.dataset import Dataset
 from stabletta.inference.driver import Driver
 from stabletta.labelling.answers import Answers
 from stabletta.labelling.evidence import Evidence
-from stabletta.labelling.survey import Survey, open_pictures, survey
+from stabletta.labelling.folder import Folder, open_pictures
+from stabletta.labelling.survey import Survey, survey
 from stabletta.labelling.teacher import load_teacher
 from stabletta.models.outputs import Outputs
 
@@ -68,7 +69,7 @@ def made_up(count: int) -> tuple[Evidence, torch.Tensor]:
     outputs = [Outputs(own @ centres[0].T / 200, own), Outputs(own[:, :0], named), Outputs(own[:, :0], alike)]
     seen = Survey(np.arange(count), [row.to_bytes(8) for row in range(count)], outputs, {})
     pictures = Dataset.of_files([f"{row}.jpg" for row in range(count)])
-    return Evidence.of(pictures, seen, numbered_labels(CLASSES), centres[1] / 2), truth
+    return Evidence.of(Folder(pictures), seen, numbered_labels(CLASSES), centres[1] / 2), truth
 
 
 def label() -> None:

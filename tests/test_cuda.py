@@ -7,6 +7,7 @@ import timm
 import torch
 
 import stabletta
+from benchmarks import training
 from stabletta.cli import main
 from stabletta.core import choices
 from stabletta.core.paths import example_photos
@@ -70,12 +71,12 @@ def test_methods_never_wait_for_the_gpu(tiny_cnn_folder, pictures, name):
 
 def test_running_out_of_memory_halves_the_micro_batch(pictures):
     model = stabletta.load(timm.create_model("resnet18"), micro_batch=1024, backend="eager")
-    expected = stabletta.predict(pictures[0], model, n=1024).log_probabilities
+    expected = stabletta.predict(pictures[0], model, "stable", n=1024).log_probabilities
     torch.cuda.empty_cache()
     torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 2**30) / torch.cuda.mem_get_info()[1])
     try:
         with pytest.warns(stabletta.StablettaWarning, match="out of memory"):
-            actual = stabletta.predict(pictures[0], model, n=1024).log_probabilities
+            actual = stabletta.predict(pictures[0], model, "stable", n=1024).log_probabilities
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert model.micro_batch < 1024
@@ -100,6 +101,15 @@ def test_eval_agrees_with_the_cpu(tiny_cnn_folder, tiny_vit_folder, class_folder
         assert not stop.value.code
         runs[device] = json.loads((tmp_path / device / "summary.json").read_text())["runs"]
     assert [run["nll"] for run in runs["cuda"]] == pytest.approx([run["nll"] for run in runs["cpu"]], abs=0.02)
+
+
+def test_training_on_the_gpu_learns_its_pictures(pictures):
+    torch.manual_seed(0)
+    model = stabletta.load(timm.create_model("resnet18", num_classes=7), size=96)
+    crops = Batch.cut(pictures[:7], [model.framing]).crops[model.framing].repeat(32, 1, 1, 1)
+    half = training.Half(crops, torch.arange(len(crops)) % 7)
+    predict = training.ours(model, torch.randn(7, 513) / 10, half, epochs=4)
+    assert predict(crops[:7] / 255).argmax(1).tolist() == list(range(7))
 
 
 def test_a_model_on_the_gpu_is_exported_and_stays_there(tmp_path):

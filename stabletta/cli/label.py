@@ -14,7 +14,10 @@ from stabletta.core.text import printable
 
 
 def label(
-    folder: Annotated[Path, Argument(help="Pictures in a folder, a zip or shards. Subfolders are not read as labels.")],
+    folder: Annotated[
+        Path,
+        Argument(help="Pictures and videos in a folder, a zip or shards, or one video."),
+    ],
     model: options.Model = choices.DEFAULT_MODEL,
     labels: Annotated[
         Path | None,
@@ -25,6 +28,8 @@ def label(
     descriptions: options.Descriptions = None,
     ask: Annotated[int, Option(min=0, help="Ask for this many labels that would improve the other answers most.")] = 0,
     check: Annotated[int, Option(min=0, help="Ask for this many more at random, which measure the accuracy.")] = 0,
+    groups: options.Groups = None,
+    burst_gap: options.BurstGap = None,
     out: Annotated[Path | None, Option(help="Write the answers to a .csv, .xlsx, .json or .jsonl file.")] = None,
     summary: Annotated[Path | None, Option(help="Write the counts and the accuracy to a JSON file.")] = None,
     sort_into: Annotated[Path | None, Option(help="Copy each picture into a folder for its class, in here.")] = None,
@@ -49,7 +54,8 @@ def label(
     from stabletta.labelling.teacher import AUTO, read_descriptions, teacher_names
 
     words = read_descriptions(read_text(descriptions)) if descriptions else {}
-    request = Request(folder, labels, *teacher_names(teacher, features or AUTO), words, ask, check, allow_truncated)
+    teachers = teacher_names(teacher, features or AUTO)
+    request = Request(folder, labels, *teachers, words, ask, check, allow_truncated, burst_gap, groups)
     if browser:
         from stabletta.ui.app import launch
         from stabletta.ui.host import Host, LocalFolder

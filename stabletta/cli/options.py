@@ -53,6 +53,11 @@ PartnerImage = Annotated[Path | None, Option(help="Your own reference partner.")
 FrostTextures = Annotated[Path | None, Option(help="A folder of frost photos, in place of generated textures.")]
 ImagenetC = Annotated[Path | None, Option(help="Take corrupted images from this ImageNet-C tree.")]
 Hidden = Annotated[int, Option(min=1, help="The width of JointTempNet's hidden layer.")]
+Groups = Annotated[str | None, Option(help="Known bursts: the word folder, or a file,group table.")]
+BurstGap = Annotated[
+    float | None,
+    Option(metavar="SECONDS", help="Photos form bursts. A longer gap, or another folder or camera, starts one."),
+]
 AllowTruncated = Annotated[
     bool, Option("--allow-truncated", help="Classify what is there of an image that is cut short.")
 ]

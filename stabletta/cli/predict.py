@@ -48,11 +48,8 @@ def predict(
         int | None,
         Option(min=0, help="Later images that a set stage waits for; 0 is causal. Default: all; in a clip, 128."),
     ] = None,
-    groups: Annotated[str | None, Option(help="Known bursts: the word folder, or a file,group table.")] = None,
-    burst_gap: Annotated[
-        float | None,
-        Option(metavar="SECONDS", help="Photos form bursts. A longer gap, or another folder or camera, starts one."),
-    ] = None,
+    groups: options.Groups = None,
+    burst_gap: options.BurstGap = None,
     partner_image: options.PartnerImage = None,
     batch_size: options.BatchSize = 16,
     seed: Annotated[int | None, Option(min=0, help="Fixes every random draw. Default: 0.")] = None,

@@ -36,11 +36,11 @@ def show_warning(message: Warning | str, category: type[Warning], *_: object, **
 
 @contextmanager
 def showing_steps() -> Iterator[None]:
-    """Tell a person at a terminal of the slow steps that the library logs, which have no progress bar."""
+    """Tell a person at a terminal of the slow steps that the library logs. A log file gets only the slowest."""
 
     class Saying(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            if sys.stderr.isatty():
+            if sys.stderr.isatty() or record.levelno > logging.INFO:
                 say(record.getMessage())
 
     logger, handler = logging.getLogger("stabletta"), Saying()

@@ -13,6 +13,7 @@ from stabletta.core.errors import StablettaError
 _ANSWER_KEYS = {"file", "index", "label", "confidence"}
 _USERS_KEYS = {"your_label", "true_label"}
 _LABEL_KEYS = {"file", "label", "confidence", "plain_label", "your_label", "ask", "suspect"}
+_SHOT_KEYS = {"shot", "start", "end"}
 _LARGEST_JSON = 2**29
 
 
@@ -121,7 +122,7 @@ def _is_a_script(path: Path) -> bool:
 
 RECOGNISERS: Mapping[str, Callable[[Path], bool]] = {
     "a table of answers": _holds_answers,
-    "a table of answers to label": lambda path: _headings(path) == _LABEL_KEYS,
+    "a table of answers to label": lambda path: _headings(path) in (_LABEL_KEYS, _LABEL_KEYS | _SHOT_KEYS),
     "a summary of labels": _json_with("plain_accuracy"),
     "an adaptation state": _holds_a_state,
     "a temperature file": _json_with("fits"),

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 
-from stabletta.core.errors import StablettaError, require_choice, require_range, warn
+from stabletta.core.errors import StablettaError, require_choice, warn
 from stabletta.data.containers import FolderContainer
 from stabletta.data.dataset import Dataset
 from stabletta.data.locations import is_packed, packed_images
@@ -55,10 +55,7 @@ class Arrangement:
 
     def __post_init__(self) -> None:
         require_choice("sort", self.sort, ("name", "time"))
-        if self.groups is not None and self.burst_gap is not None:
-            raise StablettaError("--groups and --burst-gap both say what a burst is. Give one.")
-        if self.burst_gap is not None:
-            require_range("--burst-gap", self.burst_gap, 0, whole=False)
+        bursts.require_one_kind_of_burst(self.groups, self.burst_gap)
 
     @property
     def classifies_every_frame(self) -> bool:

@@ -33,13 +33,24 @@ class Answers:
     """The key of the label-free opinion that the answers start from."""
     scores: torch.Tensor
     """Each class's score. A picture's own label has no part in them."""
+    photo_targets: Mapping[str, int]
+    """The own labels of the photos of bursts, by name. Each holds for its photo, whatever the burst's is."""
 
     @classmethod
-    def of(cls, evidence: Evidence, labels: Mapping[int, str], confirmed: Collection[int] = ()) -> "Answers":
-        """Answer for every picture, given some labels by row. It runs no model."""
-        classes, targets = read_labels(evidence.labels, labels, len(evidence))
+    def of(
+        cls,
+        evidence: Evidence,
+        labels: Mapping[int, str],
+        confirmed: Collection[int] = (),
+        photos: Mapping[str, str] | None = None,
+    ) -> "Answers":
+        """Answer for every picture, given some labels by row, and those of `photos` in bursts. It runs no model."""
+        count, photos = len(evidence), photos or {}
+        texts = {**labels, **dict(enumerate(photos.values(), count))}
+        classes, targets = read_labels(evidence.labels, texts, count + len(photos))
+        targets, own = targets[:count], dict(zip(photos, targets[count:].tolist(), strict=True))
         correction = correct(evidence, targets, len(classes))
-        return cls(evidence, classes, targets, frozenset(confirmed), correction.opinion, correction.scores)
+        return cls(evidence, classes, targets, frozenset(confirmed), correction.opinion, correction.scores, own)
 
     @cached_property
     def guesses(self) -> torch.Tensor:
@@ -74,6 +85,13 @@ class Answers:
         """What the user gave, by row, in the spelling that stands for its class."""
         rows = (~self.is_free).nonzero()[:, 0]
         return dict(zip(rows.tolist(), map(self.classes.as_label, self.targets[rows].tolist()), strict=True))
+
+    @cached_property
+    def by_file(self) -> dict[str, str]:
+        """The same, by the name of the file or the video's shot that each label was given for."""
+        names, bursts = self.evidence.pictures.names, self.evidence.bursts
+        photos = {name: self.classes.as_label(target) for name, target in self.photo_targets.items()}
+        return {names[row]: text for row, text in self.your_labels.items() if row not in bursts} | photos
 
     def likeliest(self, row: int, count: int) -> list[tuple[int, float]]:
         """Return the index and the probability of a picture's likeliest classes."""

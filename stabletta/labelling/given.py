@@ -13,6 +13,7 @@ from stabletta.core.text import listing
 from stabletta.data.file_names import FileNames
 from stabletta.data.table_files import read_records
 from stabletta.data.tables import Table, labels_by_line
+from stabletta.labelling.answers import Answers
 from stabletta.labelling.evidence import Evidence
 from stabletta.labelling.label_table import Entry, by_row
 
@@ -55,17 +56,25 @@ class Merged:
     entries: Mapping[int, Entry]
     notes: Sequence[str]
     """Sentences about the labels that do not hold."""
+    photos: Mapping[str, str]
+    """The own label of each photo of a burst that has one, by its name."""
 
     @classmethod
     def of(cls, evidence: Evidence, given: Given, saved: Mapping[str, Entry]) -> "Merged":
-        """Join a file's labels and the app's. Where they differ, the later one holds."""
-        names, notes, differing = evidence.pictures.names, [], []
-        entries, known = by_row(saved, evidence.keys, names), {*evidence.keys, *names}
+        """Join a file's labels and the app's. Where they differ, the later one holds.
+
+        A burst takes the label of the photo that is asked for or, without one, that of its first labelled photo.
+        """
+        others = [(row, photo) for row, photos in evidence.bursts.items() for photo in photos[1:]]
+        names = [*evidence.pictures.names, *(photo.name for _, photo in others)]
+        keys, notes, differing = [*evidence.keys, *(photo.key for _, photo in others)], [], []
+        entries, known = by_row(saved, keys, names), {*keys, *names}
         gone = [entry.file for key, entry in saved.items() if entry.label and key not in known]
         if gone:
             notes.append(f"Some labels are kept but not used, as their files have changed or gone: {listing(gone)}.")
         for row, name in enumerate(names):
-            label, own = given.labels.get(name), entries.get(row)
+            whole = evidence.scenes[row].video if row in evidence.scenes else name
+            label, own = given.labels.get(name) or given.labels.get(whole), entries.get(row)
             if label and own is None:
                 entries[row] = Entry(name, label)
             elif label and own and normalised(own.label) != normalised(label):
@@ -74,7 +83,16 @@ class Merged:
                 differing.append(f"{name} ({entries[row].label or 'no label'})")
         if differing:
             notes.append(f"Where the app's labels and the given ones differ, the later hold: {listing(differing)}.")
-        return cls({row: entry for row, entry in entries.items() if entry.label}, notes)
+        rows = [*evidence.bursts, *range(len(evidence), len(names))]
+        photos = {names[row]: entries[row].label for row in rows if row in entries and entries[row].label}
+        for place, (row, photo) in enumerate(others, len(evidence)):
+            entry = entries.pop(place, None)
+            if entry and photo.name in photos:
+                entries.setdefault(row, entry)
+        return cls({row: entry for row, entry in entries.items() if entry.label}, notes, photos)
+
+    def answers(self, evidence: Evidence) -> Answers:
+        return Answers.of(evidence, self.labels, self.confirmed, self.photos)
 
     @property
     def labels(self) -> dict[int, str]:

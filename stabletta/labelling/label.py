@@ -26,11 +26,12 @@ from stabletta.inference.store import Store
 from stabletta.labelling.answers import Answers
 from stabletta.labelling.classes import read_labels
 from stabletta.labelling.evidence import Evidence
+from stabletta.labelling.folder import Folder, open_folder
 from stabletta.labelling.given import Given, LabelSource, Merged, require_kept
 from stabletta.labelling.label_table import NAME, Entry, read_entries, table_for
 from stabletta.labelling.result import Labelling, require_counts
-from stabletta.labelling.sorting import require_sortable, sort_pictures
-from stabletta.labelling.survey import open_pictures, survey
+from stabletta.labelling.sorting import require_sortable, sort_answers
+from stabletta.labelling.survey import survey
 from stabletta.labelling.teacher import AUTO, load_teacher, require_described, teacher_names
 from stabletta.models.classifier import Classifier
 from stabletta.models.loading import load
@@ -59,16 +60,15 @@ class Destinations:
         require_safe([(path, kind) for path, kind in files if path], [folder])
 
     def write(self, result: Labelling, given: Given) -> None:
-        answers, pictures = result.answers, result.answers.evidence.pictures
         if self.out:
             # Again, since the user may have typed into it while the teacher worked.
-            labels = {pictures.names[row]: text for row, text in answers.your_labels.items()}
+            labels = result.answers.by_file
             require_kept(self.out, labels | {file: given.labels[file] for file in labels.keys() & given.labels})
             write_records(self.out, result.records())
         if self.summary:
             write_json(self.summary, result.summary)
         if self.sort_into:
-            sort_pictures(pictures, answers.indices.tolist(), answers.classes.names, self.sort_into, self.link)
+            sort_answers(result.answers, self.sort_into, self.link)
 
 
 def label(
@@ -81,6 +81,8 @@ def label(
     descriptions: Mapping[str, str] | None = None,
     ask: int = 0,
     check: int = 0,
+    burst_gap: float | None = None,
+    groups: PathLike | None = None,
     out: PathLike | None = None,
     summary: PathLike | None = None,
     sort_into: PathLike | None = None,
@@ -95,7 +97,7 @@ def label(
     The passes are kept in the store, so a call with more labels runs no model.
 
     Args:
-        folder: Pictures at any depth in a folder, a zip or shards. The names of subfolders are not read as labels.
+        folder: A folder of pictures and videos, one video, a zip or shards. Subfolders are not read as labels.
         model: A name or a file for `load`, a module, or a loaded classifier. It gives the classes and the plain answer.
         labels: A table with `your_label` or `label`, or a dictionary from files to labels. The app's labels count too.
         teacher: An image-text model, or None to work with the model alone.
@@ -103,6 +105,8 @@ def label(
         descriptions: Words for the teacher, by class, where a name is a code or misleads.
         ask: How many pictures to choose whose labels would improve the other answers most.
         check: How many more pictures to draw at random, whose labels measure the accuracy.
+        burst_gap: Photos that were taken at most so many seconds apart form a burst, which gets one question.
+        groups: Known bursts: the word `folder`, or a table with `file` and `group`.
         out: A .csv, .xlsx, .json or .jsonl file for the rows.
         summary: A JSON file for the summary.
         sort_into: A folder that gets a copy of each picture, in a folder for its class.
@@ -126,7 +130,8 @@ def label(
     """
     paths = [None if path is None else Path(path) for path in (out, summary, sort_into)]
     names = teacher_names(teacher, features)
-    wanted = Request(Path(folder), labels, *names, descriptions or {}, ask, check, allow_truncated)
+    bursts = burst_gap, None if groups is None else os.fspath(groups)
+    wanted = Request(Path(folder), labels, *names, descriptions or {}, ask, check, allow_truncated, *bursts)
     result = carry_out(wanted, model, Destinations(paths[0], paths[1], paths[2], link), loading, workers, progress)
     assert result is not None
     return result
@@ -144,11 +149,16 @@ class Request:
     ask: int
     check: int
     allow_truncated: bool
+    burst_gap: float | None = None
+    groups: str | None = None
 
     def __post_init__(self) -> None:
         require_counts(self.ask, self.check)
         if self.descriptions and not self.teacher:
             raise StablettaError("Descriptions are for the teacher, so they cannot go with --teacher none.")
+
+    def open(self) -> Folder:
+        return open_folder(self.folder, self.burst_gap, self.groups)
 
 
 def carry_out(
@@ -162,16 +172,16 @@ def carry_out(
 ) -> Labelling | None:
     """Do what `label` does. Under torchrun the processes share the passes, and only the first gets the result."""
     destinations.check(request.folder)
-    pictures, saved = open_pictures(request.folder), read_entries(table_for(request.folder))
-    given = Given.read(request.labels, pictures.names)
+    folder, saved = request.open(), read_entries(table_for(request.folder))
+    given = Given.read(request.labels, folder.names)
     # Which pictures the app's labels belong to is known only once the files are read.
     if destinations.out and not saved:
         require_kept(destinations.out, given.labels)
     classifier = load(model, **loading or {}) if isinstance(model, str | os.PathLike | nn.Module) else model
     if classifier.is_pair:
         raise StablettaError("label takes one model, since the teacher is the other half of its duo.")
-    classifier = settle(classifier, partial(known_labels, pictures, given, saved)).told()
-    answers = answer(request, pictures, given, classifier, loading, workers, progress, processes)
+    classifier = settle(classifier, partial(known_labels, folder.pictures, given, saved)).told()
+    answers = answer(request, folder, given, classifier, loading, workers, progress, processes)
     if answers is None:
         return None
     result = Labelling.asking(answers, request.ask, request.check)
@@ -188,7 +198,7 @@ def known_labels(pictures: Dataset, given: Given, saved: Mapping[str, Entry], la
 
 def answer(
     request: Request,
-    pictures: Dataset,
+    folder: Folder,
     given: Given,
     classifier: Classifier,
     loading: Mapping[str, Any] | None,
@@ -203,17 +213,17 @@ def answer(
     machine = {"device": classifier.device, "backend": classifier.choice.backend}
     teacher = load_teacher(request.teacher, request.features, {**machine, **(loading or {})})
     networks, driver = [classifier, *teacher.networks], Driver(classifier.device, Store(), workers)
-    seen = survey(pictures, networks, driver, processes, progress, request.allow_truncated)
+    seen = survey(folder.pictures, networks, driver, processes, progress, request.allow_truncated)
     if seen is None:
         return None
-    if seen.unreadable:
-        causes = listing([f"{file} ({cause})" for file, cause in seen.unreadable.items()], 100)
-        warn(f"Left out {counted(len(seen.unreadable), 'file')} that cannot be read: {causes}.")
-    evidence = Evidence.of(pictures, seen, classifier.labels, teacher.head(classifier.labels, request.descriptions))
+    evidence = Evidence.of(folder, seen, classifier.labels, teacher.head(classifier.labels, request.descriptions))
+    if evidence.unreadable:
+        causes = listing([f"{file} ({cause})" for file, cause in evidence.unreadable.items()], 100)
+        warn(f"Left out {counted(len(evidence.unreadable), 'file')} that cannot be read: {causes}.")
     # The table is read only now, since the app may have saved labels while the teacher worked.
     table = table_for(request.folder)
     saved = read_entries(table)
     merged = Merged.of(evidence, given, saved)
     for note in (*[f"The labels in {table} are used too."] * bool(saved), *merged.notes):
         warn(note)
-    return Answers.of(evidence, merged.labels, merged.confirmed)
+    return merged.answers(evidence)

@@ -1,5 +1,6 @@
 """What `label` returns."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -10,7 +11,8 @@ from stabletta.core.errors import require_range
 from stabletta.core.records import Record
 from stabletta.labelling.answers import Answers
 from stabletta.labelling.estimate import Accuracy, checks_to_halve
-from stabletta.labelling.given import Given
+from stabletta.labelling.evidence import Photo
+from stabletta.labelling.given import Given, Merged
 from stabletta.labelling.verdict import verdict
 
 SUMMARY_FORMAT = 1
@@ -97,28 +99,54 @@ class Labelling:
 
     def with_labels(self, labels: Mapping[str, str | int], ask: int = 0, check: int = 0) -> "Labelling":
         """Return the answers with more labels, by file, and with other pictures to ask for. It runs no model."""
-        answers, names = self.answers, self.answers.evidence.pictures.names
-        more = Given.read(labels, names).labels
-        texts = answers.your_labels | {row: more[name] for row, name in enumerate(names) if name in more}
-        return Labelling.asking(Answers.of(answers.evidence, texts, answers.confirmed), ask, check)
+        answers, evidence = self.answers, self.answers.evidence
+        merged = Merged.of(evidence, Given({**answers.by_file, **Given.read(labels, evidence.folder.names).labels}), {})
+        return Labelling.asking(Answers.of(evidence, merged.labels, answers.confirmed, merged.photos), ask, check)
 
     def records(self) -> Iterator[Record]:
         """Yield the `rows` one at a time."""
         answers, evidence, names = self.answers, self.answers.evidence, self.answers.classes.names
         asked = dict.fromkeys(self._to_learn, "learn") | dict.fromkeys(self._to_check, "check")
-        suspects = dict.fromkeys(answers.suspects)
-        indices, plain = answers.indices.tolist(), evidence.plain_answers.tolist()
+        suspects, files = dict.fromkeys(answers.suspects), answered_files(answers)
         confidences = torch.round(answers.confidences.double(), decimals=4).tolist()
-        for row in dict.fromkeys([*asked, *suspects, *range(len(evidence))]):
-            yield {
-                "file": evidence.pictures.names[row],
-                "label": names[indices[row]],
-                "confidence": confidences[row],
-                "plain_label": names[plain[row]],
-                "your_label": answers.your_labels.get(row, ""),
-                "ask": asked.get(row, ""),
-                "suspect": row in suspects,
+        # The other photos of a burst stay behind, so that the first rows are just the questions.
+        firsts = [files[row].pop(0) for row in dict.fromkeys([*asked, *suspects])]
+        for file in itertools.chain(firsts, *files):
+            name, scene = file.photo.name, evidence.scenes.get(file.row)
+            is_first = file.photo.index == evidence.indices[file.row]
+            record = {
+                "file": name,
+                "label": names[file.answer],
+                "confidence": 1.0 if answers.photo_targets.get(name, -1) >= 0 else confidences[file.row],
+                "plain_label": names[file.photo.plain_answer],
+                "your_label": answers.by_file.get(name, ""),
+                "ask": asked.get(file.row, "") * is_first,
+                "suspect": file.row in suspects and name in answers.by_file,
             }
+            if evidence.folder.shots:
+                record |= {"shot": file.row, "start": scene and scene.start, "end": scene and scene.end}
+            yield record
+
+
+@dataclass(frozen=True)
+class AnsweredFile:
+    """A photo or a video's shot, with the `row` of the evidence that answers for it."""
+
+    row: int
+    photo: Photo
+    answer: int
+
+
+def answered_files(answers: Answers) -> list[list[AnsweredFile]]:
+    """Return the files that each row answers for. In a burst, a photo's own label comes before the burst's answer."""
+    evidence, plain = answers.evidence, answers.evidence.plain_answers.tolist()
+    own = {name: target for name, target in answers.photo_targets.items() if target >= 0}
+    files = []
+    for row, answer in enumerate(answers.indices.tolist()):
+        alone = Photo(evidence.indices[row], evidence.pictures.names[row], evidence.keys[row], plain[row])
+        photos = evidence.bursts.get(row, [alone])
+        files.append([AnsweredFile(row, one, own.get(one.name, answer)) for one in photos])
+    return files
 
 
 def require_counts(ask: int, check: int) -> None:

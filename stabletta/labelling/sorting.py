@@ -13,6 +13,8 @@ from stabletta.core.storage import replacing
 from stabletta.core.text import listing
 from stabletta.data.containers import checksum
 from stabletta.data.dataset import Dataset
+from stabletta.labelling.answers import Answers
+from stabletta.labelling.result import answered_files
 
 _FORBIDDEN = re.compile(r'[\x00-\x1f\x7f<>:"/\\|?*\u202a-\u202e\ud800-\udfff]')
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
@@ -28,6 +30,16 @@ def require_sortable(pictures: Path, into: Path, link: bool) -> None:
     if link and not pictures.is_dir():
         raise StablettaError(f"Only files can be linked, and {pictures} is no folder. Leave out --link.")
     require_writable(into, into)
+
+
+def sort_answers(answers: Answers, into: Path, link: bool) -> None:
+    """Sort each photo by its answer. A video goes whole into the folder of each class that it shows."""
+    evidence, files = answers.evidence, [file for own in answered_files(answers) for file in own]
+    photos, names = [file for file in files if file.row not in evidence.scenes], answers.classes.names
+    videos = {(str(scene.path), int(answers.indices[row])): None for row, scene in evidence.scenes.items()}
+    pictures = evidence.folder.pictures.subset([one.photo.index for one in photos])
+    classes = [*(one.answer for one in photos), *(answer for _, answer in videos)]
+    sort_pictures(Dataset.join([pictures, Dataset.of_files([path for path, _ in videos])]), classes, names, into, link)
 
 
 def sort_pictures(pictures: Dataset, classes: Sequence[int], names: Sequence[str], into: Path, link: bool) -> None:

@@ -4,16 +4,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 import torch
 
 from stabletta.core.errors import StablettaError
 from stabletta.core.processes import Processes
-from stabletta.data.dataset import Dataset, Indices, images_below, in_pieces
+from stabletta.data.dataset import Dataset, Indices, in_pieces
 from stabletta.data.loader import Loader, Request
-from stabletta.data.locations import locate
 from stabletta.inference.driver import Advance, Driver
 from stabletta.models.classifier import Classifier, require_finite
 from stabletta.models.outputs import Outputs
@@ -68,12 +66,6 @@ class Survey:
             return self
         outputs = [own[torch.from_numpy(rows)] for own in self.outputs]
         return Survey(self.indices[rows], [self.checksums[row] for row in rows], outputs, self.unreadable)
-
-
-def open_pictures(path: Path) -> Dataset:
-    """Return every picture in a folder or an archive. Subfolders are no labels here: they often name a day."""
-    location = locate(path)
-    return images_below(location.container, location.below)
 
 
 def survey_batches(

@@ -14,7 +14,7 @@ _SOURCES = {PLAIN: "your model", DUO: "your model and the teacher", TEACHER: "th
 
 def verdict(answers: Answers) -> list[str]:
     """Return the sentences. The first is the headline."""
-    lines = [headline(answers), *about_the_teacher(answers), *about_new_classes(answers.classes)]
+    lines = [headline(answers), *about_shots(answers), *about_the_teacher(answers), *about_new_classes(answers.classes)]
     if answers.suspects:
         files = listing([answers.evidence.pictures.names[row] for row in answers.suspects])
         lines.append(f"These labels look wrong, and are marked suspect: {files}.")
@@ -26,6 +26,13 @@ def headline(answers: Answers) -> str:
     source = _SOURCES[answers.opinion] + f", with {counted(labels, 'label')}" * bool(labels)
     differing = f" The plain model differs on {counted(changed, 'picture')}." * bool(changed)
     return f"{counted(len(answers.evidence), 'answer')} from {source}.{differing}"
+
+
+def about_shots(answers: Answers) -> Iterator[str]:
+    counts = (len(answers.evidence.bursts), "burst"), (len(answers.evidence.scenes), "video shot")
+    kinds = " and ".join(counted(count, kind) for count, kind in counts if count)
+    if kinds:
+        yield f"The folder has {kinds}. Each gets one answer and one question, and counts as one picture."
 
 
 def about_the_teacher(answers: Answers) -> Iterator[str]:

@@ -5,7 +5,7 @@ import hashlib
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Protocol, Self
 
 import torch
@@ -14,6 +14,8 @@ from stabletta.core.errors import StablettaError, require_range, warn
 from stabletta.core.labels import Labels
 from stabletta.imaging.framing import Framing
 from stabletta.models.engines.base import Engine
+from stabletta.models.engines.patience import Building, must_not_wait
+from stabletta.models.engines.pytorch import EagerEngine
 from stabletta.models.engines.selection import EngineChoice, build_engine
 from stabletta.models.feature_crop import FeatureWindows
 from stabletta.models.network import Network, Preprocessing, fingerprint, twin
@@ -69,6 +71,7 @@ class Classifier:
         """Whether its first layers are seen to expect 0..255."""
         self._variants: dict[Preprocessing, Self] = {}
         self._engines: dict[tuple[int, int], Engine] = {}
+        self._in_background: dict[tuple[int, int], Building] = {}
         self._lock, self._building = threading.Lock(), threading.Lock()
 
     def __repr__(self) -> str:
@@ -93,14 +96,24 @@ class Classifier:
         return self._in_pieces(self._feature_crop, pixels).map(lambda values: values.transpose(0, 1))
 
     def engine(self, size: tuple[int, int] | None = None) -> Engine:
-        """Return the engine for an input size, which is built on first use."""
+        """Return the engine for an input size, which is built on first use. See `not_waiting` for an exception."""
         size = size or self.framing.size
+        if size not in self._engines and "layers" in self.abilities and must_not_wait(self.choice.precision == "int8"):
+            if size not in self._in_background:
+                self._in_background[size] = Building(partial(self.engine, size))
+            if not self._in_background[size].is_over():
+                return EagerEngine(self.network)
         # Compiling one engine must not hold up those that are ready.
         if size not in self._engines:
             with self._building:
                 if size not in self._engines:
                     self._engines[size] = self._build_engine(size)
         return self._engines[size]
+
+    @property
+    def awaits_quantising(self) -> bool:
+        """Whether its first pass is still to load an int8 engine, or to make one."""
+        return self.choice.precision == "int8" and self.framing.size not in self._engines
 
     def identity(self, size: tuple[int, int] | None = None) -> str:
         """Return all that decides its outputs for pixels of this size: weights, normalisation, classes and engine."""
@@ -234,9 +247,13 @@ class Classifier:
     def resizable(self) -> bool:
         """Whether the model takes inputs larger than its own size."""
         height, width = self.framing.size
+        return self.takes((height * 9 // 7, width * 9 // 7))
+
+    def takes(self, size: tuple[int, int]) -> bool:
+        """Tell whether the model runs on inputs of this height and width."""
         try:
             with torch.no_grad():
-                logits = self.network(torch.zeros(1, 3, height * 9 // 7, width * 9 // 7, device=self.device))
+                logits = self.network(torch.zeros(1, 3, *size, device=self.device))
         except (RuntimeError, ValueError, AssertionError):
             return False
         return logits.shape == (1, len(self.labels))
@@ -302,6 +319,7 @@ class Classifier:
         """Return a copy without the engines and twins that were made from this one's network."""
         other = copy.copy(self)
         other.network, other._engines, other._variants, other.arguments = network, {}, {}, None
+        other._in_background = {}
         for name in ("_feature_crop", "_batch_statistics", "_computation"):
             vars(other).pop(name, None)
         return other

@@ -12,6 +12,7 @@ from stabletta.core.text import listing
 from stabletta.data.conditions import Data
 from stabletta.data.dataset import Dataset
 from stabletta.inference.driver import Advance
+from stabletta.labelling.folder import Folder
 from stabletta.labelling.given import Given
 from stabletta.labelling.label import Request, answer
 from stabletta.labelling.label_table import read_entries, table_for
@@ -68,7 +69,7 @@ def gather(
     given = Given.read(material.labels, pictures.names) if material.labels and saved else Given(labels, time=0)
     teacher = (None, None) if material.labelled_only else (material.teacher, material.features)
     request = Request(material.path, None, *teacher, material.descriptions or {}, 0, 0, allow_truncated=False)
-    answers = answer(request, pictures, given, model.lead, loading, workers, advance)
+    answers = answer(request, Folder(pictures), given, model.lead, loading, workers, advance)
     assert answers is not None
     return Lessons.of_answers(answers, material.labelled_only)
 

@@ -18,6 +18,7 @@ from stabletta.core.records import Record, write_records
 from stabletta.data.dataset import Dataset
 from stabletta.imaging.images import load_image
 from stabletta.labelling import label_table
+from stabletta.labelling.folder import Folder
 from stabletta.labelling.label_table import Entry
 from stabletta.labelling.result import Labelling
 
@@ -32,7 +33,7 @@ _AT_ONCE = threading.Semaphore(2)
 class Collection:
     """Its address lasts as long as the visitor's work holds it."""
 
-    pictures: Dataset
+    folder: Folder
     earlier: Mapping[str, Entry] = field(default_factory=dict)
     """The labels of a table that came with the upload."""
     token: str = field(default_factory=secrets.token_urlsafe)
@@ -41,6 +42,10 @@ class Collection:
 
     def __post_init__(self) -> None:
         _OPEN[self.token] = self
+
+    @property
+    def pictures(self) -> Dataset:
+        return self.folder.pictures
 
     @property
     def address(self) -> str:

@@ -15,15 +15,14 @@ from stabletta.core.devices import choose_device
 from stabletta.core.errors import StablettaError, require_choice, warn
 from stabletta.core.labels import Labels
 from stabletta.data.conditions import Data
-from stabletta.data.dataset import Dataset
 from stabletta.inference.preprocessing.finding import Finding
 from stabletta.inference.preprocessing.pictures import Pictures
 from stabletta.inference.preprocessing.settling import settle
 from stabletta.inference.recipe import Recipe
+from stabletta.labelling.folder import Folder
 from stabletta.labelling.given import Given
 from stabletta.labelling.label import Request, known_labels
 from stabletta.labelling.label_table import read_entries, table_for
-from stabletta.labelling.survey import open_pictures
 from stabletta.labelling.teacher import AUTO, Teacher, load_teacher, teacher_names
 from stabletta.models.checkpoints import MODEL_SUFFIXES
 from stabletta.models.classifier import Classifier
@@ -62,7 +61,7 @@ class LocalFolder:
     """The folder that `label --open` was given."""
 
     path: Path
-    pictures: Dataset
+    contents: Folder
     table: Path
     """Where its labels are saved."""
     given: Given
@@ -71,10 +70,10 @@ class LocalFolder:
 
     @classmethod
     def opened(cls, request: Request) -> "LocalFolder":
-        pictures, table = open_pictures(request.folder), table_for(request.folder)
+        contents, table = request.open(), table_for(request.folder)
         read_entries(table)  # A damaged table is told in the terminal.
-        given = Given.read(request.labels, pictures.names)
-        return cls(request.folder, pictures, table, given, request.descriptions, request.allow_truncated)
+        given = Given.read(request.labels, contents.names)
+        return cls(request.folder, contents, table, given, request.descriptions, request.allow_truncated)
 
 
 @dataclass(frozen=True)
@@ -213,7 +212,8 @@ class Host:
     def _pictures(self, labels: Labels) -> Pictures:
         """Return the host's own pictures, which alone may decide a preprocessing for all visitors."""
         if self.folder:
-            return known_labels(self.folder.pictures, self.folder.given, read_entries(self.folder.table), labels)
+            saved = read_entries(self.folder.table)
+            return known_labels(self.folder.contents.pictures, self.folder.given, saved, labels)
         return Pictures.of_data(Data(self.stream), labels) if self.stream else Pictures()
 
     def _recipes_model(self) -> Any:

@@ -6,7 +6,7 @@ from datetime import datetime
 from itertools import groupby
 from pathlib import Path
 
-from stabletta.core.errors import StablettaError, warn
+from stabletta.core.errors import StablettaError, require_range, warn
 from stabletta.core.text import listing
 from stabletta.data.dataset import Dataset
 from stabletta.data.tables import Table
@@ -14,6 +14,13 @@ from stabletta.imaging.exif import Capture
 from stabletta.imaging.images import read_capture
 
 _MOST_NAMED = 20
+
+
+def require_one_kind_of_burst(groups: str | None, gap: float | None) -> None:
+    if groups is not None and gap is not None:
+        raise StablettaError("--groups and --burst-gap both say what a burst is. Give one.")
+    if gap is not None:
+        require_range("--burst-gap", gap, 0, whole=False)
 
 
 def in_time_order(photos: Dataset) -> Dataset:

@@ -21,8 +21,8 @@ _NEVER_A_LEAP, _ALWAYS_A_LEAP = 0.08, 0.4
 _TIMES_THE_USUAL = 1.5
 _RECENT = 8
 _UNKNOWN_MOTION = 0.1
-# Frames of a fast pan have palettes up to 0.07 apart, and those of other scenes over 0.1 even in dim grey.
-_SAME_PALETTE = 0.1
+# Frames of a fast pan have palettes up to 0.07 apart, and other scenes over 0.2. In grey, both are much closer.
+_SAME_PALETTE, _SAME_GREY_PALETTE, _LEAST_COLOUR = 0.1, 0.04, 0.02
 _PALETTE_LEVELS, _PALETTE_BANDS = 8, 4
 # Between pictures that look alike, a cut must be so many times any change within so many frames of it.
 _TIMES_THE_NEIGHBOURS, _FEW_FRAMES = 3, 4
@@ -65,7 +65,7 @@ class CutDetector:
         usual = sorted(self._recent)[-2]
         self._recent.append(change)
         if change > min(_ALWAYS_A_LEAP, _NEVER_A_LEAP + _TIMES_THE_USUAL * usual):
-            self._note_leap(number, change, _palette_distance(pair) < _SAME_PALETTE)
+            self._note_leap(number, change, _look_alike(pair))
         self._last_few.append(change)
 
     def _note_leap(self, number: int, change: float, look_alike: bool) -> None:
@@ -84,6 +84,11 @@ def _without_bars(pair: NDArray[np.uint8]) -> NDArray[np.uint8]:
             # The outermost lit line is partly bar.
             pair = pair.take(np.linspace(inside[1], inside[-2], THUMBNAIL_SIDE).round().astype(int), axis)
     return pair
+
+
+def _look_alike(pair: NDArray[np.uint8]) -> bool:
+    is_grey = np.ptp(pair, axis=-1).mean() <= _LEAST_COLOUR * pair.max()
+    return _palette_distance(pair) < (_SAME_GREY_PALETTE if is_grey else _SAME_PALETTE)
 
 
 def _palette_distance(pair: NDArray[np.uint8]) -> float:

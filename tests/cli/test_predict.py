@@ -232,3 +232,14 @@ def test_a_mistake_gets_one_line(predict, frames, tmp_path, options, cause, stat
     frames[0].save(tmp_path / "a.png")
     result = predict(tmp_path / "a.png", *options.split(), status=status)
     assert cause in result.error and not result.out
+
+
+def test_a_phone_photo_has_one_plain_answer_in_every_face_and_beside_every_method(predict, tiny_cnn, paint, tmp_path):
+    files = [tmp_path / f"{number}.jpg" for number in range(2)]
+    for number, file in enumerate(files):
+        paint("teal", number).resize((2400, 1600), Image.Resampling.NEAREST).save(file)
+    found = [[one.plain.confidence for one in stabletta.predict(files, tiny_cnn, name)] for name in ("plain", "scales")]
+    found += [[record["plain_confidence"] for record in predict(*files, "--json").records]]
+    found += [[stabletta.predict(file.read_bytes(), tiny_cnn).plain.confidence for file in files]]
+    assert all(one == pytest.approx(found[0], abs=1e-5) for one in found)
+    assert stabletta.predict(Image.open(files[0]), tiny_cnn).plain.confidence == pytest.approx(found[0][0], abs=0.01)

@@ -55,8 +55,9 @@ def test_every_frame_has_a_row_and_few_have_a_pass(predict, clip, forwards):
         (at, *place) for at, place in enumerate([(0, "red")] * 31 + [(1, "teal")] * 50 + [(2, "red")] * 15)
     ]
     skipped = [record for record in records if not record["classified"]]
-    assert plain_passes - sum(forwards) == len(skipped) > 0.75 * len(records)
-    assert all(record["passes"] == record["classified"] for record in records)
+    assert plain_passes - sum(forwards) == len(records) - sum(record["passes"] for record in records) > len(records) / 2
+    assert all(record["passes"] == 3 * record["classified"] for record in records)
+    assert {record["method"] for record in records} == {"three-views+coherent"}
     assert all(records[at]["classified"] for at in (0, 31, 81))
     assert all(record["top5"] == records[record["frame"] - 1]["top5"] for record in skipped)
     assert predict(clip).out.count("no pass of its own") == len(skipped)
@@ -79,7 +80,7 @@ def test_sampling_still_finds_the_cuts_between_samples(predict, shot, tmp_path):
 
 
 def test_the_apps_function_gives_the_commands_answers(predict, clip, tiny_cnn):
-    predictor = Predictor(Pipeline(tiny_cnn, for_clips(Chain.parse("coherent"))))
+    predictor = Predictor(Pipeline(tiny_cnn, for_clips(Chain.parse("three-views+coherent"))))
     answers = predictor.frames(read_frames(clip))
     assert [(one.number, one.shot, one.classified, one.prediction.top()) for one in answers] == [
         (r["frame"], r["shot"], r["classified"], r["top5"]) for r in predict(clip, "--json").records
@@ -95,9 +96,12 @@ def test_a_subject_that_changes_without_a_cut_changes_the_answer(predict, shot, 
 
 
 def test_a_still_clip_is_as_sure_as_its_picture(predict, paint, tmp_path):
-    records = predict(film(tmp_path / "a.mp4", [paint("blue", 3)] * 120), "--json").records
-    assert sum(record["passes"] for record in records) == 3
-    assert [r["confidence"] for r in records] == pytest.approx([records[0]["plain_confidence"]] * 120, abs=0.02)
+    clip = film(tmp_path / "a.mp4", [paint("blue", 3)] * 120)
+    records, (alone,) = (
+        predict(clip, "--json", *more).records for more in ([], ["--fps", 0.1, "--method", "three-views"])
+    )
+    assert sum(record["classified"] for record in records) == 3
+    assert [r["confidence"] for r in records] == pytest.approx([alone["confidence"]] * 120, abs=0.02)
 
 
 @pytest.fixture
@@ -137,7 +141,7 @@ def test_one_row_for_each_file(predict, mixed, tmp_path, rows):
     frames, teal = records[3:], records[3 + 31 : 3 + 81]
     assert video.items() >= {"label": "teal", "frames": 96, "shots": 3, "labels": "teal; red"}.items()
     assert (video["share"], video["confidence"], video["passes"]) == pytest.approx(
-        (50 / 96, np.mean([r["confidence"] for r in teal]), sum(r["classified"] for r in frames)), abs=1e-5
+        (50 / 96, np.mean([r["confidence"] for r in teal]), sum(r["passes"] for r in frames)), abs=1e-5
     )
     assert video["plain_label"] == Counter(r["plain_label"] for r in frames).most_common(1)[0][0]
     assert video["frame"] == max(teal, key=lambda r: r["plain_confidence"])["frame"]

@@ -333,3 +333,14 @@ def test_a_file_that_is_cut_short_anywhere_is_refused(kind):
     for share in (0.3, 0.6, 0.9, 0.99):
         with pytest.raises(StablettaError, match="truncated" if kind in ("HEIF", "AVIF") else None):
             load_image(content[: int(share * len(content))])
+
+
+@pytest.mark.parametrize(
+    ("size", "expected"), [((4032, 3024), (504, 378)), ((2400, 1600), (600, 400)), ((1920, 1080),) * 2]
+)
+def test_only_a_cameras_jpeg_is_decoded_smaller_and_never_below_the_least_side(size, expected):
+    file = io.BytesIO()
+    Image.linear_gradient("L").resize(size).convert("RGB").save(file, "JPEG")
+    small, whole = load_image(file.getvalue(), least_side=360), load_image(file.getvalue())
+    assert (small.size, whole.size) == (expected, size)
+    assert np.abs(np.asarray(small, float) - np.asarray(whole.resize(expected, Image.Resampling.BOX))).max() <= 2

@@ -7,6 +7,7 @@ from stabletta.core.labels import Labels
 from stabletta.data.dataset import Dataset
 from stabletta.labelling.answers import Answers
 from stabletta.labelling.evidence import Evidence
+from stabletta.labelling.folder import Folder
 from stabletta.labelling.survey import Survey
 from stabletta.models.outputs import Outputs
 
@@ -22,7 +23,7 @@ def made_up(truth, skill=1.5, names=None, noise=1.3, seed=0, classes=8):
     outputs = [Outputs(logits, logits[:, :0]), Outputs(logits[:, :0], seen), Outputs(logits[:, :0], alike)]
     survey = Survey(np.arange(len(truth)), [row.to_bytes(8) for row in range(len(truth))], outputs, {})
     pictures = Dataset.of_files([f"{row}.jpg" for row in range(len(truth))])
-    return Evidence.of(pictures, survey, Labels(NAMES[:classes]), 3 * centres[list(names or range(classes))])
+    return Evidence.of(Folder(pictures), survey, Labels(NAMES[:classes]), 3 * centres[list(names or range(classes))])
 
 
 def labelled(evidence, truth, rows):

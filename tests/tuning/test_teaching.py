@@ -144,10 +144,10 @@ def test_a_stopped_training_ends_as_a_whole_one_and_leaves_the_model_alone(name,
     model, file = request.getfixturevalue(name), cache_folder("training") / "stopped"
     before, random = {key: one.clone() for key, one in model.network.state_dict().items()}, np.random.default_rng(0)
     crops = torch.from_numpy(random.integers(256, size=(96, 3, *model.framing.size), dtype=np.uint8))
-    course, shares = Course(crops, torch.arange(96) % 6, np.ones(96), True, 0), []
+    course, shares = Course(crops, torch.arange(96) % 6, np.ones(96), True, 0, model.framing.size), []
 
     def trained(advance, seconds=1000):
-        learner = Learner(model, last_layer(model))
+        learner = Learner(model, last_layer(model), course.first_views(model.device))
         return train(learner, course, seconds, file, advance), learner.network.state_dict() | {
             "views": learner.late_features
         }
@@ -172,5 +172,5 @@ def test_a_stopped_training_ends_as_a_whole_one_and_leaves_the_model_alone(name,
 def test_views_are_mirrored_only_if_that_is_allowed():
     ramp = torch.linspace(0, 200, 32).to(torch.uint8).expand(64, 3, 32, 32)
     for flips, expected in ((False, {True}), (True, {True, False})):
-        views = random_views(ramp, flips, np.random.default_rng(0))
+        views = random_views(ramp, (32, 32), flips, np.random.default_rng(0))
         assert set((views[..., 16:].mean((1, 2, 3)) > views[..., :16].mean((1, 2, 3))).tolist()) == expected

@@ -16,6 +16,7 @@ from stabletta.labelling.label import Request
 from stabletta.labelling.label_table import NAME, read_entries
 from stabletta.ui.app import build
 from stabletta.ui.host import LocalFolder
+from tests.cli.test_label_shots import SHOTS, videos  # noqa: F401
 from tests.ui.browsing import Browsing
 from tests.ui.headless import Visitor, zipped
 
@@ -191,3 +192,14 @@ def test_improving_the_model_ends_in_downloads(visit, archive):
         with visitor.page.expect_download() as download:
             visitor.page.get_by_role("link", name=title).click()
         assert expected in zipfile.ZipFile(download.value.path()).namelist()
+
+
+def test_a_local_folder_of_videos_asks_for_each_shot_and_saves_its_label(host, videos, tmp_path):  # noqa: F811
+    folder = shutil.copytree(videos, tmp_path / "card")
+    local = replace(host, folder=LocalFolder.opened(Request(folder, None, None, None, {}, 0, 0, False)))
+    visitor = Visitor(build(local), "label", view="grid").settle()
+    tiles = {tile["file"]: tile for tile in desk(visitor)["tiles"]}
+    assert {file: tile["name"] for file, tile in tiles.items()} == SHOTS and "4 shots" in visitor.text("files")
+    label = {tiles["long.mp4#frame31"]["key"]: {"label": "duck", "time": 1}}
+    visitor.choose(shelves={desk(visitor)["shelf"]: label}).settle()
+    assert [(one.file, one.label) for one in read_entries(folder / NAME).values()] == [("long.mp4#frame31", "duck")]

@@ -16,6 +16,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from stabletta.models.engines.patience import QUANTISING
 from stabletta.models.network import Network, twin
 
 # OpenVINO and NNCF send usage data unless this package is missing, so it is made to look missing.
@@ -50,7 +51,16 @@ def convert(network: Network, example: torch.Tensor, samples: torch.Tensor | Non
         else:
             traced = torch.export.export(WithFeatures(copy), (example,))
         model = ov.convert_model(traced, example_input=example, input=[list(example.shape)])
-        return model if samples is None else _quantise(model, samples, is_transformer, is_tower)
+        if samples is None:
+            return model
+        height, width = example.shape[2:]
+        told = "Quantising the model for %d x %d pixels. That takes up to two minutes, once on this machine."
+        logging.getLogger(__name__).warning(told, width, height)
+        QUANTISING.set()
+        try:
+            return _quantise(model, samples, is_transformer, is_tower)
+        finally:
+            QUANTISING.clear()
 
 
 def _quantise(model: Any, samples: torch.Tensor, is_transformer: bool, is_tower: bool) -> Any:

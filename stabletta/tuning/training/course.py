@@ -1,6 +1,9 @@
 """One training from its first step to its last, within a time limit, and resumed if it was stopped."""
 
+import itertools
+import math
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +22,10 @@ from stabletta.tuning.training.views import random_views
 BATCH = 16
 _EPOCHS, _MOST_STEPS = 20, 5000
 _SECONDS_BETWEEN_SAVES, _SECONDS_TO_KEEP = 60, 7 * 86400
-_FORMAT = 1
+# A lesson's views go through the frozen layers once, and are then learned from so many times, in other batches.
+_LESSON_BATCHES, _REPEATS = 16, 2
+_BATCHES_FOR_STATISTICS = 8
+_FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,8 @@ class Course:
     weights: np.ndarray
     flips: bool
     seed: int
+    size: tuple[int, int]
+    """The height and width of the views."""
 
     @property
     def steps(self) -> int:
@@ -49,8 +57,25 @@ class Course:
             epochs.append(random.permutation(np.repeat(np.arange(len(shares)), counts)))
         return np.concatenate(epochs)[: self.steps * BATCH].reshape(-1, BATCH)
 
-    def views(self, rows: np.ndarray, step: int, device: torch.device) -> torch.Tensor:
-        return random_views(upload(self.crops[rows], device), self.flips, seeds.generator("views", self.seed, step))
+    def views(self, rows: np.ndarray, number: int, device: torch.device) -> torch.Tensor:
+        random = seeds.generator("views", self.seed, number)
+        return random_views(upload(self.crops[rows], device), self.size, self.flips, random)
+
+    def first_views(self, device: torch.device) -> list[torch.Tensor]:
+        return [self.views(rows, at, device) for at, rows in enumerate(self.order()[:_BATCHES_FOR_STATISTICS])]
+
+    def batches(self, learner: Learner, start: int) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        """Yield the activations and the targets for each step from `start` on."""
+        order, length = self.order(), min(_LESSON_BATCHES, math.ceil(len(self.crops) / BATCH))
+        first, skipped = divmod(start, length * _REPEATS)
+        for lesson in itertools.count(first):
+            numbers = np.arange(lesson * length, (lesson + 1) * length) % len(order)
+            views = (self.views(order[number], int(number), learner.device) for number in numbers)
+            activations = torch.cat(list(map(learner.activations, views)))
+            targets, random = self.targets[order[numbers].ravel()], seeds.generator("repeats", self.seed, lesson)
+            shuffled = np.concatenate([random.permutation(len(targets)) for _ in range(_REPEATS)])
+            for rows in shuffled.reshape(-1, BATCH)[skipped if lesson == first else 0 :]:
+                yield activations[rows], targets[rows]
 
 
 @dataclass
@@ -68,20 +93,20 @@ class _Place:
 
 def train(learner: Learner, course: Course, seconds: float, file: Path | None, advance: Advance) -> int:
     """Train for the course's steps or for so many seconds, and return the steps taken. `file` keeps the place."""
-    place, order = _Place(seconds), course.order()
+    place = _Place(seconds)
     if file and file.is_file():
         with suppress(StablettaError):  # A damaged one means a fresh start.
             snapshot, header = read_tensors(file, "a stopped training", _FORMAT)
             learner.restore(snapshot)
             place = _Place(**header["place"])
-    advance(done := place.done(len(order)))
-    saved = place.seconds
+    advance(done := place.done(course.steps))
+    saved, batches = place.seconds, course.batches(learner, place.step)
     try:
         while done < 1:
-            began, rows = time.monotonic(), order[place.step]
-            learner.step(course.views(rows, place.step, learner.device), course.targets[rows], done)
+            began = time.monotonic()
+            learner.step(*next(batches), done)
             place.step, place.seconds = place.step + 1, place.seconds + time.monotonic() - began
-            before, done = done, place.done(len(order))
+            before, done = done, place.done(course.steps)
             if place.seconds - saved > _SECONDS_BETWEEN_SAVES:
                 saved = _save(learner, place, file)
             advance(done - before)

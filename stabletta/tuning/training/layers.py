@@ -16,9 +16,10 @@ from stabletta.tuning.goal import Goal
 from stabletta.tuning.sample import Sample, in_parts
 from stabletta.tuning.training.course import BATCH, Course, train
 from stabletta.tuning.training.learner import Learner
+from stabletta.tuning.training.views import view_size
 
 # The exact fit is nearly certain of every picture, which would leave training no gradient at first.
-_HEAD_START = 0.2
+HEAD_START = 0.2
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,8 @@ class Assignment:
 
     def _trained(self, driver: Driver, name: str, seconds: float, advance: Advance) -> bytes:
         present, targets = self.sample.targets.unique(return_inverse=True)
-        course = Course(self._crops(driver), targets, self.weights, self.flips, self.goal.seed)
-        learner = Learner(self.start, _HEAD_START * self.head[present])
+        course = Course(self._crops(driver), targets, self.weights, self.flips, self.goal.seed, view_size(self.start))
+        learner = Learner(self.start, HEAD_START * self.head[present], course.first_views(self.start.device))
         steps = train(learner, course, seconds, cache_folder("training") / name if driver.store else None, advance)
         stage = Taught.of(self.model.network, learner.network, self.head)
         late = pack(learner.late_features), pack(present[learner.late_targets], "int32")

@@ -1,7 +1,8 @@
 """A twin of a network whose upper layers learn, a step at a time."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from importlib.util import find_spec
 
 import numpy as np
@@ -11,30 +12,39 @@ from torch.nn import functional
 
 from stabletta.core.devices import upload
 from stabletta.models.classifier import Classifier
-from stabletta.models.network import Network, twin
+from stabletta.models.engines.selection import build_engine
+from stabletta.models.network import fingerprint, twin
 from stabletta.models.normalisation import batch_norms
+from stabletta.tuning.training.halves import Halves
 
-# The layers that do the last half of a pass's work learn: in a ResNet-18, its last two stages.
-_FROZEN_WORK = 0.5
 # A step's size, as a share of each matrix's root mean square. That differs tenfold between published weights of one
 # architecture. Networks without BatchNorm, mostly transformers, are usually fine-tuned at a lower rate.
 _RATE, _RATE_WITHOUT_BATCH_NORM = 0.009, 0.002
 _WARM_UP, _SMOOTHING = 0.15, 0.1
 _LATE, _MOST_LATE = 0.8, 2048
 
+_Activations = Callable[[torch.Tensor], torch.Tensor]
+
 
 class Learner:
-    """BatchNorm takes on the statistics of the pictures, also in the layers that do not learn. Dropout stays off."""
+    """BatchNorm takes on the statistics of the pictures: at once in the frozen half. Dropout stays off."""
 
-    def __init__(self, classifier: Classifier, head: torch.Tensor) -> None:
-        """`head` is a last layer to start from, with rows for just the classes that are taught."""
+    def __init__(self, classifier: Classifier, head: torch.Tensor, views: Sequence[torch.Tensor]) -> None:
+        """`head` is a last layer to start from, with rows for just the classes that are taught.
+
+        `views` are some batches like those to come, of which the frozen half takes its statistics.
+        """
         self._classes, self._layout, self.device = len(classifier.labels), classifier.layout, classifier.device
-        self.network = twin(classifier.network)
-        upper, self._statistics = _upper_weights(self.network, classifier), []
+        self.network, self._in_bf16 = twin(classifier.network), _has_fast_bf16(self.device)
+        self._halves, self._statistics = Halves.of(self.network, views[0][:2]), []
         for layer in batch_norms(self.network):
             for buffer in layer.train().buffers():
                 buffer.data = buffer.data.clone()  # A twin shares their memory.
                 self._statistics.append(buffer)
+        self.activations = self._frozen_half(classifier, views)
+        """Turns views into what `step` takes."""
+        layers = map(self.network.model.get_submodule, self._halves.learning)
+        upper = dict.fromkeys(weight for layer in layers for weight in layer.parameters())
         self.late_features, self.late_targets = torch.empty(0, head.shape[1] - 1), torch.empty(0, dtype=torch.int64)
         """Those of the last views, when the layers hardly changed any more. They help to fit the last layer."""
         self._head = [nn.Parameter(one.to(self.device).clone()) for one in (head[:, :-1], head[:, -1])]
@@ -47,16 +57,15 @@ class Learner:
         rate = _RATE if classifier.has_batch_norm else _RATE_WITHOUT_BATCH_NORM
         self._rates = [rate * (size if one.ndim > 1 else usual) for size, one in zip(sizes, self._weights, strict=True)]
         self._optimizer = torch.optim.AdamW([{"params": [one]} for one in self._weights], fused=True)
-        self._in_bf16 = _has_fast_bf16(self.device)
 
-    def step(self, pixels: torch.Tensor, targets: torch.Tensor, done: float) -> None:
+    def step(self, activations: torch.Tensor, targets: torch.Tensor, done: float) -> None:
         """Learn from a batch, at the rate for this share of the whole training: a warm-up, and then a cosine."""
         cooling = (1 + math.cos(math.pi * max(0, done - _WARM_UP) / (1 - _WARM_UP))) / 2
         for group, rate in zip(self._optimizer.param_groups, self._rates, strict=True):
             group["lr"] = rate * min(0.04 + done / _WARM_UP, cooling)
         with torch.enable_grad():
             with torch.autocast(self.device.type, torch.bfloat16, self._in_bf16):
-                joined = self.network.with_features(pixels.contiguous(memory_format=self._layout))
+                joined = self._halves.upper(self.network, activations, self._layout)
             features = joined[:, self._classes :].float()
             logits = functional.linear(features, *self._head)
             self._optimizer.zero_grad()
@@ -87,26 +96,22 @@ class Learner:
         }
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moments})
 
-
-def _upper_weights(network: Network, classifier: Classifier) -> list[nn.Parameter]:
-    """Return the weights of the layers that run after the frozen part of a pass, without the last layer's."""
-    work: dict[nn.Module, int] = {}
-
-    def note(layer: nn.Module, _inputs: object, output: torch.Tensor) -> None:
-        is_product = isinstance(layer, nn.Linear | nn.Conv2d)
-        work[layer] = work.get(layer, 0) + (output.numel() * next(layer.parameters())[0].numel() if is_product else 0)
-
-    # A module with children may own weights that are used long before it ends, such as a ViT's positions.
-    leaves = [layer for layer in network.modules() if not list(layer.children()) and list(layer.parameters())]
-    hooks = [layer.register_forward_hook(note) for layer in leaves]
-    with torch.no_grad():
-        network(torch.zeros(1, 3, *classifier.framing.size, device=classifier.device))
-    for hook in hooks:
-        hook.remove()
-    work.pop(network.model.get_submodule(network.head_name or ""))
-    before = np.cumsum([0, *work.values()])
-    upper = (layer for layer, done in zip(work, before, strict=False) if done >= _FROZEN_WORK * before[-1])
-    return list(dict.fromkeys(weight for layer in upper for weight in layer.parameters()))
+    @torch.no_grad()
+    def _frozen_half(self, classifier: Classifier, views: Sequence[torch.Tensor]) -> _Activations:
+        """Give the lower half the statistics of the views, and return it on the classifier's kind of engine."""
+        if self._halves.cut is None:
+            return lambda pixels: pixels
+        lower = self._halves.lower(self.network)
+        for count, pixels in enumerate(views if classifier.has_batch_norm else (), 1):
+            for layer in batch_norms(lower):
+                layer.momentum = 1 / count
+            lower(pixels.contiguous(memory_format=self._layout))
+        # Quantising would take longer than it saves.
+        is_tuned = classifier.choice.backend != "eager"
+        choice = replace(classifier.choice, precision="bf16" if self._in_bf16 and is_tuned else "auto")
+        identity = f"{classifier.identity()} up to {self._halves.cut} with {fingerprint(lower.model)}"
+        height, width = views[0].shape[2:]
+        return build_engine(lower.eval(), identity, classifier.framing, (height, width), choice)
 
 
 def _has_fast_bf16(device: torch.device) -> bool:

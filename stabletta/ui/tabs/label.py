@@ -15,7 +15,7 @@ from stabletta.labelling.given import Given
 from stabletta.labelling.label_table import Entry
 from stabletta.labelling.result import Labelling
 from stabletta.labelling.teacher import read_descriptions, require_described
-from stabletta.labelling.verdict import about_accuracy, about_new_classes, about_the_teacher, headline
+from stabletta.labelling.verdict import about_accuracy, about_new_classes, about_shots, about_the_teacher, headline
 from stabletta.ui import pickers
 from stabletta.ui.collection import ANSWER_FILES, Collection
 from stabletta.ui.contents import unreadable_files
@@ -77,7 +77,9 @@ def build(form: Form, host: Host) -> None:
 def draw(host: Host, choices: Choices, jobs: Jobs) -> Drawing:
     yield "names", {"visible": host.takes_names(choices["model"])}
     if host.folder:
-        yield "files", part("folder", host.folder.path.resolve().name, counted(len(host.folder.pictures), "picture"))
+        contents = host.folder.contents
+        count = counted(len(contents), "shot" if contents.shots else "picture")
+        yield "files", part("folder", host.folder.path.resolve().name, count)
     else:
         limits = f"Up to {_FILES.most} pictures and {_FILES.megabytes} MB"
         hint = "Now: the example folder" if choices["start"] else limits
@@ -134,7 +136,7 @@ def _draw_desk(host: Host, choices: Choices, looked: Looked, desk: Desk, status:
     collection.drawn = Labelling(answers), entries
     # The headline takes the progress bar's place, so that nothing moves under the pointer when the teacher is done.
     yield "status", status or part("notice", headline(answers), "calm")
-    yield "figures", _figures(answers, len(answers.evidence if desk.is_whole else collection.pictures), desk.is_whole)
+    yield "figures", _figures(answers, len(answers.evidence if desk.is_whole else collection.folder), desk.is_whole)
     yield from label_views.draw_navigation(choices, answers)
     state, pages = label_views.contents(choices, desk, answers)
     showing = desk.evidence.rows.get(choices["showing"])
@@ -142,7 +144,8 @@ def _draw_desk(host: Host, choices: Choices, looked: Looked, desk: Desk, status:
     yield "desk", json.dumps(state | {"shelf": kept.shelf, "receipts": kept.receipts, "address": collection.address})
     yield "pages", pages
     yield "names-of-classes", json.dumps(label_views.class_list(answers))
-    notes = [*looked.notes, *about_the_teacher(answers), *about_new_classes(answers.classes), *about_accuracy(answers)]
+    notes = [*looked.notes, *about_shots(answers), *about_the_teacher(answers), *about_new_classes(answers.classes)]
+    notes += about_accuracy(answers)
     yield (
         "findings",
         part("findings", [*notes, *merged.notes]) if desk.is_whole and state["view"] != label_views.IMPROVE else "",

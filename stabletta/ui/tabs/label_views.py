@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from stabletta.core.text import printable
+from stabletta.core.text import counted, printable
 from stabletta.labelling.answers import Answers
 from stabletta.labelling.estimate import FEWEST_CHECKS
 from stabletta.labelling.likeness import similar_together
@@ -127,8 +127,10 @@ def _tile(desk: Desk, answers: Answers, row: int, is_suspect: bool) -> dict[str,
 
 def _picture(desk: Desk, answers: Answers, row: int, tells: bool = True) -> dict[str, Any]:
     """Unless it `tells`, the plain answer is left out, and so is the file's name, which often holds a class."""
-    picture = {"key": desk.evidence.keys[row], "index": desk.indices[row]}
+    picture = {"key": desk.evidence.keys[row], "index": desk.evidence.indices[row]}
     file, plain = desk.evidence.pictures.names[row], answers.classes.names[desk.evidence.plain_answers[row]]
+    others = len(desk.evidence.bursts.get(row, [row])) - 1
+    file += f" and {counted(others, 'more photo')} of its burst" * bool(others)
     return picture | ({"file": printable(file), "plain": printable(plain)} if tells else {})
 
 

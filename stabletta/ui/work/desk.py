@@ -33,8 +33,6 @@ class Desk:
     amount: int
     """The `stage` of the passes that it was made from."""
     evidence: Evidence
-    indices: list[int]
-    """Each row's place in the collection."""
     _latest: tuple[Mapping[str, Entry], Merged, Answers] | None = None
     _round: list[int] = field(default_factory=list)
     _grid: tuple[object, torch.Tensor] | None = None
@@ -46,7 +44,7 @@ class Desk:
     def answers(self, given: Given, saved: Mapping[str, Entry]) -> tuple[Merged, Answers]:
         if self._latest is None or self._latest[0] != saved:
             merged = Merged.of(self.evidence, given, saved)
-            self._latest = saved, merged, Answers.of(self.evidence, merged.labels, merged.confirmed)
+            self._latest = saved, merged, merged.answers(self.evidence)
         return self._latest[1:]
 
     def questions(self, answers: Answers, skipped: Collection[int]) -> list[int]:
@@ -79,4 +77,4 @@ def weigh_passes(host: Host, weighed: Weighed, turn: Turn) -> Updates[Desk]:
     if turn.amount == _TAUGHT and looked.teachers:
         seen = seen.beside(Survey.join(looked.teachers))
         head = teachers_head(host, weighed.looking.subject, dict(weighed.descriptions))
-    yield Desk(turn.amount, Evidence.of(looked.collection.pictures, seen, labels, head), seen.indices.tolist())
+    yield Desk(turn.amount, Evidence.of(looked.collection.folder, seen, labels, head))

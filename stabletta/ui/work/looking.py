@@ -24,8 +24,9 @@ from stabletta.inference.preprocessing.pictures import Pictures
 from stabletta.inference.preprocessing.search import search
 from stabletta.inference.store import Store
 from stabletta.labelling import label_table
+from stabletta.labelling.folder import Folder, open_pictures
 from stabletta.labelling.label_table import Entry
-from stabletta.labelling.survey import BATCH, Survey, open_pictures, survey_batches
+from stabletta.labelling.survey import BATCH, Survey, survey_batches
 from stabletta.models.classifier import Classifier
 from stabletta.ui.collection import Collection
 from stabletta.ui.host import ZERO_GPU, Host, Subject
@@ -166,7 +167,7 @@ def _prepare_teacher(host: Host, looking: Looking, turn: Turn) -> Iterator[Progr
 def _opened(host: Host, looking: Looking) -> Looked:
     files = looking.files
     if not files:
-        collection = Collection(host.folder.pictures if host.folder else open_pictures(_example_folder()))
+        collection = Collection(host.folder.contents if host.folder else Folder(open_pictures(_example_folder())))
     elif all(file.suffix.lower() != ".zip" for file in files):
         collection = _open_photos(files, looking.names)
     elif len(files) > 1:
@@ -184,7 +185,7 @@ def _open_zip(file: Path) -> Collection:
     archive = pictures.container
     assert isinstance(archive, ZipContainer)
     tables = [Packed(Path(name), archive.read_table(name)) for name in archive.tables if _is_label_table(name)]
-    return Collection(pictures, _earlier_labels(tables))
+    return Collection(Folder(pictures), _earlier_labels(tables))
 
 
 def _open_photos(files: Sequence[Path], names: Sequence[str]) -> Collection:
@@ -193,7 +194,7 @@ def _open_photos(files: Sequence[Path], names: Sequence[str]) -> Collection:
     if not photos:
         raise StablettaError("Drop the photos together with their labels.")
     pictures = replace(Dataset.of_files([file for file, _ in photos]), names=[name for _, name in photos])
-    return Collection(pictures, _earlier_labels([file for file, name in named if _is_label_table(name)]))
+    return Collection(Folder(pictures), _earlier_labels([file for file, name in named if _is_label_table(name)]))
 
 
 def _is_label_table(name: str) -> bool:

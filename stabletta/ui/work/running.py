@@ -13,6 +13,7 @@ import gradio as gr
 
 from stabletta.core.devices import choose_device
 from stabletta.core.errors import StablettaError
+from stabletta.models.engines.patience import not_waiting
 from stabletta.models.hub import fetch
 from stabletta.ui.host import ZERO_GPU, Host, Subject, is_local
 from stabletta.ui.work.computation import LONG, Computation, Failed, Lane, Progress, Turn, TurnOver, Updates
@@ -43,13 +44,19 @@ def on_device(lane: Lane, doing: str) -> Callable[[OnModel[Value]], OnHost[Value
             yield from download(host, inputs.subject)
             yield Progress(doing, turn.reached or None)
             model = host.model(inputs.subject)
+            if lane is LONG and any(member.awaits_quantising for member in model.members):
+                yield Progress("Getting the int8 model ready. The first time, that takes up to two minutes…")
             try:
                 # An ONNX file runs on the CPU, wherever it is.
                 if on_zero_gpu and all("layers" in member.abilities for member in model.members):
                     yield from on_zero_gpu(host, inputs, turn)
                 else:
                     updates = function(model, inputs, turn)
-                    yield from updates if model.device.type == "cpu" else _on_accelerator(updates)
+                    if model.device.type != "cpu":
+                        yield from _on_accelerator(updates)
+                    else:
+                        # Long work keeps to one engine, or its result would depend on when the other was ready.
+                        yield from updates if lane is LONG else _without_waiting(updates)
             finally:
                 if lane is LONG:
                     _release_freed_memory()
@@ -83,6 +90,17 @@ def _download(name: str, title: str) -> Iterator[Progress]:
     except StablettaError as error:
         raise Failed(f"The server could not download {title}. Try again, or choose another model.") from error
     _FETCHED.add(name)
+
+
+def _without_waiting(updates: Updates[Value]) -> Updates[Value]:
+    """Run each step under `not_waiting`. It cannot span them, since each may run in another thread."""
+
+    def step() -> Value | Progress | None:
+        with not_waiting():
+            return next(updates, None)
+
+    with closing(updates):
+        yield from iter(step, None)
 
 
 def _on_accelerator(updates: Updates[Value]) -> Updates[Value]:
