@@ -1,8 +1,8 @@
-"""Our training against a plain PyTorch fine-tuning loop, on the same pictures for the same number of epochs.
+"""Our training against a plain PyTorch fine-tuning loop, on the same pictures.
 
-python benchmarks/training.py FOLDER=MODEL... [--epochs 8] [--loops ours,upper,whole] [--device auto]
+python benchmarks/training.py FOLDER=MODEL... [--loops ours:6,upper:8,whole:8] [--device auto]
 
-Each learns from the first half of each class's files, with their true labels, and is scored on the second half. A MODEL
+A loop is named with its epochs. Each learns from the first half of each class's files, with their true labels, and is scored on the second half. A MODEL
 is a ResNet-18 in MODEL.safetensors, with its classes in MODEL.txt. The times include all set-up but decoding.
 """
 
@@ -88,32 +88,28 @@ def plain_loop(model: Classifier, head: torch.Tensor, half: Half, epochs: int, w
     return model.running(twin(network).eval(), compiled=False)
 
 
-def race(name: str, model: Classifier, first: Half, second: Half, epochs: int, loops: Sequence[str]) -> TextTable:
+def race(name: str, model: Classifier, first: Half, second: Half, loops: Sequence[str]) -> TextTable:
     head, found = fitted(model.outputs(first.crops / 255).features, first.targets), {}
-    for loop in loops:
+    for loop, epochs in (one.split(":") for one in loops):
         with scratch_cache("compiled"):
             started = time.perf_counter()
-            common = model, head, first, epochs
+            common = model, head, first, int(epochs)
             predict = ours(*common) if loop == "ours" else plain_loop(*common, whole=loop == "whole")
             synchronize(model.device)
             seconds, answers = time.perf_counter() - started, predict(second.crops / 255).argmax(1).cpu()
-        found[loop] = seconds, float((answers == second.targets).float().mean())
-    rows = [
-        [TITLES[loop], percent(top1), f"{seconds:.0f}", f"{seconds / found[loops[0]][0]:.2f}"]
-        for loop, (seconds, top1) in found.items()
-    ]
-    title = f"{name} · {len(first.targets)} pictures · {epochs} epochs"
-    return TextTable(title, ["Loop", "Top-1", "Seconds", "Times the first"], rows)
+        found[TITLES[loop], epochs] = seconds, float((answers == second.targets).float().mean())
+    unit = next(iter(found.values()))[0]
+    rows = [[*loop, percent(top1), f"{own:.0f}", f"{own / unit:.2f}"] for loop, (own, top1) in found.items()]
+    return TextTable(f"{name} · {len(first.targets)} pictures", ["Loop", "Epochs", "Top-1", "Seconds", "Times the first"], rows)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tasks", nargs="+")
-    parser.add_argument("--epochs", type=int, default=8)
-    parser.add_argument("--loops", default="ours,upper")
+    parser.add_argument("--loops", default="ours:6,upper:8")
     parser.add_argument("--device", default="auto")
     chosen = parser.parse_args()
     for task, stem in (one.split("=") for one in chosen.tasks):
         names = Path(f"{stem}.txt").read_text().splitlines()
         loaded = stabletta.load(f"{stem}.safetensors", architecture="resnet18", labels=names, device=chosen.device)
-        print_tables([race(task, loaded, *halves(Path(task), loaded), chosen.epochs, chosen.loops.split(","))])
+        print_tables([race(task, loaded, *halves(Path(task), loaded), chosen.loops.split(","))])

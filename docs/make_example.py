@@ -14,8 +14,11 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageFilter
 import stabletta
 from stabletta.core.choices import RESNET18
 from stabletta.core.paths import example_photos
+from stabletta.core.storage import write_json
 from stabletta.imaging.framing import Batch
 from stabletta.models.last_layer import with_last_layer
+from stabletta.models.preprocessing import as_fields
+from stabletta.models.sources import PREPROCESSING_FORMAT, preprocessing_file
 from stabletta.tuning.training.heads import FREEDOMS, fit_head
 from stabletta.ui.work.example_clips import pan_and_zoom
 
@@ -70,6 +73,8 @@ def save_model(folder: Path, base: str, count: int, random: np.random.Generator)
         model.outputs(batch.pixels(model.framing)).features.cpu(), targets, np.ones(count), True, FREEDOMS[0]
     )
     torch.save(with_last_layer(model.network, head).model.cpu().state_dict(), folder / "shapes.pth")
+    stated = {"format": PREPROCESSING_FORMAT, "preprocessing": as_fields(model.preprocessing)}
+    write_json(preprocessing_file(folder / "shapes.pth"), stated)
     (folder / "classes.txt").write_text("\n".join(OUTLINES) + "\n")
 
 
