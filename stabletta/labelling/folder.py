@@ -1,6 +1,6 @@
 """What `label` finds in a folder: photos, bursts of photos, and the shots of videos."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -91,7 +91,7 @@ def _bursts(groups: Sequence[str]) -> list[Shot]:
 
 def _with_videos(photos: Folder, videos: Mapping[str, Path]) -> Folder:
     forget_old_stills()
-    shots, files, names, unreadable, copies = list(photos.shots), list[str](), list[str](), {}, defaultdict(int)
+    shots, files, names, unreadable, copies = list(photos.shots), list[str](), list[str](), {}, Counter[str]()
     for video, path in videos.items():
         clip = stills_of(path)
         copies[clip.checksum] += 1

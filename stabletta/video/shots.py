@@ -18,7 +18,7 @@ LOOKAHEAD = 128
 """How many classified frames an answer waits for by default. It looks back on at least as many."""
 _LAST_FRAME_SECONDS = 0.25
 # Seconds, times the square of the log overlap in units of log C: answers among few classes always overlap more.
-_COST_OF_A_CHANGE, _MANY_CLASSES = 0.023, 1000
+_COST_OF_A_CHANGE, _MANY_CLASSES = 0.018, 1000
 # A moving camera follows its subject and may lose sight of it. Before a fixed one, what changes is the subject.
 _COST_BEFORE_A_FIXED_CAMERA = 0.006
 # A shorter stillness is a subject's pause.
@@ -140,6 +140,8 @@ def _answers(roots: Rows, durations: Rows, context: float) -> Rows:
     weights = np.full_like(pooled, 1 - (1 - _OUTSIDERS_WEIGHT) * variety)
     weights[np.argpartition(own, -min(_CANDIDATES, own.shape[1]))[:, -_CANDIDATES:]] = 1
     weights[pooled.argmax()] = 1
-    own[own.argmax(1) != pooled.argmax()] = pooled
-    own = weights * own**_OWN_WEIGHT * (pooled / pooled.max()) ** np.float32(1 - _OWN_WEIGHT + context * variety)
-    return own / own.sum(1, keepdims=True)
+    pooled /= pooled.max()
+    others = weights * pooled ** np.float32(1 - _OWN_WEIGHT + context * variety)
+    answers = own**_OWN_WEIGHT * others
+    answers[answers.argmax(1) != pooled.argmax()] = pooled**_OWN_WEIGHT * others
+    return answers / answers.sum(1, keepdims=True)

@@ -90,7 +90,7 @@ def test_a_video_gives_frames_and_segments(predict, frames, tmp_path, rows):
     video = write_video(tmp_path / "a.mp4", frames)
     records = predict(video, "--json").records
     assert [(r["frame"], r["time"], r["method"], r["passes"]) for r in records] == [
-        (n, n / 4, "coherent", 1) for n in range(16)
+        (n, n / 4, "three-views+coherent", 3 * (n % 2 == 0)) for n in range(16)
     ]
     result = predict(video, "--json", "--method", "plain", "--segments", tmp_path / "segments.csv")
     records, segments = result.records, rows(tmp_path / "segments.csv")
