@@ -2,8 +2,9 @@
 
 python benchmarks/training.py FOLDER=MODEL... [--loops ours:6,upper:8,whole:8] [--device auto]
 
-A loop is named with its epochs. Each learns from the first half of each class's files, with their true labels, and is scored on the second half. A MODEL
-is a ResNet-18 in MODEL.safetensors, with its classes in MODEL.txt. The times include all set-up but decoding.
+A loop is named with its epochs. Each learns from the first half of each class's files, with their true labels, and is
+scored on the second half. A MODEL is a ResNet-18 in MODEL.safetensors, with its classes in MODEL.txt. The times include
+all set-up but decoding.
 """
 
 import argparse
@@ -100,7 +101,9 @@ def race(name: str, model: Classifier, first: Half, second: Half, loops: Sequenc
         found[TITLES[loop], epochs] = seconds, float((answers == second.targets).float().mean())
     unit = next(iter(found.values()))[0]
     rows = [[*loop, percent(top1), f"{own:.0f}", f"{own / unit:.2f}"] for loop, (own, top1) in found.items()]
-    return TextTable(f"{name} · {len(first.targets)} pictures", ["Loop", "Epochs", "Top-1", "Seconds", "Times the first"], rows)
+    return TextTable(
+        f"{name} · {len(first.targets)} pictures", ["Loop", "Epochs", "Top-1", "Seconds", "Times the first"], rows
+    )
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ from stabletta.models.sources import PREPROCESSING_FORMAT, preprocessing_file
 from stabletta.tuning.training.heads import FREEDOMS, fit_head
 from stabletta.ui.work.example_clips import pan_and_zoom
 
-SIDE = 256
+PICTURES, SIDE = 240, 256
 TURN = np.linspace(0, 2 * np.pi, 60, endpoint=False)
 
 
@@ -65,9 +65,9 @@ def chalk(name: str, random: np.random.Generator) -> Image.Image:
     return picture
 
 
-def save_model(folder: Path, base: str, count: int, random: np.random.Generator) -> None:
+def save_model(folder: Path, count: int, random: np.random.Generator) -> None:
     """Give a pretrained network a new last layer that is fitted to drawings, as a user's own model might be."""
-    model, targets = stabletta.load(base), torch.arange(count) % len(OUTLINES)
+    model, targets = stabletta.load(RESNET18), torch.arange(count) % len(OUTLINES)
     batch = Batch.cut((drawing(list(OUTLINES)[target], random) for target in targets), [model.framing])
     head = fit_head(
         model.outputs(batch.pixels(model.framing)).features.cpu(), targets, np.ones(count), True, FREEDOMS[0]
@@ -78,18 +78,18 @@ def save_model(folder: Path, base: str, count: int, random: np.random.Generator)
     (folder / "classes.txt").write_text("\n".join(OUTLINES) + "\n")
 
 
-def make(folder: Path, pictures: int = 240, base: str = RESNET18) -> None:
+def make(folder: Path) -> None:
     random = np.random.default_rng(0)
     (folder / "photos").mkdir(parents=True)
-    save_model(folder, base, pictures // 2, random)
-    truth = {f"{number:03}.jpg": name for number, name in enumerate(random.choice(list(OUTLINES), pictures, p=SHARES))}
+    save_model(folder, PICTURES // 2, random)
+    truth = {f"{number:03}.jpg": name for number, name in enumerate(random.choice(list(OUTLINES), PICTURES, p=SHARES))}
     for file, name in truth.items():
         chalk(name, random).save(folder / "photos" / file, quality=90)
     with (folder / "truth.csv").open("w", newline="") as table:
         csv.writer(table).writerows([("file", "label"), *truth.items()])
     for name in OUTLINES:
         (folder / "new" / name).mkdir(parents=True)
-        for number in range(pictures // 12):
+        for number in range(PICTURES // 12):
             chalk(name, random).save(folder / "new" / name / f"{number:02}.jpg", quality=90)
 
 

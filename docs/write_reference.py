@@ -46,7 +46,9 @@ def commands(group: Any, path: str = "stabletta") -> Iterator[str]:
 def reference() -> str:
     root: Any = typer.main.get_command(app)
     shared = [one for one in root.commands["predict"].params if one.name in ModelFlags.__annotations__]
-    head = "# Reference\n\nWritten from the code by `python docs/write_reference.py`.\n"
+    head = "# Reference\n\n"
+    head += "This page lists every method, command and flag. `stabletta --help` shows the commands in a terminal, and "
+    head += "`python docs/write_reference.py` writes this page from the code.\n"
     return "\n".join([head, *methods(), "\n## Model flags\n", *flags(shared), *commands(root)]) + "\n"
 
 

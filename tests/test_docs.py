@@ -18,6 +18,8 @@ from torch import nn
 import stabletta
 from benchmarks import results
 from stabletta.cli import main
+from stabletta.data.table_files import read_records
+from stabletta.labelling.label_table import Entry, save_entries
 from stabletta.methods import table
 from stabletta.models import loading, sources
 from stabletta.models.calibration import Calibration, ModelStamp
@@ -28,6 +30,7 @@ from tests.models.test_image_text import save_tiny_backbone, save_tiny_model
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TUTORIAL = ROOT / "docs" / "tutorial.md"
 # A later flag wins, so these make any command small.
 SMALL = {
     "eval": "--limit 12 --workers 0 --seed 0",
@@ -125,17 +128,70 @@ def stand_ins(files, tiny_cnn_folder, tiny_cnn, tmp_path, monkeypatch):
     monkeypatch.setattr("stabletta.ui.app.launch", lambda host, *_: host.classifier(Subject(host.models[0])))
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
+def run(words, capsys):
+    # Quantising is slow, and tested with the engines.
+    flags = ["--precision", "auto", "--device", "cpu", "--backend", "torch" if words[0] == "bench" else "eager"]
+    with pytest.raises(SystemExit) as stop:
+        main([*words, *flags * (words[0] not in ("corrupt", "store"))])
+    printed = capsys.readouterr()
+    assert not stop.value.code, (words, printed.err[-300:])
+    return printed.out
+
+
+@pytest.mark.parametrize(
+    "page", [one for one in PAGES if commands(one) and one != TUTORIAL], ids=lambda page: page.name
+)
 def test_the_commands_run(page, stand_ins, capsys):
     for words in {shape(words): words for words in commands(page)}.values():
-        # Quantising is slow, and tested with the engines.
-        flags = ["--precision", "auto", "--device", "cpu", "--backend", "torch" if words[0] == "bench" else "eager"]
         small = " ".join(more for start, more in SMALL.items() if words[: len(start.split())] == start.split()).split()
-        words = [GROUPS.get(word, word) for word in words]
-        with pytest.raises(SystemExit) as stop:
-            main([*words, *small, *flags * (words[0] not in ("corrupt", "store"))])
-        assert not stop.value.code, (words, capsys.readouterr().err[-300:])
+        run([*(GROUPS.get(word, word) for word in words), *small], capsys)
         shutil.rmtree("results", ignore_errors=True)
+
+
+def test_the_tutorial_runs_as_it_is_written_and_ends_in_a_model_that_answers(files, tmp_path, monkeypatch, capsys):
+    """The model is a real ResNet-18 with random weights and a small input, and the teacher is a tiny one."""
+    base = timm.create_model("resnet18")
+    base.pretrained_cfg["input_size"] = 3, 32, 32
+    timm.models.save_for_hf(base, tmp_path / "base", safe_serialization=True)
+
+    def fetch(name, *_, **__):
+        return next((files / kind for kind in ("siglip", "dinov2") if kind in name), tmp_path / "base")
+
+    def label_in_the_browser(host, *_):
+        truth = {row["file"]: row["label"] for row in read_records(Path("truth.csv"), ["file", "label"])}
+        result = stabletta.label("photos", host.classifier(Subject(host.models[0])), teacher=None, ask=10, check=60)
+        save_entries(host.folder.table, {file: Entry(file, truth[file]) for file in result.to_learn + result.to_check})
+
+    monkeypatch.setattr(loading, "fetch", fetch)
+    monkeypatch.setattr("stabletta.ui.app.launch", label_in_the_browser)
+    monkeypatch.chdir(tmp_path)
+    printed = ""
+    for line in (line for block in blocks(TUTORIAL, "sh") for line in results.commands_of(block)):
+        program, *words = shlex.split(line)
+        if program == "cd":
+            monkeypatch.chdir(words[0])
+        elif program == "stabletta":
+            printed += run(words, capsys)
+        else:
+            monkeypatch.setattr("sys.argv", words)
+            runpy.run_path(str(ROOT / words[0] if words[0].startswith("docs/") else words[0]), run_name="__main__")
+    assert "Accuracy, with your labels counted as right" in printed and "random checks" in printed
+    answer, expected = json.loads(capsys.readouterr().out), stabletta.predict("new/star/00.jpg", recipe="recipe.json")
+    assert (answer["label"], answer["confidence"]) == (expected.label, pytest.approx(expected.confidence, abs=0.01))
+    assert torch.load("better.pth").keys() == torch.load("shapes.pth").keys()
+
+
+def test_the_site_builds_with_every_page_and_every_public_name(tmp_path):
+    assert runpy.run_path(ROOT / "docs" / "build_site.py")["build"](tmp_path) == 0
+    assert all((tmp_path / f"{page.stem}.html").is_file() for page in PAGES[1:])
+    reference = (tmp_path / "python.html").read_text()
+    assert [name for name in stabletta.__all__ if f'id="stabletta.{name}"' not in reference] == []
+
+
+@pytest.mark.parametrize("page", PAGES[1:], ids=lambda page: page.name)
+def test_a_page_opens_with_a_whole_sentence(page):
+    title, opening, *_ = page.read_text().split("\n\n")
+    assert title.startswith("# ") and re.match(r"[A-Z`].* .*[.:]\W*$", opening, re.DOTALL) and opening[:3] != "```"
 
 
 @pytest.mark.filterwarnings("ignore::stabletta.StablettaWarning")
