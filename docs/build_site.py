@@ -50,9 +50,10 @@ SETTINGS = {
 }
 
 
-def moved_in(file: str) -> str:
-    """Return a page from outside docs/ without its front matter, and with its links as they are on the site."""
-    text = re.sub(r"\A---\n.*?\n---\n", "", (ROOT / file).read_text(), flags=re.DOTALL).replace("](docs/", "](")
+def site_page(file: Path) -> str:
+    """Return a page without its front matter, and with its links as they are on the site."""
+    text = re.sub(r"\A---\n.*?\n---\n", "", file.read_text(), flags=re.DOTALL)
+    text = re.sub(r"\]\((docs|\.\.)/", "](", text)
     for name, other in ELSEWHERE.items():
         text = text.replace(f"]({other}", f"]({name}.md")
     return text
@@ -75,8 +76,9 @@ def build(site: Path) -> int:
     """Return Sphinx's exit status. A broken link, or a page that is in no section, is an error."""
     with tempfile.TemporaryDirectory() as scratch:
         source = shutil.copytree(DOCS, Path(scratch, "pages"))
-        for name, file in ELSEWHERE.items():
-            (source / f"{name}.md").write_text(moved_in(file) + contents() * (name == "index"))
+        pages = {file.stem: file for file in DOCS.glob("*.md")} | {name: ROOT / at for name, at in ELSEWHERE.items()}
+        for name, file in pages.items():
+            (source / f"{name}.md").write_text(site_page(file) + contents() * (name == "index"))
         (source / "python.rst").write_text(python_reference())
         (source / "conf.py").write_text("".join(f"{name} = {value!r}\n" for name, value in SETTINGS.items()))
         return build_main(["--quiet", "--fail-on-warning", "-d", f"{scratch}/trees", str(source), str(site)])

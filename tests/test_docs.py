@@ -174,7 +174,10 @@ def test_the_tutorial_runs_as_it_is_written_and_ends_in_a_model_that_answers(fil
             printed += run(words, capsys)
         else:
             monkeypatch.setattr("sys.argv", words)
-            runpy.run_path(str(ROOT / words[0] if words[0].startswith("docs/") else words[0]), run_name="__main__")
+            try:
+                runpy.run_path(str(ROOT / words[0] if words[0].startswith("docs/") else words[0]), run_name="__main__")
+            except SystemExit as stop:
+                assert not stop.code, line
     assert "Accuracy, with your labels counted as right" in printed and "random checks" in printed
     answer, expected = json.loads(capsys.readouterr().out), stabletta.predict("new/star/00.jpg", recipe="recipe.json")
     assert (answer["label"], answer["confidence"]) == (expected.label, pytest.approx(expected.confidence, abs=0.01))

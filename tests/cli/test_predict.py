@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import os
+import re
 import shutil
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -89,9 +90,12 @@ def test_bad_files_get_a_line_each_and_the_others_go_on(predict, paint, tmp_path
 def test_a_video_gives_frames_and_segments(predict, frames, tmp_path, rows):
     video = write_video(tmp_path / "a.mp4", frames)
     records = predict(video, "--json").records
-    assert [(r["frame"], r["time"], r["method"], r["passes"]) for r in records] == [
-        (n, n / 4, "three-views+coherent", 3 * (n % 2 == 0)) for n in range(16)
+    assert [(r["frame"], r["time"], r["method"]) for r in records] == [
+        (n, n / 4, "three-views+coherent") for n in range(16)
     ]
+    # Every second frame is a key frame, counted from each cut.
+    assert re.fullmatch(r"(30?){4,}", "".join(str(r["passes"]) for r in records))
+    assert [records[n]["passes"] for n in (0, 1, 2, 8)] == [3, 0, 3, 3]
     result = predict(video, "--json", "--method", "plain", "--segments", tmp_path / "segments.csv")
     records, segments = result.records, rows(tmp_path / "segments.csv")
     assert f"Wrote {tmp_path / 'segments.csv'}." in result.err

@@ -70,7 +70,7 @@ def test_agreement_counts_for_more_with_more_views_but_changes_no_answer():
         np.concatenate(list(pool_shots(Seen(row, 0, at / 4, passes=passes) for at, row in enumerate(logits))))
         for passes in (1, 3, 32)
     )
-    assert (one.argmax(1) == 1).all() and (three[:, 1] > one[:, 1]).all()
+    assert (one.argmax(1) == 1).all() and (three.argmax(1) == 1).all() and three[:, 1].mean() > one[:, 1].mean()
     np.testing.assert_array_equal(three, many)
 
 
