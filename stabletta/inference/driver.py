@@ -39,17 +39,18 @@ class Driver:
         self.reused = 0
         """How many of the pictures that it fed needed no work, since the store had all their passes."""
         self._device, self._workers, self._partner = device, workers, partner
+        self._needs_pixels = True
         self._saver, self._unsaved = ThreadPoolExecutor(1), deque[Future[None]]()
 
     def feed(self, loader: Loader, requests: Iterable[Request]) -> Generator[FedBatch, None, None]:
         """Yield what each request read, in order, with its passes.
 
-        While batches are answered from the store, the workers only take the next files' checksums. Such a batch is
-        decoded here after all if a method asks for its pixels.
+        While batches are answered from the store, the workers only take the next files' checksums, in later calls too.
+        Such a batch is decoded here after all if a method asks for its pixels.
         """
         self._wait_for_saving(0)
-        decode = True
-        for loaded in loader.load((replace(one, decode=decode) for one in requests), self._device, self._workers):
+        wanted = (replace(one, decode=self._needs_pixels) for one in requests)
+        for loaded in loader.load(wanted, self._device, self._workers):
             identities = None if loaded.request.decode else self._known_identities(loader, loaded)
             if identities is None and not loaded.request.decode:
                 loaded = loader[replace(loaded.request, decode=True)]
@@ -61,8 +62,8 @@ class Driver:
             pictures = [key_of(origin) for origin in loader.origins(loaded)]
             passes = StoredPasses(batch, self._partner, pictures, self.store, self._save)
             yield loaded, passes
-            decode = crops.were_used or not passes.has_read
-            self.reused += 0 if decode else len(batch)
+            self._needs_pixels = crops.were_used or not passes.has_read
+            self.reused += 0 if self._needs_pixels else len(batch)
 
     def readable(
         self, loader: Loader, requests: Sequence[Request], advance: Advance

@@ -50,14 +50,10 @@ class Sample:
 
     def __init__(self, model: Model, dataset: Dataset, chosen: Indices, driver: Driver, advance: Advance) -> None:
         self.labels, self.dataset, self.framing = model.labels, dataset, model.lead.framing
-        framing, batches = self.framing, []
-        requests = [Request(part.tolist()) for part in in_parts(chosen)]
-        for indices, passes in driver.readable(Loader(dataset, [framing, SKETCH]), requests, advance):
+        requests, batches = [Request(part.tolist()) for part in in_parts(chosen)], []
+        for indices, passes in driver.readable(Loader(dataset, [self.framing]), requests, advance):
             outputs = passes.outputs(model.lead).with_extras(
-                indices=torch.tensor(indices),
-                identities=torch.tensor(passes.batch.identities),
-                thumbnails=functional.adaptive_avg_pool2d(passes.batch.pixels(framing), _THUMBNAIL),
-                sketches=to_levels(passes.batch.pixels(SKETCH).mean(1)),
+                indices=torch.tensor(indices), identities=torch.tensor(passes.batch.identities)
             )
             batches.append(outputs.map(torch.Tensor.cpu))
         read = Outputs.join(batches)
@@ -65,7 +61,6 @@ class Sample:
         self.indices: Indices = read.extras["indices"].numpy()
         self.unreadable = [dataset.names[index] for index in np.setdiff1d(chosen, self.indices)]
         self.identities = read.extras["identities"].numpy()
-        self.thumbnails, self.sketches = read.extras["thumbnails"], read.extras["sketches"]
         self.targets = torch.from_numpy(dataset.targets(model.labels)[self.indices])
         self.plain = ChainOutputs(PLAIN, Outputs(read.logits, read.features), 1)
 
@@ -79,7 +74,6 @@ class Sample:
             self.identities[is_kept],
             self.targets[rows],
         )
-        part.thumbnails, part.sketches = self.thumbnails[rows], self.sketches[rows]
         part.plain = replace(self.plain, outputs=self.plain.outputs[rows])
         return part
 
@@ -90,6 +84,14 @@ class Sample:
             if passes is None or loaded.failures:
                 raise StablettaError(f"{loaded.failures[0]['file']} could be read at first, but no longer.")
             yield passes
+
+    def miniatures(self, driver: Driver) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return a thumbnail and a grey sketch of each image, by which copies are found. This decodes them all."""
+        thumbnails, sketches = [], []
+        for passes in self.batches(driver, in_parts(np.arange(len(self))), [SKETCH]):
+            thumbnails.append(functional.adaptive_avg_pool2d(passes.batch.pixels(self.framing), _THUMBNAIL))
+            sketches.append(to_levels(passes.batch.pixels(SKETCH).mean(1)))
+        return torch.cat(thumbnails), torch.cat(sketches)
 
     def run(
         self, model: Model, driver: Driver, chains: Sequence[Chain], advance: Advance, rows: Indices | None = None

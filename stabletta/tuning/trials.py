@@ -12,7 +12,7 @@ from stabletta.core.packing import pack
 from stabletta.data.dataset import Indices
 from stabletta.inference.driver import Advance, Driver
 from stabletta.inference.set_stages import corrected_by
-from stabletta.inference.store import Store, key_of
+from stabletta.inference.store import key_of
 from stabletta.methods.chain import Chain
 from stabletta.methods.learned.offsets import NEW_CLASSES, Offsets
 from stabletta.methods.learned.refit import FEWEST_PER_CLASS
@@ -87,7 +87,7 @@ def run_trials(
     if not lessons.is_complete:
         chosen = np.union1d(chosen, np.flatnonzero(lessons.is_labelled))
     whole = Sample(model, pictures, chosen, driver, part_of(advance, _SAMPLING))
-    groups = _copies(model, whole, driver.store)
+    groups = _copies(model, whole, driver)
     is_check = lessons.is_check[whole.indices]
     teaches = ~np.isin(groups, groups[is_check])
     sample = whole.part(teaches)
@@ -120,16 +120,16 @@ def run_trials(
     return replace(trials, winners=winners, dropped=trial.dropped, skipped=trial.skipped)
 
 
-def _copies(model: Model, sample: Sample, store: Store | None) -> Indices:
-    """Return each row's group of near-duplicates. Aligning the pictures is slow, so the store keeps the result."""
+def _copies(model: Model, sample: Sample, driver: Driver) -> Indices:
+    """Return each row's group of near-duplicates. Reading and aligning the pictures is slow, so the store keeps it."""
     bursts = sample.dataset.groups and [sample.dataset.groups[index] for index in sample.indices]
     key = key_of("copies", model.lead.identity(), sample.identities.tolist(), bursts)
-    stored = store and store.get([key])[0]
+    stored = driver.store and driver.store.get([key])[0]
     if stored:
         return np.array(json.loads(stored))
-    groups = near_duplicates(sample.thumbnails, sample.sketches, sample.plain.outputs.features, bursts)
-    if store:
-        store.put({key: json.dumps(groups.tolist()).encode()})
+    groups = near_duplicates(*sample.miniatures(driver), sample.plain.outputs.features, bursts)
+    if driver.store:
+        driver.store.put({key: json.dumps(groups.tolist()).encode()})
     return groups
 
 
