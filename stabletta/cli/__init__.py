@@ -2,6 +2,7 @@
 
 import gc
 import io
+import os
 import sys
 import warnings
 
@@ -66,9 +67,20 @@ def _spare_the_collector() -> None:
     gc.set_threshold(100_000, 10, 10)
 
 
+def _shorten_spinning() -> None:
+    """PyTorch's idle threads spin for milliseconds, on cores that the engine, the decoders or a browser need.
+
+    No spinning at all would halve the speed of PyTorch's own passes. GNU's and LLVM's OpenMP read these on import.
+    """
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+        os.environ.setdefault("KMP_BLOCKTIME", "1")
+
+
 def main(arguments: list[str] | None = None) -> None:
     if arguments is None:
         _spare_the_collector()
+        _shorten_spinning()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Redirected output may have an encoding that lacks some of a name's letters.
         sys.stdout.reconfigure(errors="replace")

@@ -6,7 +6,6 @@ from typer import Argument, Option
 
 from stabletta.cli import options
 from stabletta.cli.model_flags import ModelFlags
-from stabletta.cli.serve import spare_the_browser
 from stabletta.cli.terminal import say, showing_progress
 from stabletta.core import choices
 from stabletta.core.errors import StablettaError
@@ -46,8 +45,6 @@ def label(
     """Answer for a folder without labels, with a teacher. A few labels that it asks for make the answers better."""
     if browser and (ask or check or out or summary or sort_into or link):
         raise StablettaError("--open asks and writes in the browser. Run the command again without it for those files.")
-    if browser:
-        spare_the_browser()
     from stabletta.core.processes import joined
     from stabletta.data.table_files import read_text
     from stabletta.labelling.label import Destinations, Request, carry_out

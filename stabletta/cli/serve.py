@@ -1,4 +1,3 @@
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -28,14 +27,8 @@ def serve(
     flags: ModelFlags,
 ) -> None:
     """Run the app."""
-    spare_the_browser()
     from stabletta.ui.app import launch
     from stabletta.ui.host import Host
 
     offered = Host.configured(options.listed(model), stream, flags.arguments(), recipe, teacher, features)
     launch(offered, host, port, browser)
-
-
-def spare_the_browser() -> None:
-    """Call this before PyTorch is imported. Its idle threads would spin after each redraw, on the browser's cores."""
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")

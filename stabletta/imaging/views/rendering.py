@@ -32,10 +32,10 @@ class ViewRenderer:
         return len(self._image)
 
     def __getitem__(self, rows: slice) -> torch.Tensor:
-        own = self._sources[self._image[rows]]
+        own = self._sources.index_select(0, self._image[rows])
         if self._warp is not None:
             return _warped(own, self._warp[rows])
-        return self._sources[self._partner[rows]].lerp_(own, self._own_share(rows))
+        return self._sources.index_select(0, self._partner[rows]).lerp_(own, self._own_share(rows))
 
     def like_first(self, pixels: torch.Tensor) -> torch.Tensor:
         """Change any number of images as the first planned view does."""
@@ -48,8 +48,10 @@ class ViewRenderer:
         top, bottom, left, right = self._box[rows].T[..., None, None, None]
         down = torch.arange(self._sources.shape[2], device=top.device)[:, None]
         across = torch.arange(self._sources.shape[3], device=top.device)
-        inside = ((down >= top) & (down < bottom)) & ((across >= left) & (across < right))
-        return self._weight[rows, None, None, None] * ~inside
+        weight = self._weight[rows, None, None, None]
+        # The box is the product of its rows and its columns, which is far quicker than a mask of every pixel.
+        in_rows, in_columns = (down >= top) & (down < bottom), (across >= left) & (across < right)
+        return weight.addcmul(weight * in_rows, in_columns.float(), value=-1)
 
 
 def _warped(pixels: torch.Tensor, warp: torch.Tensor) -> torch.Tensor:
