@@ -37,6 +37,8 @@ SETTINGS = {
         "light_css_variables": dict.fromkeys(("color-brand-primary", "color-brand-content"), "#6d28d9"),
         "dark_css_variables": dict.fromkeys(("color-brand-primary", "color-brand-content"), "#c4b5fd"),
     },
+    "html_static_path": ["site.css"],
+    "html_css_files": ["site.css"],
     "myst_heading_anchors": 3,
     # Quotes and dashes in flags must stay as they are typed.
     "smartquotes": False,
