@@ -76,6 +76,17 @@ def test_files_whose_passes_are_stored_are_not_decoded(predict, class_folders, t
     assert predict(data=folder) == expected and len(decoded) == 16
 
 
+def test_a_repeated_search_decodes_one_batch_and_finds_the_same(cli, tiny, class_folders, tmp_path, monkeypatch):
+    def search(out):
+        cli("tune", class_folders, *tiny, "--minutes", 0, "--workers", 0, "--out", tmp_path / out)
+        recipe = stabletta.Recipe.load(tmp_path / out)
+        return recipe.chain, recipe.measured["top1"]
+
+    expected, decoded, decode = search("first.json"), [], loader.load_image
+    monkeypatch.setattr(loader, "load_image", lambda content, **how: decoded.append(1) or decode(content, **how))
+    assert search("second.json") == expected and len(decoded) == 72 // 3
+
+
 @pytest.mark.parametrize(
     ("method", "first", "second"),
     [
