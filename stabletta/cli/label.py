@@ -13,10 +13,7 @@ from stabletta.core.text import printable
 
 
 def label(
-    folder: Annotated[
-        Path,
-        Argument(help="Pictures and videos in a folder, a zip or shards, or one video."),
-    ],
+    folder: Annotated[Path, Argument(help="Pictures and videos in a folder, a zip or shards, or one video.")],
     model: options.Model = choices.DEFAULT_MODEL,
     labels: Annotated[
         Path | None,

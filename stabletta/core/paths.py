@@ -1,9 +1,11 @@
 """Where the bundled assets and the cache are."""
 
 import os
+import shutil
 import tempfile
+import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
@@ -25,6 +27,14 @@ def example_photos() -> list[Path]:
 def cache_folder(kind: str) -> Path:
     root = (_SCRATCH.get() or {}).get(kind) or os.environ.get("STABLETTA_CACHE") or Path.home() / ".cache" / "stabletta"
     return Path(root) / kind
+
+
+def forget_old(cache: Path, days: int) -> None:
+    """Delete the files and folders in a folder of the cache that have not changed for so many days, where possible."""
+    for entry in cache.glob("*"):
+        with suppress(OSError):
+            if time.time() - entry.stat().st_mtime > days * 86400:
+                (shutil.rmtree if entry.is_dir() else os.unlink)(entry)
 
 
 @contextmanager

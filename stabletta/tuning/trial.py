@@ -79,7 +79,7 @@ class Trial:
                 advance(_FINAL)
                 return []
             if best.source.chain.model_stage is None:
-                return [self._extended(best, np.arange(len(self._sample)), part_of(advance, _FINAL)).source]
+                return [self._extended(best, np.arange(len(self._sample)), part_of(advance, _FINAL))]
             fixed = Chain((self._learned(best.source.chain), *PLAIN.methods))
         return self._sample.run(self._model, self._driver, [fixed], part_of(advance, _FINAL))
 
@@ -91,7 +91,8 @@ class Trial:
         kept = sorted(kept, key=lambda one: -one.promise)[:_KEPT_VIEWS]
         self._drop(one for one in entries if all(one.source.chain.name != own.source.chain.name for own in kept))
         advance(0.4 * (not kept))
-        return [self._extended(one, self._rows, part_of(advance, 0.4 / len(kept))) for one in kept]
+        sources = [self._extended(one, self._rows, part_of(advance, 0.4 / len(kept))) for one in kept]
+        return self._scored(sources, self._rows)
 
     def _model_stages(self, advance: Advance) -> list[_Entry]:
         """Return the model stages. In so few steps one hardly differs from its control, so that must help first."""
@@ -109,25 +110,26 @@ class Trial:
     def _entries(
         self, chains: Sequence[Chain], rows: Indices, advance: Advance, model: Model | None = None
     ) -> list[_Entry]:
-        sources = self._sample.run(model or self._model, self._driver, chains, advance, rows)
-        return [self._entry(source, rows) for source in sources]
+        return self._scored(self._sample.run(model or self._model, self._driver, chains, advance, rows), rows)
 
-    def _entry(self, source: ChainOutputs, rows: Indices) -> _Entry:
-        targets, plain = self._sample.targets[rows], self._sample.plain.outputs.logits[rows]
-        gain = fit_temperature(plain, targets)[1] - fit_temperature(source.outputs.logits, targets)[1]
-        # A model stage's passes are spent once, and not on each image to come.
-        price = 0 if source.chain.model_stage else _PRICE_OF_A_PASS * (source.passes - 1)
-        return _Entry(source, rows, gain - price)
+    def _scored(self, sources: Sequence[ChainOutputs], rows: Indices) -> list[_Entry]:
+        targets, entries = self._sample.targets[rows], []
+        plain = fit_temperature(self._sample.plain.outputs.logits[rows], targets)[1]
+        for source in sources:
+            # A model stage's passes are spent once, and not on each image to come.
+            price = 0 if source.chain.model_stage else _PRICE_OF_A_PASS * (source.passes - 1)
+            entries.append(_Entry(source, rows, plain - fit_temperature(source.outputs.logits, targets)[1] - price))
+        return entries
 
-    def _extended(self, entry: _Entry, rows: Indices, advance: Advance) -> _Entry:
-        """Return a view stage on these rows, which ascend and include its own."""
+    def _extended(self, entry: _Entry, rows: Indices, advance: Advance) -> ChainOutputs:
+        """Return a view stage's outputs on these rows, which ascend and include its own."""
         rest, source = np.setdiff1d(rows, entry.rows), entry.source
         if not len(rest):
             advance(1)
-            return entry
+            return source
         (more,) = self._sample.run(self._model, self._driver, [source.chain], advance, rest)
         order = torch.from_numpy(np.concatenate([entry.rows, rest]).argsort())
-        return self._entry(replace(source, outputs=Outputs.join([source.outputs, more.outputs])[order]), rows)
+        return replace(source, outputs=Outputs.join([source.outputs, more.outputs])[order])
 
     def _view_chains(self) -> Iterator[Chain]:
         """Yield the view stages that give each photo an answer of its own, within the budget."""

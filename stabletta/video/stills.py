@@ -3,8 +3,6 @@
 import io
 import json
 import logging
-import shutil
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -14,7 +12,7 @@ from pathlib import Path
 from PIL import ImageOps
 
 from stabletta.core.errors import StablettaError
-from stabletta.core.paths import cache_folder
+from stabletta.core.paths import cache_folder, forget_old
 from stabletta.core.storage import write_bytes
 from stabletta.data.containers import checksum
 from stabletta.video.clips import Shots
@@ -24,7 +22,7 @@ _FORMAT = 1
 # Where in a shot its frames are taken. The first is the one that a person is shown.
 _PLACES = (1 / 2, 1 / 6, 5 / 6)
 _MOST_HELD, _SHORT_SIDE, _QUALITY = 24, 720, 95
-_SECONDS_TO_KEEP = 30 * 86400
+_DAYS_TO_KEEP = 30
 
 
 @dataclass(frozen=True)
@@ -69,10 +67,7 @@ def stills_of(clip: Path) -> ClipStills:
 
 def forget_old_stills() -> None:
     """Delete the frames of the clips that no command has asked for in a month."""
-    for folder in cache_folder("stills").glob("*"):
-        with suppress(OSError):
-            if time.time() - folder.stat().st_mtime > _SECONDS_TO_KEEP:
-                shutil.rmtree(folder)
+    forget_old(cache_folder("stills"), _DAYS_TO_KEEP)
 
 
 def _folder(content: str) -> Path:

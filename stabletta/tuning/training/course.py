@@ -14,6 +14,7 @@ import torch
 from stabletta.core import seeds
 from stabletta.core.devices import upload
 from stabletta.core.errors import StablettaError
+from stabletta.core.paths import forget_old
 from stabletta.core.tensor_files import read_tensors, write_tensors
 from stabletta.inference.driver import Advance
 from stabletta.tuning.training.learner import Learner
@@ -21,7 +22,7 @@ from stabletta.tuning.training.views import random_views
 
 BATCH = 16
 _EPOCHS, _MOST_STEPS = 20, 5000
-_SECONDS_BETWEEN_SAVES, _SECONDS_TO_KEEP = 60, 7 * 86400
+_SECONDS_BETWEEN_SAVES, _DAYS_TO_KEEP = 60, 7
 # A lesson's views go through the frozen layers once, and are then learned from so many times, in other batches.
 _LESSON_BATCHES, _REPEATS = 16, 2
 _BATCHES_FOR_STATISTICS = 8
@@ -123,7 +124,5 @@ def _save(learner: Learner, place: _Place, file: Path | None) -> float:
     if file:
         with suppress(StablettaError, OSError):
             write_tensors(file, learner.snapshot(), {"format": _FORMAT, "place": vars(place)})
-            for other in file.parent.iterdir():
-                if time.time() - other.stat().st_mtime > _SECONDS_TO_KEEP:
-                    other.unlink()
+            forget_old(file.parent, _DAYS_TO_KEEP)
     return place.seconds
