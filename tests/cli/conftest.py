@@ -1,17 +1,15 @@
 import csv
 import json
-import os
-import socket
-import sys
 import warnings
 from dataclasses import dataclass
-from multiprocessing import get_context
+from functools import partial
 
 import pytest
 import torch
 from huggingface_hub import constants
 
 from stabletta.cli import main
+from tests.cli import ranks
 
 
 @dataclass
@@ -61,32 +59,8 @@ def cli(capsys):
 
 @pytest.fixture
 def forked(tmp_path):
-    """Runs commands at once, each in a copy of this process, and returns their exit statuses and standard errors.
-
-    Several commands are the ranks of one run. A new interpreter would spend eight seconds on imports.
-    """
-
-    def child(rank, commands, port):
-        if len(commands) > 1:
-            os.environ.update(RANK=str(rank), WORLD_SIZE=str(len(commands)), MASTER_ADDR="127.0.0.1", MASTER_PORT=port)
-            os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
-        sys.stderr = (errors / str(rank)).open("w", buffering=1)
-        main(list(map(str, commands[rank])))
-
-    def run(*commands):
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = str(free.getsockname()[1])
-        ranks = [get_context("fork").Process(target=child, args=(at, commands, port)) for at in range(len(commands))]
-        for rank in ranks:
-            rank.start()
-        for rank in ranks:
-            rank.join(120)
-            rank.kill()
-        return [(rank.exitcode, (errors / str(at)).read_text()) for at, rank in enumerate(ranks)]
-
-    errors = tmp_path / "errors"
-    errors.mkdir()
-    return run
+    """Runs commands at once, as the ranks of one run, and returns their exit statuses and standard errors."""
+    return partial(ranks.run, tmp_path / "errors")
 
 
 @pytest.fixture(scope="session")

@@ -189,7 +189,8 @@ def test_a_zip_and_python_give_the_folders_answers(label, tiny_cnn, class_folder
 def test_two_processes_share_the_passes(forked, label, tiny, tiny_teachers, class_folders, tmp_path):
     teacher = "--teacher", tiny_teachers[0], "--features", tiny_teachers[1], "--ask", 3, "--workers", 0
     command = "label", class_folders, *tiny, *teacher, "--out", tmp_path / "shared.csv"
-    assert [status for status, _ in forked(command, command)] == [0, 0]
+    statuses, told = zip(*forked(command, command), strict=True)
+    assert statuses == (0, 0), "\n".join(told)
     label(*teacher, "--out", tmp_path / "alone.csv")
     assert (tmp_path / "shared.csv").read_bytes() == (tmp_path / "alone.csv").read_bytes()
 

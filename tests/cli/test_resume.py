@@ -42,15 +42,19 @@ def chunks(folder):
     return {path: path.stat().st_mtime_ns for path in sorted(folder.glob("work/*/0*.safetensors"))}
 
 
-def test_killed_and_resumed(evaluate, forked, tiny, data, tmp_path, monkeypatch):
-    options, replace = [*MIXING, "--method", "stable,coherent,tent"], Path.replace
+def die_at_the_third_chunk():
+    replace = Path.replace
 
     def dying(scratch, path):
         return os.kill(os.getpid(), signal.SIGKILL) if path.name == "00002.safetensors" else replace(scratch, path)
 
-    with monkeypatch.context() as patch:
-        patch.setattr(Path, "replace", dying)
-        ((status, told),) = forked(["eval", data, "--out", tmp_path / "out", *tiny, "--workers", 0, *options])
+    Path.replace = dying
+
+
+def test_killed_and_resumed(evaluate, forked, tiny, data, tmp_path):
+    options = [*MIXING, "--method", "stable,coherent,tent"]
+    command = "eval", data, "--out", tmp_path / "out", *tiny, "--workers", 0, *options
+    ((status, told),) = forked(command, before=die_at_the_third_chunk)
     assert status == -signal.SIGKILL, told
     finished = chunks(tmp_path / "out")
     evaluate(*options, "--workers", 2, data=data)

@@ -1,3 +1,4 @@
+import gc
 import io
 import multiprocessing
 import os
@@ -8,6 +9,8 @@ import sys
 import time
 from contextlib import contextmanager
 
+import onnx
+import onnxruntime
 import pytest
 import torch
 from PIL import Image, ImageCms
@@ -26,6 +29,13 @@ class DyingLoader(Loader):
     def __getitem__(self, request):
         if request.indices == [3]:
             os.kill(os.getpid(), signal.SIGKILL)
+        return super().__getitem__(request)
+
+
+class CollectingLoader(Loader):
+    def __getitem__(self, request):
+        signal.alarm(30)  # It ends a worker that hangs.
+        gc.collect()
         return super().__getitem__(request)
 
 
@@ -54,6 +64,20 @@ def test_workers_give_the_same_batches_in_the_same_order(dataset):
 def test_a_worker_that_dies_gives_one_line(dataset):
     with pytest.raises(StablettaError, match=r"^A data worker died.*--workers[^\n]*$"):
         list(DyingLoader(dataset, [FRAMING]).load((Request([index]) for index in range(9)), CPU, 2))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs forked workers")
+def test_a_worker_does_not_hang_on_a_model_that_was_dropped_before_it_started(dataset):
+    text = '<ir_version: 8, opset_import: ["" : 17]> model (float[1] x) => (float[1] y) { y = Relu(x) }'
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 2
+    cycle = [onnxruntime.InferenceSession(onnx.parser.parse_model(text).SerializeToString(), options)]
+    cycle.append(cycle)
+    # In the oldest generation, as after a long run, it waits for the next full collection.
+    gc.collect()
+    del cycle
+    (loaded,) = CollectingLoader(dataset, [FRAMING]).load([Request([3])], CPU, 1)
+    assert loaded.indices == [3]
 
 
 def test_shared_memory_that_runs_out_gives_one_line(dataset):
