@@ -4,7 +4,6 @@ PyTorch's DataLoader waits for ever for a result that could not be sent, and rep
 handler, in the middle of whatever else is running.
 """
 
-import gc
 import multiprocessing
 import os
 import signal
@@ -81,8 +80,6 @@ def in_workers(
 def _start(work: Callable[[Any], Any]) -> None:
     global _work
     _work = work
-    # Freeing an ONNX Runtime model that the parent had dropped would wait for ever for threads that only it has.
-    gc.freeze()
     torch.set_num_threads(1)
     # Ctrl-C reaches the workers too, and must end them without a traceback.
     if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
