@@ -13,16 +13,20 @@ import sys
 from stabletta.cli import main
 
 SECONDS = 120
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(["stabletta.evaluation.evaluate", "stabletta.labelling.label", "timm"])
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return str(free.getsockname()[1])
 
 
 def run(errors, *commands, before=None):
     """Each process first calls `before`, which must be a function of a module."""
     errors.mkdir()
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
-    meeting |= {"WORLD_SIZE": str(len(commands)), "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+    meeting = LOOPBACK | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": str(len(commands))}
     processes = []
     for rank, command in enumerate(commands):
         environment = os.environ | meeting | {"RANK": str(rank)}

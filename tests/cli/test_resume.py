@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 from contextlib import nullcontext
@@ -16,6 +15,7 @@ import pytest
 
 from stabletta.core.processes import Processes
 from stabletta.evaluation.folder import ResultFolder
+from tests.cli.ranks import LOOPBACK, free_port
 
 MIXING = ["--method", "stable,coherent", "-n", 2, "--partner", "batch"]
 LEARNING = ["--method", "tent", "--eta", "on,off", "--guard", "on,off", "--rate", 0.01]
@@ -202,13 +202,11 @@ def test_two_processes_agree_with_one_and_resume_its_work(evaluate, tiny, data, 
     shutil.copytree(tmp_path / "one", tmp_path / "out")
     for chunk in list(chunks(tmp_path / "out"))[1:]:
         chunk.unlink()
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     launch = ["-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", port]
     command = [*launch, "-m", "stabletta", "eval", data, "--out", tmp_path / "out", *tiny, "--workers", 0, *options]
-    loopback = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
     done = subprocess.run(
-        [sys.executable, *map(str, command)], capture_output=True, text=True, env=loopback, timeout=300
+        [sys.executable, *map(str, command)], capture_output=True, text=True, env=os.environ | LOOPBACK, timeout=300
     )
     assert done.returncode == 0 and done.stdout.count("(order sorted)") == 1, done.stderr
 
